@@ -1,0 +1,25 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint
+
+demo: .venv/.plain
+	.venv/bin/rba calibrate --margin 0.05 --split dev
+
+test: .venv/.full
+	.venv/bin/pytest -q -n 2
+
+lint: .venv/.full
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.plain: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install -q -e .
+	touch $@
+
+.venv/.full: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install -q -e ".[torch,dask,dev]"
+	touch $@ .venv/.plain

@@ -1,0 +1,1 @@
+"""Train classifiers that ignore spurious correlations."""

@@ -1,0 +1,1 @@
+"""Measure bias amplification, and remove it under corpus-level constraints."""

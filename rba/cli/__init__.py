@@ -1,0 +1,24 @@
+"""The `rba` command. Subcommands parse, call and print."""
+
+from rba.cli.shell import Program
+
+main = Program(
+    "rba",
+    help="""Measure the bias that a model adds to its data, and remove it without retraining.
+
+    \b
+    Example:
+      rba calibrate --margin 0.05 --split dev
+    """,
+    subcommands={
+        "calibrate": (
+            "rba.cli.calibrate:command",
+            "Re-decode scores so that each label matches its reference.",
+        ),
+        "audit": ("rba.cli.audit:command", "Measure amplification and violations in predictions."),
+        "bias": ("rba.cli.bias:command", "Measure the skew of a table."),
+        "check": ("rba.cli.check:command", "Verify calibrated predictions with OR-Tools."),
+        "sweep": ("rba.cli.sweep:command", "Calibrate at several margins and compare."),
+        "apply": ("rba.cli.apply:command", "Use a saved rule on new items."),
+    },
+)

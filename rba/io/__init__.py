@@ -1,0 +1,1 @@
+"""All parsing, validation and writing of files."""

@@ -1,0 +1,1 @@
+"""The one bias-metric core: counts in, numbers out."""

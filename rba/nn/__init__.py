@@ -1,0 +1,1 @@
+"""What both trainers share. The only part of rba that imports torch."""

@@ -1,0 +1,1 @@
+"""Terminal output, plots and the HTML page."""

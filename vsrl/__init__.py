@@ -1,0 +1,1 @@
+"""The imSitu and COCO CRFs: images in, a corpus folder of potentials out."""

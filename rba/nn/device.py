@@ -1,0 +1,165 @@
+"""Where and how precisely a trainer computes: the device, mixed precision, and processes under torchrun."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import click
+import torch
+from torch import Tensor, distributed, nn
+
+from rba.errors import InputError
+
+DEVICES = ("auto", "cpu", "cuda", "mps")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(DEVICES),
+    default="auto",
+    show_default=True,
+    help="Where to compute. auto takes CUDA, then Apple's MPS, then the CPU.",
+)
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    show_default=True,
+    help="auto is mixed precision on CUDA and float32 elsewhere. bfloat16 is faster on recent CPUs.",
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Device:
+    """One process's place in a run. Get it from `open_device`."""
+
+    target: torch.device
+    dtype: torch.dtype = torch.float32
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the one process that prints and writes."""
+        return self.rank == 0
+
+    @property
+    def pin_memory(self) -> bool:
+        return self.target.type == "cuda"
+
+    def move(self, tensor: Tensor) -> Tensor:
+        # Only a copy to CUDA is known to be ordered before the kernels that read it.
+        return tensor.to(self.target, non_blocking=self.pin_memory)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Mixed precision for a forward pass. Weights stay float32."""
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.target.type, dtype=self.dtype)
+
+    def scaler(self) -> torch.amp.GradScaler:
+        """Loss scaling, which only float16 needs; otherwise its calls pass straight through."""
+        return torch.amp.GradScaler(self.target.type, enabled=self.dtype == torch.float16)
+
+    def parallel(self, module: nn.Module, *, unused_parameters: bool = False) -> nn.Module:
+        """What to call in training, so that gradients are averaged over the processes. Save `module`."""
+        if self.world_size == 1:
+            return module
+        return nn.parallel.DistributedDataParallel(
+            module,
+            device_ids=[self.target.index] if self.target.type == "cuda" else None,
+            broadcast_buffers=False,
+            find_unused_parameters=unused_parameters,
+        )
+
+    def mean(self, tensor: Tensor) -> Tensor:
+        """The mean over the processes of a float tensor on this device. Every process must call it."""
+        if self.world_size == 1:
+            return tensor
+        total = tensor.detach().clone()
+        distributed.all_reduce(total)
+        return total / self.world_size
+
+    def gather(self, value: T) -> list[T]:
+        """Each process's value, by rank. Every process must call it."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def barrier(self) -> None:
+        if self.world_size > 1:
+            distributed.barrier()
+
+    def random_state(self) -> dict[str, Tensor]:
+        """This process's torch generators, for a checkpoint."""
+        state = {"cpu": torch.get_rng_state()}
+        if self.target.type != "cpu":
+            state[self.target.type] = torch.get_device_module(self.target).get_rng_state(self.target)
+        return state
+
+    def restore_random_state(self, state: dict[str, Tensor]) -> None:
+        """Undo `random_state`. The state of another kind of device is ignored."""
+        torch.set_rng_state(state["cpu"])
+        if self.target.type != "cpu" and self.target.type in state:
+            torch.get_device_module(self.target).set_rng_state(state[self.target.type], self.target)
+
+
+@contextmanager
+def open_device(name: str = "auto", precision: str = "auto") -> Iterator[Device]:
+    """Choose the device, and under torchrun join the other processes until the block ends."""
+    target = _target(name)
+    dtype = _dtype(target, precision)
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 and not _joined():
+        yield Device(target, dtype)
+        return
+    if target.type == "mps":
+        raise InputError("MPS runs one process only: start without torchrun, or pass --device cpu")
+    if target.type == "cuda":
+        target = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        if target.index >= torch.cuda.device_count():
+            raise InputError(f"there are only {torch.cuda.device_count()} GPUs: lower --nproc-per-node")
+        torch.cuda.set_device(target)
+    ours = not _joined()
+    if ours:
+        distributed.init_process_group("nccl" if target.type == "cuda" else "gloo")
+    try:
+        yield Device(target, dtype, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        if ours:
+            distributed.destroy_process_group()
+
+
+def _joined() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _target(name: str) -> torch.device:
+    if name not in DEVICES:
+        raise InputError(f"unknown device {name!r}: choose from {', '.join(DEVICES)}")
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if name in ("auto", "mps") and torch.backends.mps.is_available():
+        return torch.device("mps")
+    if name in ("auto", "cpu"):
+        return torch.device("cpu")
+    raise InputError(f"torch {torch.__version__} finds no {name.upper()} device: pass --device cpu")
+
+
+def _dtype(target: torch.device, precision: str) -> torch.dtype:
+    if precision not in PRECISIONS:
+        raise InputError(f"unknown precision {precision!r}: choose from {', '.join(PRECISIONS)}")
+    cuda = target.type == "cuda"
+    if precision == "auto":
+        if not cuda:
+            return torch.float32
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if precision == "float16" and not cuda:
+        raise InputError("float16 needs CUDA: pass --precision bfloat16 or float32")
+    return getattr(torch, precision)

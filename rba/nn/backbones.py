@@ -1,0 +1,118 @@
+"""Image encoders from timm, by name or from a local folder."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rba.errors import InputError
+
+IMAGE_SIZES = range(8, 2049)
+
+
+class Backbone(nn.Module):
+    """Images `[B, 3, size, size]` to pooled features `[B, width]`. It normalises the images itself.
+
+    Images are bytes, or floats from 0 to 1. `config` is plain JSON, from which `rebuild_backbone` makes the
+    same network without a download.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: Any, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)
+        self.config = dict(config)
+        self.size: int = config["size"]
+        self.width: int = getattr(network, "head_hidden_size", None) or network.num_features
+        for name in ("mean", "std"):
+            values = torch.tensor(config[name], dtype=torch.float32).view(1, 3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not images.is_floating_point():
+            images = images / 255
+        return self.network(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+    def fingerprint(self) -> str:
+        """A digest of the settings and weights: equal digests give equal features."""
+        digest = hashlib.sha256(json.dumps(self.config, sort_keys=True).encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+
+def load_backbone(name: str, *, pretrained: bool = True, size: int | None = None) -> Backbone:
+    """A timm model such as `resnet50.a1_in1k`, or a folder with its `config.json` and `model.safetensors`.
+
+    `size` is the side of the input in pixels, and defaults to the one that the model was trained at.
+    """
+    import timm
+
+    source = _source(name)
+    try:
+        network: Any = timm.create_model(source, pretrained=pretrained, num_classes=0)
+    except Exception as error:  # The hub, the network and the file readers each raise their own kinds.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot load the backbone {name} ({cause}): check the name and the connection, or name a folder "
+            "that holds its config.json and model.safetensors"
+        ) from error
+    settings = network.pretrained_cfg
+    native = settings["input_size"][-1]
+    if size not in (None, native) and settings.get("fixed_input_size"):
+        raise InputError(f"the backbone {name} reads only images of {native} pixels: drop the image size")
+    arguments = {}
+    if source != name:
+        arguments = json.loads(Path(name, "config.json").read_bytes()).get("model_args", {})
+    config = {
+        "architecture": settings["architecture"],
+        "tag": settings.get("tag") or "",
+        "arguments": arguments,
+        "size": size or native,
+        "mean": list(settings["mean"]),
+        "std": list(settings["std"]),
+    }
+    return Backbone(network, config)
+
+
+def rebuild_backbone(config: Mapping[str, Any]) -> Backbone:
+    """The network that `Backbone.config` describes, with random weights for `load_state_dict` to replace."""
+    import timm
+
+    try:
+        architecture, tag, arguments = config["architecture"], config["tag"], dict(config["arguments"])
+        # A stored config picks among timm's own networks. It cannot name a download or a file to load.
+        fetches = any(word in key for key in arguments for word in ("pretrained", "checkpoint", "cache"))
+        if architecture not in timm.list_models() or fetches or config["size"] not in IMAGE_SIZES:
+            raise ValueError(f"timm {timm.__version__} has no network {architecture!r} with these settings")
+        tagged = f"{architecture}.{tag}"
+        name = tagged if tagged in timm.list_pretrained() else architecture
+        return Backbone(timm.create_model(name, **{**arguments, "num_classes": 0}), config)
+    except (AssertionError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot rebuild the stored backbone ({error}): upgrade timm") from error
+
+
+def _source(name: str) -> str:
+    import timm
+
+    if Path(name).is_dir():
+        for needed in ("config.json", "model.safetensors"):
+            if not Path(name, needed).is_file():
+                raise InputError(f"{name} has no {needed}: a backbone folder is a copy of a timm hub model")
+        return f"local-dir:{name}"
+    if not timm.is_model(name) or ":" in name:
+        close = difflib.get_close_matches(name, timm.list_pretrained(), n=1)
+        raise InputError(
+            f"the backbone {name!r} is neither a folder nor a timm model: "
+            f"try {close[0] if close else 'resnet50.a1_in1k'}"
+        )
+    return name

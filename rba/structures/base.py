@@ -13,6 +13,7 @@ import numpy as np
 
 from rba.arrays import Array, Floats, Ints
 from rba.decisions import Decisions
+from rba.errors import InputError
 from rba.metrics.counts import Counts
 
 
@@ -45,21 +46,25 @@ class Smoothed:
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """Part of the items' outputs, as units that each pick one option.
+    """The outputs near each item's best, as units that each pick one option.
 
-    Unit u belongs to `item[u]` and has the options `starts[u]` to `starts[u + 1]`. An item is one unit, or
-    several where its parts are independent. A unit with a `parent[u]` other than -1 takes part only when that
-    option is picked; parents have no parent. Option o adds `score[o]`, and is known to its structure as
-    `tag[o]`. Entry e adds 1 to the cell `group * L + label` named by `cell[e]` when `option[e]` is picked.
+    Unit u belongs to `item[u]` and has the options `starts[u]` to `starts[u + 1]`, of which `decode` picks
+    `best[u]`. An item is one unit, or several where its parts are independent. A unit with a `parent[u]` other
+    than -1 takes part only when that option is picked; parents have no parent. Option o adds `score[o]`, and
+    is known to its structure as `tag[o]`. Entry e adds 1 to `c[label[e], group[e]]` when `option[e]` is
+    picked. `complete` says that no output within the width asked for was left out.
     """
 
     item: Ints
     starts: Ints
+    best: Ints
     parent: Ints
     score: Floats
     tag: Array
     option: Ints
-    cell: Ints
+    label: Ints
+    group: Ints
+    complete: bool = True
 
 
 class Structure(ABC):
@@ -72,11 +77,15 @@ class Structure(ABC):
     """Whether `decode` finds the best output. Bounds and proofs need that."""
 
     enumerates = True
-    """Whether `near` lists all that it is asked for. If not, the solver collects what it has seen."""
+    """Whether `near` can look past the best output. If not, the solver collects what `decode` returns."""
 
     @abstractmethod
     def __len__(self) -> int:
         """The number of items."""
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.labels):,} labels, {len(self.groups):,} groups"
+        return f"<{type(self).__name__}: {sizes}>"
 
     @property
     @abstractmethod
@@ -93,16 +102,30 @@ class Structure(ABC):
 
     @abstractmethod
     def near(self, penalty: Floats, width: float) -> Options:
-        """The options worth within `width` of their unit's best, which is always among them."""
+        """The outputs worth within `width` of their item's best."""
 
     @abstractmethod
-    def assemble(self, item: Ints, tag: Array) -> Output:
-        """The output made of one picked option of each unit that takes part."""
+    def assemble(self, penalty: Floats, item: Ints, tag: Array) -> Output:
+        """`decode(penalty)`, but with the given options of `near(penalty, ...)` picked in their units."""
+
+    @abstractmethod
+    def take(self, items: Ints) -> Structure:
+        """The same structure for some of the items, given in rising order."""
+
+    @abstractmethod
+    def spread(self) -> float:
+        """No output of the whole corpus loses more score than this."""
 
     def _penalty(self, penalty: Floats | None) -> Floats:
+        """The penalty as `[L, G + 1]`. The last column, for "no group", is free, and code -1 reads it."""
         shape = (len(self.labels), len(self.groups))
-        if penalty is None:
-            return np.zeros(shape)
-        if np.shape(penalty) != shape:
-            raise ValueError(f"the penalty has shape {np.shape(penalty)}, not labels x groups {shape}")
-        return np.asarray(penalty, dtype=np.float64)
+        padded = np.zeros((shape[0], shape[1] + 1))
+        if penalty is not None:
+            if np.shape(penalty) != shape:
+                raise InputError(f"the penalty has shape {np.shape(penalty)}, not labels x groups {shape}")
+            padded[:, :-1] = penalty
+        return padded
+
+    def _expected(self, table: Floats, group_items: Floats) -> Counts:
+        """Counts from a table and item totals that both end with "no group"."""
+        return Counts(self.labels, self.groups, table[:, :-1], group_items[:-1], float(group_items[-1]))

@@ -1,0 +1,158 @@
+"""One label and one group for each item."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rba import segments
+from rba.arrays import Array, Floats, Ints
+from rba.decisions import NONE, Decisions
+from rba.errors import InputError
+from rba.structures import validation
+from rba.structures.base import Options, Output, Smoothed, Structure
+from rba.structures.blocks import finite_ranges, map_blocks
+
+
+class Choice(Structure):
+    """Each item gets one label, as from a classifier. Scores are log-scores, and -inf forbids.
+
+    With `scores[N, L]` the group is known: `group` names it for each item (None for no group), or
+    `group_codes` gives its position in `groups` (-1 for none). With `scores[N, L, G]` the group is predicted
+    with the label; a last axis of G + 1 ends with "no group".
+    """
+
+    def __init__(
+        self,
+        scores: ArrayLike,
+        *,
+        labels: Sequence[str],
+        groups: Sequence[str],
+        group: ArrayLike | None = None,
+        group_codes: ArrayLike | None = None,
+    ) -> None:
+        self.labels, self.groups = validation.names(labels, "labels"), validation.names(groups, "groups")
+        self.scores = validation.numbers(scores, "scores")
+        shape = self.scores.shape
+        if len(shape) not in (2, 3) or shape[1] != len(self.labels):
+            count = len(self.labels)
+            raise InputError(f"scores has shape {shape}, not [items, {count}] or [items, {count}, groups]")
+        validation.check_scores(self.scores, "scores", needs_option=True)
+        self.group: Ints | None = None
+        if len(shape) == 2:
+            self.group = validation.codes_of_groups(group, group_codes, self.groups, shape[:1])
+        elif group is not None or group_codes is not None:
+            raise InputError("scores with a group axis predict the group: leave out group=")
+        else:
+            validation.check_group_axis(shape[2], self.groups, "scores")
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def group_known(self) -> bool:
+        return self.group is not None
+
+    def decode(self, penalty: Floats | None = None) -> Output:
+        return self._output(self._best(self._penalty(penalty)))
+
+    def assemble(self, penalty: Floats, item: Ints, tag: Array) -> Output:
+        column = self._best(self._penalty(penalty))
+        column[item] = tag
+        return self._output(column)
+
+    def smooth(self, penalty: Floats | None = None, temperature: float = 1.0) -> Smoothed:
+        prices = self._prices(self._penalty(penalty))
+        probabilities = np.empty(self._flat.shape, dtype=self.scores.dtype)
+        width = len(self.groups) + 1
+
+        def work(rows: slice) -> tuple[float, Floats]:
+            worth = self._worth(rows, prices)
+            top = worth.max(axis=1)
+            weight = np.exp((worth - top[:, None]) / temperature)
+            total = weight.sum(axis=1)
+            weight /= total[:, None]
+            probabilities[rows] = weight
+            table = np.zeros((len(self.labels), width))
+            if self.group is None:
+                table[:, : self.scores.shape[2]] = weight.sum(axis=0).reshape(self.scores.shape[1:])
+            else:
+                table += weight.T @ np.eye(width)[self.group[rows]]
+            return float((top + temperature * np.log(total)).sum()), table
+
+        values, tables = zip(*map_blocks(work, *self._flat.shape), strict=True)
+        table = np.sum(tables, axis=0)
+        counts = self._expected(table, table.sum(axis=0))
+        return Smoothed(sum(values), counts, probabilities.reshape(self.scores.shape))
+
+    def near(self, penalty: Floats, width: float) -> Options:
+        padded = self._penalty(penalty)
+        prices = self._prices(padded).astype(self.scores.dtype)
+        columns = self._flat.shape[1]
+        precision = np.finfo(self.scores.dtype)
+        largest = np.abs(padded).max()
+
+        def screen(rows: slice) -> Ints:
+            # In the scores' own precision, so with room for its rounding.
+            worth = self._worth(rows, prices)
+            top = worth.max(axis=1).astype(np.float64)
+            floor = top - width - 4 * precision.eps * (np.abs(top) + largest + width)
+            floor = np.maximum(floor, precision.min).astype(worth.dtype)
+            return np.flatnonzero(worth >= floor[:, None]) + rows.start * columns
+
+        found = np.concatenate(map_blocks(screen, *self._flat.shape))
+        item, column = np.divmod(found, columns)
+        score = self.scores.ravel()[found].astype(np.float64)
+        label, group = self._cells(item, column)
+        option = np.flatnonzero(group != NONE)
+        return Options(
+            item=np.arange(len(self)),
+            starts=segments.starts_of(item, len(self)),
+            best=segments.first_maximum(score - padded[label, group], item, len(self)),
+            parent=np.full(len(self), NONE),
+            score=score,
+            tag=column,
+            option=option,
+            label=label[option],
+            group=group[option],
+        )
+
+    def take(self, items: Ints) -> Choice:
+        codes = None if self.group is None else self.group[items]
+        return Choice(self.scores[items], labels=self.labels, groups=self.groups, group_codes=codes)
+
+    def spread(self) -> float:
+        return float(finite_ranges(self.scores).sum())
+
+    @property
+    def _flat(self) -> Floats:
+        return self.scores.reshape(len(self), -1)
+
+    def _prices(self, padded: Floats) -> Floats:
+        """The penalty of each column of `_flat`; a row for each group where groups are known."""
+        return padded[:, : self.scores.shape[2]].ravel() if self.group is None else padded.T.copy()
+
+    def _worth(self, rows: slice, prices: Floats) -> Floats:
+        return self._flat[rows] - (prices if self.group is None else prices.take(self.group[rows], axis=0))
+
+    def _best(self, padded: Floats) -> Ints:
+        prices, free = self._prices(padded), not padded.any()
+
+        def work(rows: slice) -> Ints:
+            return (self._flat[rows] if free else self._worth(rows, prices)).argmax(axis=1)
+
+        return np.concatenate(map_blocks(work, *self._flat.shape))
+
+    def _cells(self, item: Ints, column: Ints) -> tuple[Ints, Ints]:
+        if self.group is not None:
+            return column, self.group[item]
+        label, group = np.divmod(np.arange(self._flat.shape[1]), self.scores.shape[2])
+        group[group == len(self.groups)] = NONE
+        return label[column], group[column]
+
+    def _output(self, column: Ints) -> Output:
+        item = np.arange(len(self))
+        decisions = Decisions(self.labels, self.groups, *self._cells(item, column))
+        return Output(self._flat[item, column].astype(np.float64), decisions)

@@ -1,0 +1,108 @@
+"""How strongly, and how widely, an attribute is tied to a target in a data set.
+
+Arguments are counts `[L, G]`: a row for each value of the target, a column for each value of the attribute.
+Magnitude and prevalence are equations 1 and 2 of "Towards Real World Debiasing".
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rba.arrays import Array, Floats, Ints
+from rba.errors import InputError
+from rba.metrics.shares import ROUNDING, as_table, dataset_bias, ratio
+
+
+def magnitude(counts: ArrayLike, *, base: float = math.e, smoothing: float = 0) -> Floats:
+    """`KL(P(y) || P(y | a))` for each attribute value a: infinite if a lacks some y, NaN if a is empty.
+
+    `smoothing` is added to each cell of the rows and columns that occur.
+
+    >>> magnitude([[45, 5], [5, 45]]).round(4).tolist()
+    [0.5108, 0.5108]
+    """
+    if not 0 <= smoothing < math.inf:
+        raise InputError(f"smoothing must be a number, 0 or more, not {smoothing!r}")
+    table = as_table(counts)
+    table = table[table.sum(axis=1) > 0]
+    occurs = table.sum(axis=0) > 0
+    table = table + smoothing * occurs
+    marginal = ratio(table.sum(axis=1, keepdims=True), table.sum())
+    with np.errstate(divide="ignore"):
+        nats = (marginal * np.log(marginal / target_given_attribute(table))).sum(axis=0)
+    return np.where(occurs, np.where(nats < ROUNDING, 0, nats), np.nan) / _nats_per_unit(base)
+
+
+def prevalence(
+    counts: ArrayLike, threshold: float = 0.1, *, base: float = math.e, smoothing: float = 0
+) -> float:
+    """The share of items whose attribute value has a magnitude above the threshold."""
+    items = as_table(counts).sum(axis=0)
+    biased = magnitude(counts, base=base, smoothing=smoothing) > _checked(threshold)
+    return float(ratio(items[biased].sum(), items.sum()))
+
+
+def prevalence_curve(
+    counts: ArrayLike, *, base: float = math.e, smoothing: float = 0
+) -> tuple[Floats, Floats]:
+    """The thresholds at which prevalence steps down, from 0, and the prevalence from each up to the next."""
+    items = as_table(counts).sum(axis=0)
+    values = magnitude(counts, base=base, smoothing=smoothing)[items > 0]
+    order = np.argsort(values)
+    above = np.append(np.cumsum(items[items > 0][order][::-1])[::-1], 0)
+    thresholds = np.union1d([0.0], values[np.isfinite(values)])
+    return thresholds, ratio(above[np.searchsorted(values[order], thresholds, side="right")], items.sum())
+
+
+def correlated_target(counts: ArrayLike) -> Ints:
+    """For each attribute value, the row that it favours: the one with the largest `P(y | a) - P(y)`."""
+    table = as_table(counts)
+    excess = target_given_attribute(table) - ratio(table.sum(axis=1, keepdims=True), table.sum())
+    return np.nan_to_num(excess).argmax(axis=0)
+
+
+def alignment(
+    counts: ArrayLike, threshold: float = 0.1, *, base: float = math.e, smoothing: float = 0
+) -> Array:
+    """Each cell's kind: "neutral" if its attribute value is not biased, else "aligned" or "conflicting".
+
+    >>> alignment([[45, 5], [5, 45]]).tolist()
+    [['aligned', 'conflicting'], ['conflicting', 'aligned']]
+    """
+    biased = magnitude(counts, base=base, smoothing=smoothing) > _checked(threshold)
+    favoured = np.arange(len(as_table(counts)))[:, None] == correlated_target(counts)
+    return np.where(biased, np.where(favoured, "aligned", "conflicting"), "neutral")
+
+
+def attribute_given_target(counts: ArrayLike) -> Floats:
+    """`P(a | y)`: the target-conditioned probability. It is the dataset bias under another name."""
+    return dataset_bias(counts)
+
+
+def target_given_attribute(counts: ArrayLike) -> Floats:
+    """`P(y | a)`: the attribute-conditioned probability."""
+    table = as_table(counts)
+    return ratio(table, table.sum(axis=0))
+
+
+def conditional_entropy(counts: ArrayLike, *, base: float = math.e) -> float:
+    """`H(y | a)`: 0 when the attribute gives the target away, and `H(y)` when it tells nothing."""
+    table = as_table(counts)
+    occurs = table > 0
+    surprise = -np.log(target_given_attribute(table)[occurs])
+    return abs(float(ratio(table[occurs] @ surprise, table.sum()))) / _nats_per_unit(base)
+
+
+def _nats_per_unit(base: float) -> float:
+    if not 1 < base < math.inf:
+        raise InputError(f"the base of the logarithm must be above 1, not {base!r}")
+    return math.log(base)
+
+
+def _checked(threshold: float) -> float:
+    if not 0 <= threshold < math.inf:
+        raise InputError(f"threshold must be a number, 0 or more, not {threshold!r}")
+    return threshold

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -89,7 +90,7 @@ def reading(path: Path) -> Iterator[None]:
     ) as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
         raise InputError(
-            f"{path} is damaged, or does not fit this model ({cause}): name another checkpoint, or train again"
+            f"{path} is damaged, or does not fit this model ({cause}): name another, or train again"
         ) from error
 
 
@@ -99,6 +100,9 @@ def _outline(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
             name += "'"
         # Always a copy: safetensors refuses tied weights and strided memory.
         tensors[name] = value.detach().cpu().contiguous().clone()
+        # A fused optimiser walks raw memory, so its moments must come back in their parameter's layout.
+        if not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last):
+            return {"channels_last": name}
         return {"tensor": name}
     if isinstance(value, Mapping):
         prefix = f"{name}/" if name else ""
@@ -117,6 +121,8 @@ def _fill(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
     match outline:
         case {"tensor": name}:
             return tensors[name]
+        case {"channels_last": name}:
+            return tensors[name].contiguous(memory_format=torch.channels_last)
         case {"dict": pairs}:
             return {key: _fill(item, tensors) for key, item in pairs}
         case {"tuple": items}:

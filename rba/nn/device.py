@@ -86,6 +86,14 @@ class Device:
         distributed.all_reduce(total)
         return total / self.world_size
 
+    def concatenate(self, tensor: Tensor) -> Tensor:
+        """Each process's tensor of this shape, joined by rank. Every process must call it."""
+        if self.world_size == 1:
+            return tensor
+        parts = [torch.empty_like(tensor) for _ in range(self.world_size)]
+        distributed.all_gather(parts, tensor.contiguous())
+        return torch.cat(parts)
+
     def gather(self, value: T) -> list[T]:
         """Each process's value, by rank. Every process must call it."""
         values = [value] * self.world_size

@@ -1,0 +1,167 @@
+"""A lower bound on score lost, by column generation with OR-Tools' GLOP.
+
+For multipliers y >= 0 on the rows `matrix @ counts <= limit`, every feasible answer loses at least
+
+    L(y) = sum over items of min over outputs (lost + y @ matrix @ counts) - y @ limit.
+
+The linear program only proposes y. L(y) comes from pricing every output, so it is valid whatever the linear
+program's tolerances, and whenever time runs out.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from ortools.linear_solver.python import model_builder_helper as linear
+from scipy import sparse
+
+from rba.arrays import Floats, Ints
+from rba.solve.check.problem import Problem
+from rba.solve.check.rules import Rules
+from rba.solve.check.space import incidence
+
+BLOCKS = 2000
+"""Items are pooled into this many blocks, which keeps the linear program small at any corpus size."""
+
+CONVERGED = 1e-6
+ROUNDING = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """`value` is infinite if no answer is feasible. `penalty[L, G]` holds the prices that prove it."""
+
+    value: float
+    penalty: Floats
+    timed_out: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """Column k is an output for each item of `block[k]`: it loses `lost[k]` and counts `counts[:, k]`."""
+
+    block: Ints
+    lost: Floats
+    counts: sparse.csc_array
+
+    def __getitem__(self, kept: Ints) -> _Columns:
+        return _Columns(self.block[kept], self.lost[kept], self.counts[:, kept])
+
+    def __add__(self, other: _Columns) -> _Columns:
+        counts = sparse.hstack([self.counts, other.counts], format="csc")
+        return _Columns(np.r_[self.block, other.block], np.r_[self.lost, other.lost], counts)
+
+    def cost(self, prices: Floats) -> Floats:
+        return self.lost + self.counts.T @ prices
+
+
+def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline: float) -> Bound:
+    """Maximise L(y) in a box that moves with the best y, until it converges or reaches `enough`."""
+    matrix, limit = rules.relaxation()
+    centre, radius = np.zeros(len(limit)), problem.scale / 4
+    current = pool = _price(problem, matrix.T @ centre)
+    value, timed_out = 0.0, False
+
+    while value < enough:
+        step = _propose(pool, current, matrix, limit, centre, radius, deadline)
+        if step is None:
+            timed_out = time.monotonic() >= deadline
+            break
+        trial, promised = step
+        at_edge = abs(trial - centre).max() > 0.99 * radius
+        if promised <= 1e-9 * radius + (0 if at_edge else CONVERGED * value):
+            break
+        prices = matrix.T @ trial
+        fresh = _price(problem, prices)
+        gain = _value(fresh, matrix, limit, trial) - value
+
+        known = np.full(len(fresh.block), np.inf)
+        np.minimum.at(known, pool.block, pool.cost(prices))
+        new = np.flatnonzero(fresh.cost(prices) < known - 1e-9 * radius)
+        pool += fresh[new]
+        if gain > 0:
+            centre, current, value = trial, fresh, value + gain
+        elif not len(new):
+            break
+        if at_edge and gain > 0.8 * promised:
+            # Only a bound that keeps its slope can grow without end.
+            blind = _price(problem, prices, blind=True)
+            if _value(blind, matrix, limit, trial) > 0:
+                return Bound(np.inf, prices.reshape(problem.before.shape))
+            radius *= 2
+        elif gain < -promised:
+            radius /= 2
+    return Bound(value, (matrix.T @ centre).reshape(problem.before.shape), timed_out)
+
+
+def _price(problem: Problem, prices: Floats, *, blind: bool = False) -> _Columns:
+    """Each block's cheapest column. `blind` ignores the scores, but for those that forbid an output."""
+    size = -(-problem.items // BLOCKS)
+    blocks = -(-problem.items // size)
+    lost = np.zeros(blocks)
+    counts = sparse.csc_array((len(prices), blocks), dtype=np.int64)
+    for run, space in problem:
+        picks = (space.blind() if blind else space).best(prices.reshape(problem.before.shape))
+        block = (run.first + np.arange(len(picks.score))) // size
+        if not blind:
+            lost += np.bincount(block, run.lost(picks.score), blocks)
+        counts += incidence(picks.cell, block[picks.item], counts.shape)
+    return _Columns(np.arange(blocks), lost, counts)
+
+
+def _value(columns: _Columns, matrix: sparse.csr_array, limit: Floats, multipliers: Floats) -> float:
+    """L(y), less an allowance for the rounding in it."""
+    counts, lost = columns.counts.sum(axis=1), columns.lost.sum()
+    size = lost + multipliers @ (abs(matrix) @ counts + abs(limit))
+    return float(lost + multipliers @ (matrix @ counts - limit) - ROUNDING * size)
+
+
+def _propose(
+    pool: _Columns,
+    current: _Columns,
+    matrix: sparse.csr_array,
+    limit: Floats,
+    centre: Floats,
+    radius: float,
+    deadline: float,
+) -> tuple[Floats, float] | None:
+    """The best multipliers within `radius` of `centre` if the pool were all there is, and their gain.
+
+    The program swaps `current` columns for others, and buys each row's excess at the box's edge. Costs are
+    in units of the radius, so GLOP sees the same numbers at any scale of the scores.
+    """
+    prices = matrix.T @ centre
+    change = (matrix @ (pool.counts - current.counts[:, pool.block])).tocsc()
+    regret = np.maximum(pool.cost(prices) - current.cost(prices)[pool.block], 0) / radius
+    reach = abs(change).sum(axis=0)
+    # A column that no multipliers in the box can favour is left out.
+    useful = np.flatnonzero(regret < reach)
+    contested, row = np.unique(pool.block[useful], return_inverse=True)
+
+    rows, swaps = len(limit), len(useful)
+    identity = sparse.eye_array(rows)
+    once = incidence(row, np.arange(swaps), (len(contested), swaps))
+    program = sparse.block_array([[change[:, useful], -identity, identity], [once, None, None]])
+    room = limit - matrix @ current.counts.sum(axis=1)
+    model = linear.ModelBuilderHelper()
+    model.fill_model_from_sparse_data(
+        np.zeros(swaps + 2 * rows),
+        np.r_[np.ones(swaps), np.full(2 * rows, np.inf)],
+        np.r_[regret[useful], np.ones(rows), np.minimum(centre / radius, 1)],
+        np.r_[room, np.full(len(contested), -np.inf)],
+        np.r_[room, np.ones(len(contested))],
+        sparse.csr_matrix(program, dtype=np.float64),
+    )
+    seconds = deadline - time.monotonic()
+    if seconds <= 0:
+        return None
+    solver = linear.ModelSolverHelper("glop")
+    solver.set_time_limit_in_seconds(min(seconds, 1e6))
+    solver.solve(model)
+    if solver.status() != linear.SolveStatus.OPTIMAL:
+        return None
+    # Minimising, a row's dual value is minus its multiplier.
+    move = -np.clip(solver.dual_values()[:rows], -1, 1) * radius
+    return np.maximum(centre + move, 0), solver.objective_value() * radius

@@ -47,6 +47,7 @@ class Table:
         self.arrow = arrow.select(named).rename_columns(self.columns)
         self.source, self.notes = source, [] if notes is None else notes
         self.first_row, self.first_line, self.decimal_comma = first_row, first_line, decimal_comma
+        self.id_column: str | None = None
         self._rows = int(arrow.num_rows)
 
     def __len__(self) -> int:
@@ -54,8 +55,13 @@ class Table:
 
     def where(self, row: int) -> str:
         """The place of a row, which counts from 0 here and from 1 in messages."""
-        line = "" if self.first_line is None else f" (line {self.first_line + row})"
-        return f"{self.source}, row {self.first_row + row + 1}{line}"
+        line = "" if self.first_line is None else f"line {self.first_line + row}"
+        more = ", ".join(filter(None, (line, self.cite_id(row))))
+        return f"{self.source}, row {self.first_row + row + 1}" + (f" ({more})" if more else "")
+
+    def cite_id(self, row: int) -> str:
+        given = self.id_column and spell(self.arrow.column(self.id_column)[row].as_py())
+        return f"id {quoted(given)}" if given else ""
 
     def note(self, text: str) -> None:
         if text not in self.notes:

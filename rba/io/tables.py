@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -50,13 +50,9 @@ def read_table(
     `header` names the columns of a file without a header row, and `name` stands for a table in memory.
     Two hints: the header holds one of the columns `expect`, and no column is needed but `only`.
     """
-    batches, size = [], 0
-    for batch in _batches(source, header, name, expect, only, whole=True):
-        batches.append(batch)
-        if is_path(source):
-            size += batch.arrow.get_total_buffer_size()
-            limits.check_unpacked(size, str(source))
-    return batches[0] if len(batches) == 1 else _concatenate(batches, str(source))
+    return concatenate(
+        _batches(source, header, name, expect, only, whole=True), str(source) if is_path(source) else name
+    )
 
 
 def read_batches(
@@ -160,7 +156,15 @@ def _read_file(
         yield from read_delimited(chain([first], blocks), str(path), notes, header, expect)
 
 
-def _concatenate(batches: list[Table], source: str) -> Table:
+def concatenate(tables: Iterable[Table], source: str) -> Table:
+    batches, size = [], 0
+    for table in tables:
+        batches.append(table)
+        size += table.arrow.get_total_buffer_size()
+        if len(batches) > 1:
+            limits.check_unpacked(size, source)
+    if len(batches) == 1:
+        return batches[0]
     first, columns = batches[0], {}
     for name in dict.fromkeys(name for batch in batches for name in batch.columns):
         pieces = [b.arrow.column(name) if name in b.columns else pa.nulls(len(b)) for b in batches]

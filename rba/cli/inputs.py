@@ -1,0 +1,242 @@
+"""The input and constraint options that the commands share. Readers are imported only once one runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rba.errors import InputError
+from rba.examples import CENSUS, CENSUS_NOTE
+
+if TYPE_CHECKING:
+    from rba.corpus import Corpus, Part
+    from rba.io.options import ReadOptions
+    from rba.metrics.reference import Reference
+
+Command = Callable[..., Any]
+
+_PATH = click.Path(path_type=Path)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The files that the user named. Without any, the built-in census."""
+
+    options: ReadOptions
+    data: Path | None = None
+    split: str | None = None
+    reference_file: Path | None = None
+    scores: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.scores is not None and self.split is not None:
+            raise InputError("--scores and --split both name the scores: pass one of them")
+        if self.scores is not None and self.data is None and self.reference_file is None:
+            raise InputError(
+                "--scores needs training data to compare with: pass --reference FILE or --data DIR"
+            )
+
+    @property
+    def built_in(self) -> bool:
+        return self.data is None and self.reference_file is None
+
+    def reference(self, notes: list[str] | None = None) -> Reference:
+        """The reference. What reading it had to assume is added to `notes`."""
+        reference, found = self._reference
+        if notes is not None:
+            notes.extend([note for note in found if note not in notes])
+        return reference
+
+    def corpus(self, split: str | None = None) -> Corpus:
+        """The corpus, or with `split` another one over the same reference: a split's name, or a file."""
+        from rba.io.folder import read_corpus
+
+        path, name = self._locate(split)
+        reference, notes = self._reference
+        corpus = read_corpus(reference, path, self.options, name=name, notes=notes)
+        # Our own files need no remarks.
+        return replace(corpus, notes=tuple(notes)) if path.parent == CENSUS and self.built_in else corpus
+
+    def stream(self, notes: list[str] | None = None) -> tuple[Corpus, Iterator[Part]]:
+        """The corpus for one pass, in little memory. By its end `notes` holds all that reading assumed."""
+        from rba.io.folder import stream_corpus
+
+        notes = [] if notes is None else notes
+        path, name = self._locate(None)
+        reference = self.reference(notes)
+        if self.built_in:
+            corpus = self.corpus()
+            return replace(corpus, parts=()), (load() for load in corpus.parts)
+        return stream_corpus(reference, path, self.options, name=name, notes=notes)
+
+    @cached_property
+    def _reference(self) -> tuple[Reference, list[str]]:
+        from rba.io.folder import REFERENCE_SPLIT, find_split
+        from rba.io.rows import read_reference
+
+        notes: list[str] = []
+        path = self.reference_file or find_split(self.data or CENSUS, REFERENCE_SPLIT)
+        reference = read_reference(path, self.options, notes)
+        return reference, [f"No --data was given, so this is {CENSUS_NOTE}"] if self.built_in else notes
+
+    def _locate(self, other: str | None) -> tuple[Path, str]:
+        from rba.io.folder import find_split
+
+        folder = CENSUS if self.built_in else self.data
+        if other is None and self.scores is not None:
+            return self.scores, str(self.scores)
+        if other is not None and (folder is None or Path(other).is_file() or Path(other).name != other):
+            return Path(other), other
+        if folder is None:
+            raise InputError(
+                "--reference needs something to compare with it: pass --scores FILE or --data DIR"
+            )
+        split = other or self.split or "dev"
+        return find_split(folder, split), f"{'built-in census' if self.built_in else folder}, {split}"
+
+
+def _column(flag: str, text: str, **more: Any) -> click.Option:
+    return click.Option([flag], metavar="COLUMN", help=text, **more)
+
+
+def _file_options() -> list[click.Option]:
+    return [
+        click.Option(
+            ["--data"],
+            type=_PATH,
+            metavar="DIR",
+            help="Corpus folder: train.* is the reference, SPLIT.* the scores.  [default: built-in census]",
+        ),
+        click.Option(["--split"], metavar="NAME", help="The split of the folder to use.  [default: dev]"),
+        click.Option(
+            ["--reference", "reference_file"],
+            type=_PATH,
+            metavar="FILE",
+            help="Training rows, counts or target shares, in place of train.*.",
+        ),
+        click.Option(
+            ["--scores"],
+            type=_PATH,
+            metavar="FILE",
+            help="Scores, or a folder of shards, in place of SPLIT.*.",
+        ),
+        _column("--prediction", "Predicted labels, if not in the label column, which is then the truth."),
+        _column("--count", "How many items a row stands for.  [default: count, if there]"),
+    ]
+
+
+def _reading_options() -> list[click.Option]:
+    return [
+        _column("--label", "The label column.  [default: label or labels]"),
+        _column(
+            "--group", "The group column. Repeat it for an intersection.  [default: group]", multiple=True
+        ),
+        _column("--id", "The id column.  [default: id, or else the row number]"),
+        _column("--true-label", "True labels.  [default: true_label or true_labels, if there]"),
+        _column("--true-group", "True groups.  [default: true_group, if there]", multiple=True),
+        click.Option(["--header"], metavar="A,B,...", help="Name the columns of files without a header row."),
+        click.Option(["--multi-label"], is_flag=True, help="An item may have any number of labels."),
+        click.Option(["--case-sensitive"], is_flag=True, help="Keep labels apart that differ only in case."),
+        _column("--score-column", "The one column of scores of a binary decision."),
+        click.Option(["--positive"], metavar="LABEL", help="The label that --score-column scores."),
+        click.Option(
+            ["--score-kind"],
+            type=click.Choice(["auto", "probability", "logit"]),
+            default="auto",
+            show_default=True,
+            help="What the scores are.",
+        ),
+        click.Option(
+            ["--decision-threshold"],
+            metavar="X|FILE",
+            help="The probability above which the deployed model says yes, or a label,threshold table.",
+        ),
+    ]
+
+
+def _constraint_options() -> list[click.Option]:
+    def number(flag: str, default: float, text: str) -> click.Option:
+        return click.Option([flag], type=type(default), default=default, show_default=True, help=text)
+
+    return [
+        number("--margin", 0.05, "How far a group's share of a label may lie from its reference share."),
+        number("--min-count", 50, "Training examples that a label needs to be checked."),
+        number("--min-predicted", 10, "Predictions that a label needs to be checked."),
+        number("--min-keep", 0.5, "Fraction of its predictions that a checked label must keep."),
+        click.Option(
+            ["--no-amplification"], is_flag=True, help="No label may end up more skewed than its reference."
+        ),
+        click.Option(
+            ["--labels"], type=_PATH, metavar="FILE", help="Check only these labels, one on each line."
+        ),
+    ]
+
+
+def corpus_options(command: Command) -> Command:
+    """Adds the options that name and describe the files, and passes them as `inputs: Inputs`."""
+
+    def build(given: dict[str, Any]) -> Inputs:
+        files = {field.name: given.pop(field.name) for field in fields(Inputs)[1:]}
+        inputs = click.get_current_context().meta["rba.inputs"] = Inputs(_read_options(given), **files)
+        return inputs
+
+    return _gather(command, [*_file_options(), *_reading_options()], "inputs", build)
+
+
+def read_options(command: Command) -> Command:
+    """Adds the options that describe a file of scores, and passes them as `options: ReadOptions`."""
+    return _gather(command, _reading_options(), "options", _read_options)
+
+
+def constraint_options(command: Command) -> Command:
+    """Passes `constraints: Constraints`. Put it below `corpus_options`, whose reference spells `--labels`."""
+    return _gather(command, _constraint_options(), "constraints", _constraints)
+
+
+def constraint_options_without_margin(command: Command) -> Command:
+    return _gather(command, _constraint_options()[1:], "constraints", _constraints)
+
+
+def _gather(
+    command: Command, options: Sequence[click.Option], name: str, build: Callable[[dict[str, Any]], object]
+) -> Command:
+    @functools.wraps(command)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        given = {str(option.name): kwargs.pop(str(option.name)) for option in options}
+        return command(*args, **kwargs, **{name: build(given)})
+
+    # Where click's own decorators collect options, last first.
+    wrapper.__dict__["__click_params__"] = [*getattr(command, "__click_params__", []), *reversed(options)]
+    return wrapper
+
+
+def _read_options(given: dict[str, Any]) -> ReadOptions:
+    from rba.io.options import ReadOptions
+
+    header, threshold = given.pop("header"), given.pop("decision_threshold")
+    if threshold is not None:
+        try:
+            threshold = float(threshold)
+        except ValueError:
+            threshold = Path(threshold)
+    columns = None if header is None else tuple(name.strip() for name in header.split(","))
+    return ReadOptions(**given, header=columns, decision_threshold=threshold)
+
+
+def _constraints(given: dict[str, Any]) -> object:
+    from rba.metrics.band import Constraints
+
+    path = given.pop("labels")
+    constraints = Constraints(**given)
+    if path is None:
+        return constraints
+    from rba.io.labelfiles import read_label_list
+
+    inputs = click.get_current_context().meta.get("rba.inputs")
+    return replace(constraints, labels=read_label_list(path, inputs.reference().labels if inputs else ()))

@@ -1,0 +1,189 @@
+"""The ways in which an audit's totals could mislead. Each check gives a warning, or None."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rba.auditing.comparison import Comparison, rate_gaps
+from rba.auditing.results import Audit
+from rba.auditing.verdict import reference_name
+from rba.auditing.words import listed, percent, plural
+from rba.metrics.shares import ratio
+
+FOUR_FIFTHS = 0.8
+"""One group's rate is far from another's below this ratio, as in US rules on adverse impact."""
+
+FEW = 3
+"""With this many expected, chance gives none 5% of the time."""
+
+
+def cautions(audit: Audit, c: Comparison) -> list[dict[str, str]]:
+    checks = (
+        shut_out,
+        selection_gap,
+        error_gap,
+        rarely_predicted,
+        coverage,
+        attribute,
+        group_mix,
+        noise,
+        basis,
+        unprotected,
+    )
+    found = {check.__name__: check(audit, c) for check in checks}
+    return [{"code": code, "message": message} for code, message in found.items() if message]
+
+
+def shut_out(audit: Audit, c: Comparison) -> str | None:
+    """An unprotected group with under half of its due, by the reference's shares or by its rates."""
+    due = c.totals[:, None] * (c.target if c.reweighted is None else np.fmax(c.target, c.reweighted))
+    fallen = c.unprotected & (c.table < due / 2)
+    if c.tables.counted:
+        fallen &= (c.group_items > 0) & (due >= FEW)
+    cells = sorted(np.argwhere(fallen).tolist(), key=lambda cell: c.table[*cell] / due[*cell])
+    if not cells:
+        return None
+    i, g = cells[0]
+    label, group = c.tables.labels[i], c.tables.groups[g]
+    if np.isnan(c.reference_rates[i, g]) or not c.tables.counted:
+        fall = f"{group} holds {percent(c.shares[i, g])} of {label}, against {percent(c.target[i, g])}"
+    else:
+        rate = np.nan_to_num(ratio(c.table[i, g], c.tables.predicted.group_items[g])).item()
+        fall = f"{label} goes to {percent(rate)} of {group}, against {percent(c.reference_rates[i, g])}"
+    others = [f"{c.tables.groups[g]} in {c.tables.labels[i]}" for i, g in cells[1:]]
+    text = f"A small group is losing out where the margin cannot catch it: {fall} in {reference_name(audit)}."
+    return f"{text} So too: {listed(others)}." if others else text
+
+
+def selection_gap(audit: Audit, c: Comparison) -> str | None:
+    if audit.focus is None:
+        return None
+    i = c.tables.labels.index(audit.focus)
+    gap, low, high = rate_gaps(c.tables.selected.table[i], c.group_items)
+    rates, training = c.selection_rates[i], c.reference_rates[i]
+    if gap <= 0 or rates[low] >= FOUR_FIFTHS * rates[high]:
+        return None
+    text = (
+        f"The groups are not treated alike: {audit.focus} goes to {percent(rates[low])} of "
+        f"{c.tables.groups[low]} and {percent(rates[high])} of {c.tables.groups[high]}"
+    )
+    if np.isnan(training[[low, high]]).any():
+        return f"{text}."
+    source = "the truth" if audit.against == "truth" else "training"
+    return f"{text} (in {source}, {percent(training[low])} and {percent(training[high])})."
+
+
+def error_gap(audit: Audit, c: Comparison) -> str | None:
+    gap, low, high = rate_gaps(*c.error_counts)
+    rates = ratio(*c.error_counts)
+    if gap <= 0 or rates[low] >= FOUR_FIFTHS * rates[high]:
+        return None
+    return (
+        f"The error rate is {percent(rates[high])} for {c.tables.groups[high]} and {percent(rates[low])} for "
+        f"{c.tables.groups[low]}."
+    )
+
+
+def rarely_predicted(audit: Audit, c: Comparison) -> str | None:
+    """A model escapes the check of a label by not predicting it."""
+    expected = np.nansum(c.reference_rates * c.tables.predicted.group_items, axis=1) * c.tables.counted
+    rows = np.flatnonzero(c.band.eligible & ~c.checked & (expected >= 2 * max(c.band.min_predicted, FEW)))
+    if not len(rows):
+        return None
+    rows = rows[np.argsort(-expected[rows], kind="stable")]
+    names = [f"{c.tables.labels[i]} ({c.totals[i]:,.0f}, not about {expected[i]:,.0f})" for i in rows]
+    return f"Common in {reference_name(audit)}, but predicted too rarely to be checked: {listed(names)}."
+
+
+def coverage(audit: Audit, c: Comparison) -> str | None:
+    counts = audit.coverage
+    missed = 1 - counts["checked_predictions"] / counts["predictions"] if counts["predictions"] else 0
+    if not audit.constrained or (missed <= 0.2 and 2 * audit.constrained > counts["labels"]):
+        return None
+    parts = (
+        [plural(counts["labels"] - audit.constrained, "label")]
+        if audit.constrained < counts["labels"]
+        else []
+    )
+    if missed:
+        parts.append(f"{percent(missed)} of the predictions")
+    return f"The verdict says nothing about {' and '.join(parts)}."
+
+
+def attribute(audit: Audit, c: Comparison) -> str | None:
+    """Small shifts in several intersections can add up in one column."""
+    failing = [
+        f"{plural(a.violations, 'label')} by {column}"
+        for column, a in audit.attributes.items()
+        if a.violations
+    ]
+    if not audit.passed or not failing:
+        return None
+    return f"The intersection passes, but one column alone does not: {listed(failing)} outside the margin."
+
+
+def group_mix(audit: Audit, c: Comparison) -> str | None:
+    """Warn when the mix alone moves some label's shares by half the margin."""
+    if c.reweighted is None or c.training_items is None:
+        return None
+    moved = np.nan_to_num(np.abs(c.reweighted - c.target), nan=1)[c.checked]
+    if not (moved > max(c.constraints.margin / 2, 0.01)).any():
+        return None
+    now, then = c.group_items / c.group_items.sum(), c.training_items / c.training_items.sum()
+    g = (now - then).argmin()
+    mix = f"{c.tables.groups[g]} is {percent(now[g])} of these items and {percent(then[g])} of training"
+    if c.tables.group_predicted and not c.tables.has_true_groups:
+        return f"As predicted, {mix}. Only true groups can tell whether the items differ or the model errs."
+    reweighted = audit.comparisons["reweighted"]
+    truth = " or --against truth" if c.tables.has_true_labels else ""
+    return (
+        f"The mix of groups has changed: {mix}, so even a perfect model can violate. With the reference "
+        f"reweighted to this mix, {reweighted['violations']:,} of {reweighted['constrained']:,} do. "
+        f"See --against reweighted{truth}."
+    )
+
+
+def noise(audit: Audit, c: Comparison) -> str | None:
+    width = (c.high - c.low).max(axis=1)
+    wide = int((c.checked & (width > 4 * max(c.constraints.margin, 0.025))).sum())
+    if audit.passed and 2 * wide > audit.constrained:
+        return (
+            f"Counts are small: for {wide:,} of {plural(audit.constrained, 'checked label')} the interval is "
+            "over twice as wide as the band. The match holds for these items, and may not for new ones."
+        )
+    if not audit.inconclusive:
+        return None
+    text = f"Counts are small: {plural(audit.inconclusive, 'label')} could be outside the band by chance."
+    fewest, most = (0, 0) if audit.chance is None else audit.chance["interval"]
+    return f"{text} Sampling alone would give {fewest:,} to {plural(most, 'violation')}." if most else text
+
+
+def basis(audit: Audit, c: Comparison) -> str | None:
+    true = audit.comparisons["true_groups"]
+    if true is None or true["amplification"] is None or audit.amplification is None:
+        return None
+    if abs(true["amplification"] - audit.amplification) < 0.01 and (
+        not audit.passed or not true["violations"]
+    ):
+        return None
+    return (
+        f"Amplification is {audit.amplification:+.3f} by predicted group and {true['amplification']:+.3f} by "
+        f"true group, with {audit.violations:,} and {plural(true['violations'], 'violation')}. The first is "
+        "what the model says; the second is whom its labels go to."
+    )
+
+
+def unprotected(audit: Audit, c: Comparison) -> str | None:
+    columns = np.flatnonzero(c.unprotected.any(axis=0))
+    if not len(columns):
+        return None
+    parts = []
+    for g in columns:
+        labels = [c.tables.labels[i] for i in np.flatnonzero(c.unprotected[:, g])]
+        parts.append(
+            f"{c.tables.groups[g]} in {listed(labels) if len(labels) <= 3 else plural(len(labels), 'label')}"
+        )
+    return (
+        "A group whose reference share is within the margin could be shut out and still pass. Unprotected: "
+        f"{listed(parts, 4, '; ')}."
+    )

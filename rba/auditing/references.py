@@ -1,0 +1,76 @@
+"""Other references than the training data as it stands."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from rba.arrays import Array, Floats, Ints
+from rba.auditing.tables import Tables
+from rba.errors import InputError
+from rba.metrics.counts import Counts, positions
+from rba.metrics.reference import Reference
+from rba.metrics.shares import ratio
+
+
+def rebase(tables: Tables, reference: Reference, against: str) -> Reference:
+    if against == "truth":
+        if not tables.has_true_labels:
+            raise InputError(
+                "--against truth needs the true labels: add a true_label column, or name it with --true-label"
+            )
+        true = Counts(tables.labels, tables.groups, tables.true.table, tables.true.group_items)
+        return Reference.from_counts(true.aligned(tables.labels, reference.groups), reference.attributes)
+    if against != "reweighted":
+        raise InputError(f"against must be training, truth or reweighted, not {against!r}")
+    training = training_items(tables, reference)
+    if training is None or not tables.counted:
+        raise InputError(
+            "--against reweighted needs the number of items in each group: give the reference and the "
+            "predictions as rows, not as shares or as counts of multi-label items"
+        )
+    sizes = zip(tables.selected.group_items.tolist(), training.tolist(), strict=True)
+    factors = [Fraction(now) / Fraction(then) if then else Fraction(0) for now, then in sizes]
+    factors = [factors[g] for g in positions(reference.groups, tables.groups)]
+    shares = []
+    for row in reference.shares:
+        scaled = [share * factor for share, factor in zip(row, factors, strict=True)] if row else []
+        total = sum(scaled)
+        shares.append(tuple(share / total for share in scaled) if total else None)
+    # The counts stay: they are still the evidence behind each label, and its rate in each group.
+    return replace(reference, shares=tuple(shares))
+
+
+def training_items(tables: Tables, reference: Reference) -> Array | None:
+    """The training items in each of `tables.groups`, if the reference tells."""
+    counts = reference.counts
+    if counts is None:
+        return None
+    # Bare label counts stand in for items only where each item has one label.
+    if tables.multi_label and np.array_equal(counts.group_items, counts.table.sum(axis=0)):
+        return None
+    return counts.group_items[positions(tables.groups, counts.groups)]
+
+
+def reweighted_shares(target: Floats, training: Array, audited: Array) -> Floats:
+    """The shares that the training data would have with the audited items' mix of groups."""
+    scaled = target * np.nan_to_num(ratio(audited, training))
+    return ratio(scaled, scaled.sum(axis=1, keepdims=True))
+
+
+def regrouped(reference: Reference, groups: tuple[str, ...], target: Ints) -> Reference:
+    """The reference with its group g merged into `groups[target[g]]`."""
+    members = [np.flatnonzero(target == g).tolist() for g in range(len(groups))]
+    shares = tuple(
+        row and tuple(sum((row[g] for g in merged), Fraction(0)) for merged in members)
+        for row in reference.shares
+    )
+    counts = reference.counts
+    if counts is not None:
+        merge = np.eye(len(groups), dtype=np.int64)[target]
+        counts = Counts(
+            counts.labels, groups, counts.table @ merge, counts.group_items @ merge, counts.ungrouped
+        )
+    return Reference(reference.labels, groups, shares, counts)

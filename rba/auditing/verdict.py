@@ -1,0 +1,104 @@
+"""An audit's result in three plain sentences, which the terminal, the JSON and the page all show."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rba.auditing.results import Audit
+from rba.auditing.words import listed, percent, plural, points
+
+WAYS_OUT = {
+    "not in the reference": "spell the labels as the reference does",
+    "never predicted with a group": "fill in the group column",
+    "seen under": "lower --min-count",
+    "predicted under": "lower --min-predicted",
+}
+
+
+def verdict(audit: Audit) -> dict[str, str]:
+    if not audit.constrained:
+        headline, meaning = (
+            "No label could be checked, so this is neither a pass nor a failure.",
+            _why_not(audit),
+        )
+    elif audit.passed:
+        headline, meaning = _matching(audit)
+    else:
+        headline, meaning = _departing(audit), _direction(audit)
+    return {"headline": headline, "coverage": _coverage(audit), "meaning": meaning}
+
+
+def reference_name(audit: Audit) -> str:
+    if audit.against == "truth":
+        return "the true labels"
+    if audit.against == "reweighted":
+        return "the reweighted training data"
+    counted = any(label["reference_count"] is not None for label in audit.labels)
+    return "the training data" if counted else "the reference"
+
+
+def _matching(audit: Audit) -> tuple[str, str]:
+    name = reference_name(audit)
+    owner = f"{name}'" if name.endswith("s") else f"{name}'s"
+    margin = points(audit.constraints["margin"])
+    return (
+        f"Matches {owner} skew: no checked label is more than {margin} from its shares.",
+        f"That is not the same as fair: any gap between the groups in {name} is kept.",
+    )
+
+
+def _departing(audit: Audit) -> str:
+    name, margin = reference_name(audit), points(audit.constraints["margin"])
+    count = audit.violations or audit.above_cap
+    text = f"{count:,} of {plural(audit.constrained, 'checked label')} {'is' if count == 1 else 'are'} "
+    if audit.violations:
+        text += f"more than {margin} from the group shares of {name}"
+        if audit.above_cap:
+            text += f", and {audit.above_cap:,} more skewed than --no-amplification allows"
+    else:
+        text += f"more skewed than {name}, which --no-amplification forbids"
+    if not audit.conclusive:
+        return f"{text}, but the counts are too small to tell that from noise."
+    return f"{text} ({audit.inconclusive:,} inconclusive)." if audit.inconclusive else f"{text}."
+
+
+def _direction(audit: Audit) -> str:
+    gain, ends = audit.amplification or 0.0, audit.intervals["amplification"]
+    if round(gain, 3) == 0 or (ends is not None and ends[0] <= 0 <= ends[1]):
+        return (
+            f"There is no clear amplification on average, but a label's shares are off by "
+            f"{points(audit.deviation or 0.0, 1)} in one direction or the other."
+        )
+    opening, verb = ("amplify", "gain") if gain > 0 else ("weaken", "lose")
+    return (
+        f"The predictions {opening} the skew: on average, the groups that already lead a label "
+        f"{verb} {points(abs(gain), 1)} of its share."
+    )
+
+
+def _coverage(audit: Audit) -> str:
+    coverage = audit.coverage
+    text = f"Checked {audit.constrained:,} of {plural(coverage['labels'], 'label')}"
+    if coverage["predictions"]:
+        share = percent(coverage["checked_predictions"] / coverage["predictions"])
+        pairs = f"the {plural(coverage['predictions'], 'prediction')} for " if audit.multi_label else ""
+        text += f", covering {share} of {pairs}{plural(audit.items or 0, 'item')}"
+    if audit.basis == "predicted":
+        text += ", by predicted group"
+    if audit.ungrouped:
+        text += f"; {plural(audit.ungrouped, 'item')} without a group counted nowhere"
+    return f"{text}."
+
+
+def _why_not(audit: Audit) -> str:
+    if audit.items == 0:
+        return "There are no predictions."
+    if audit.items is not None and audit.ungrouped == audit.items:
+        return "No prediction has a group; fill in the group column, or name another with --group."
+    reasons = Counter(label["reason"] for label in audit.labels)
+    parts = []
+    for reason, count in reasons.most_common():
+        names = listed([label["label"] for label in audit.labels if label["reason"] == reason], 2)
+        parts.append(f"{plural(count, 'label')} {reason} ({names})")
+    ways = [way for start, way in WAYS_OUT.items() if any(reason.startswith(start) for reason in reasons)]
+    return f"{', '.join(parts)}; {', or '.join(ways) or 'check other labels'}."

@@ -1,0 +1,89 @@
+"""The default solver: the dual, then rounding and repair, then an exact search if little is left in doubt."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rba.solve import exact, rounding
+from rba.solve.dual import Prices
+from rba.solve.lattice import Lattice
+from rba.solve.pool import Pool
+from rba.solve.relaxation import Relaxation
+from rba.solve.repair import P, Search
+from rba.solve.run import Run
+from rba.solve.scan import scan
+
+ATTEMPTS = 4
+WAYS = 30
+"""The first attempt keeps this many ways into and out of each cell."""
+WIDENING = 3
+SMALL_POOL = 300
+"""Up to this many options in doubt, the integer program is quick."""
+LAST_RESORT_POOL = 5000
+NODES = 300
+
+
+def solve_default(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
+    _repair(run, relaxation, prices, rng)
+    if relaxation.proof is not None and run.problem.enumerates and not (run.optimal or run.infeasible or run.expired()):
+        _finish_exactly(run, relaxation, relaxation.proof)
+
+
+def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
+    problem, penalty = run.problem, prices.penalty
+    lattice = Lattice(problem.band, prices.rows.keep, problem.band.eligible & ~relaxation.given_up)
+    cells = np.repeat(lattice.constrained, problem.shape[1])
+    floor = relaxation.bound(prices)
+    for attempt in range(ATTEMPTS):
+        ways = (cells, max(WAYS, 2000 // int(cells.sum())) * 2**attempt)
+        pool = prices.pool
+        if attempt:
+            pool = scan(relaxation.parts, penalty, relaxation.width * WIDENING**attempt, ways)
+        # Ties must all stay in the pool until they are split.
+        choice = rounding.sample(pool, penalty, prices.temperature, rng)
+        search = Search(pool, choice, lattice, prices.rows, prices.multipliers, rng, run.expired)
+        search.settle(prices.temperature, 10)
+        run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
+        if run.optimal or run.expired():
+            return
+        gap = problem.total - pool.total + search.loss - floor
+        search.anneal(max(gap, prices.temperature) / int(lattice.constrained.sum()), P["rounds"])
+        run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
+        if not search.outside or run.expired():
+            return
+
+
+def _finish_exactly(run: Run, relaxation: Relaxation, prices: Prices) -> None:
+    """A better answer can only use options whose reduced cost is within the gap, so search just those."""
+    problem, penalty, pool = run.problem, prices.penalty, prices.pool
+    floor = relaxation.bound(prices)
+    if run.best.faults:
+        if relaxation.shortfalls.size(problem.items) > LAST_RESORT_POOL:
+            return
+        reach, scale = np.inf, relaxation.scale
+    else:
+        scale = run.best.score_lost - floor
+        reach = scale * (1 + 1e-6) + problem.rounding
+        pool = _within(pool, prices, reach)
+        if len(pool) > SMALL_POOL or scale <= 0:
+            return
+    if reach > relaxation.width:
+        pool = scan(relaxation.parts, penalty, reach)
+        if len(pool) > LAST_RESORT_POOL:
+            return
+    if len(pool):
+        found = exact.solve_pool(pool, problem.band, problem.keep, scale, NODES, run.time_limit - run.seconds)
+    else:
+        found = exact.Exact(pool.best, np.inf if problem.at_fault(pool.tally(pool.best)[0]).any() else 0.0)
+    if pool.complete and problem.exact:
+        bound = problem.total - pool.total + found.bound
+        run.infeasible = bound == reach == np.inf
+        if bound < np.inf:
+            run.raise_bound(min(bound, floor + reach))
+    if found.choice is not None:
+        run.offer_choice("exact", pool, penalty, found.choice, relaxation.parts)
+    run.expired()
+
+
+def _within(pool: Pool, prices: Prices, reach: float) -> Pool:
+    return pool.subset(pool.reduced_costs(prices.penalty)[1] <= reach)

@@ -1,0 +1,74 @@
+"""Passes over a corpus: in memory, shard by shard, or on a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+from rba.errors import InputError
+from rba.structures.base import Structure
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+Source: TypeAlias = Structure | Callable[[], Structure]
+CONNECT_SECONDS = 10
+
+
+class Parts:
+    """The shards of a corpus. Each is a structure, or a function that loads one for the length of a pass."""
+
+    def __init__(self, sources: Structure | Sequence[Source], client: Client | None = None) -> None:
+        self.sources: list[Source] = [sources] if isinstance(sources, Structure) else list(sources)
+        self.client = client
+        if not self.sources:
+            raise InputError("the corpus has no scores")
+        if len(self.sources) == 1 and client is None:
+            self.sources = [_load(self.sources[0])]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    @property
+    def whole(self) -> Structure | None:
+        """The corpus, if it is one structure in memory."""
+        only = self.sources[0]
+        return only if len(self) == 1 and isinstance(only, Structure) else None
+
+    def map(self, work: Callable[[Structure], T]) -> list[T]:
+        """`work` on each shard, in order. It has no side effects, so Dask can redo what a lost worker held."""
+        if self.client is None:
+            return [_run(source, work) for source in self.sources]
+        futures = [self.client.submit(_run, source, work, pure=False) for source in self.sources]
+        return list(self.client.gather(futures))
+
+
+@contextmanager
+def opened(sources: Structure | Sequence[Source], scheduler: str | None) -> Iterator[Parts]:
+    if scheduler is None:
+        yield Parts(sources)
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError('--scheduler needs Dask: in the checkout, run pip install ".[dask]"') from error
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError as error:
+            raise InputError(f"the Dask scheduler at {scheduler} has no workers: start one") from error
+        yield Parts(sources, client)
+
+
+def _load(source: Source) -> Structure:
+    return source if isinstance(source, Structure) else source()
+
+
+def _run(source: Source, work: Callable[[Structure], T]) -> T:
+    return work(_load(source))

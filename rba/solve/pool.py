@@ -1,0 +1,155 @@
+"""The contested options of a corpus at some prices. All else is summed into fixed counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from rba import segments
+from rba.arrays import Array, Bools, Floats, Ints
+from rba.decisions import NONE
+from rba.structures.base import Options
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Units and options as in `Options`. A `choice` holds an option for each unit, taking part or not.
+
+    Option o is in `unit[o]`, adds row o of `counts` to the cells `label * G + group`, and scores `loss[o]`
+    less than its unit's `best`. With every unit at its best the corpus scores `total`. The options of shard s
+    are known to it as `tags[s]`. `complete` says that nothing within the width of the scan is missing.
+    """
+
+    unit: Ints
+    loss: Floats
+    counts: sparse.csr_array
+    best: Ints
+    parent: Ints
+    item: Ints
+    tags: tuple[Array, ...]
+    fixed: Floats
+    total: float
+    complete: bool
+
+    @staticmethod
+    def of(options: Options, shape: tuple[int, int]) -> Pool:
+        unit, score = segments.segment_of(options.starts), options.score
+        child = options.parent != NONE
+        if child.any():
+            score = score + np.bincount(options.parent[child], score[options.best[child]], len(score))
+        cell = options.label.astype(np.int64) * shape[1] + options.group
+        size = (len(score), shape[0] * shape[1])
+        return Pool(
+            unit=unit,
+            loss=score[options.best][unit] - score,
+            counts=sparse.csr_array((np.ones(len(cell)), (options.option, cell)), size),
+            best=options.best,
+            parent=options.parent,
+            item=options.item,
+            tags=(options.tag,),
+            fixed=np.zeros(size[1]),
+            total=float(score[options.best[~child]].sum()),
+            complete=options.complete,
+        ).subset(np.ones(len(score), dtype=bool))
+
+    @staticmethod
+    def joined(pools: list[Pool]) -> Pool:
+        if len(pools) == 1:
+            return pools[0]
+        units, options = np.cumsum([(0, 0)] + [(len(pool.best), len(pool)) for pool in pools[:-1]], axis=0).T
+        shifted = list(zip(pools, options, strict=True))
+        return Pool(
+            unit=np.concatenate([pool.unit + first for pool, first in zip(pools, units, strict=True)]),
+            loss=np.concatenate([pool.loss for pool in pools]),
+            counts=sparse.vstack([pool.counts for pool in pools], format="csr"),
+            best=np.concatenate([pool.best + first for pool, first in shifted]),
+            parent=np.concatenate([np.where(p.parent == NONE, NONE, p.parent + first) for p, first in shifted]),
+            item=np.concatenate([pool.item for pool in pools]),
+            tags=tuple(tags for pool in pools for tags in pool.tags),
+            fixed=np.sum([pool.fixed for pool in pools], axis=0),
+            total=sum(pool.total for pool in pools),
+            complete=all(pool.complete for pool in pools),
+        )
+
+    def __len__(self) -> int:
+        return len(self.unit)
+
+    @cached_property
+    def children(self) -> Ints:
+        """The units that have a parent."""
+        return np.flatnonzero(self.parent != NONE)
+
+    def subset(self, keep: Bools) -> Pool:
+        """Only these options and each unit's best. Units left without a choice become fixed counts."""
+        keep = keep.copy()
+        keep[self.best] = True
+        child = self.parent != NONE
+        if len(self.children):
+            keep &= (~child | keep[self.parent])[self.unit]
+        sizes = np.bincount(self.unit[keep], minlength=len(self.best))
+        child &= sizes[self.unit[self.parent]] > 1
+        settled = (sizes == 1) & ~child
+        weights = np.zeros(len(self))
+        weights[self.best[settled]] = 1
+        keep[self.best[settled]] = False
+        stays = (sizes > 0) & ~settled
+        options, place = np.flatnonzero(keep), np.cumsum(keep) - 1
+        return replace(
+            self,
+            unit=(np.cumsum(stays) - 1)[self.unit[options]],
+            loss=self.loss[options],
+            counts=self.counts[options],
+            best=place[self.best[stays]],
+            parent=np.where(child, place[self.parent], NONE)[stays],
+            item=self.item[stays],
+            tags=tuple(tags for _, tags in self._by_shard(options)),
+            fixed=self.fixed + weights @ self.counts,
+        )
+
+    def smooth(self, penalty: Floats, temperature: float) -> tuple[float, Floats, Floats]:
+        """The smoothed worth of the corpus less `total`, and each option's probability: in its unit, and in all."""
+        worth, count = -self.loss - self.counts @ penalty.ravel(), len(self.best)
+        within, values = segments.softmax(worth, self.unit, count, temperature)
+        overall = within
+        if len(self.children):
+            parents = self.parent[self.children]
+            worth += np.bincount(parents, values[self.children], len(self))
+            within, values = segments.softmax(worth, self.unit, count, temperature)
+            values[self.children] = 0
+            overall = within * np.where(self.parent == NONE, 1, within[self.parent])[self.unit]
+        return float(values.sum() - self.fixed @ penalty.ravel()), within, overall
+
+    def reduced_costs(self, penalty: Floats) -> tuple[float, Floats]:
+        """The best worth of the corpus less `total`, and what picking each option takes off it."""
+        worth, count = -self.loss - self.counts @ penalty.ravel(), len(self.best)
+        top = segments.maximum(worth, self.unit, count)
+        if len(self.children):
+            worth += np.bincount(self.parent[self.children], top[self.children], len(self))
+            top = segments.maximum(worth, self.unit, count)
+        value = top[self.parent == NONE].sum() - self.fixed @ penalty.ravel()
+        return float(value), top[self.unit] - worth
+
+    def taking_part(self, choice: Ints) -> Bools:
+        part = np.ones(len(choice), dtype=bool)
+        parents = self.parent[self.children]
+        part[self.children] = choice[self.unit[parents]] == parents
+        return part
+
+    def tally(self, choice: Ints) -> tuple[Ints, float]:
+        """The cell counts of a choice, and how much less than `total` it scores."""
+        weights = np.zeros(len(self))
+        weights[choice[self.taking_part(choice)]] = 1
+        return np.rint(self.fixed + weights @ self.counts).astype(np.int64), float(weights @ self.loss)
+
+    def picks(self, choice: Ints) -> list[tuple[Ints, Array]]:
+        """A choice as each shard's `assemble` takes it."""
+        picked = choice[self.taking_part(choice)]
+        return [(self.item[self.unit[options]], tags) for options, tags in self._by_shard(picked)]
+
+    def _by_shard(self, options: Ints) -> list[tuple[Ints, Array]]:
+        ends = np.cumsum([len(tags) for tags in self.tags])
+        shards = zip(np.split(options, np.searchsorted(options, ends[:-1])), self.tags, ends, strict=True)
+        return [(mine, tags[mine - (end - len(tags))]) for mine, tags, end in shards]

@@ -1,0 +1,161 @@
+"""The dual of one problem: which rows it has, where it starts, and what it proves."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from rba.arrays import Bools, Floats
+from rba.solve import dual, newton
+from rba.solve.collected import Collected
+from rba.solve.dual import Prices
+from rba.solve.lattice import smallest_total
+from rba.solve.parts import Parts
+from rba.solve.problem import SAMPLE_ITEMS
+from rba.solve.rows import Rows
+from rba.solve.run import Run
+from rba.solve.scan import scan
+
+ALTERNATIVES = 6
+"""A pool holds about this many for each item, and no more than `POOL_SIZE` in all, ties aside."""
+POOL_SIZE = 400_000
+WIDEST = 8
+"""In units of the scores' scale."""
+PATIENCE = 3
+"""The scans after which multipliers that are still rising suggest that there is no feasible answer."""
+LEFT_TO_REPAIR = 3
+"""How far, in items, a rare label may stray before the dual takes it on."""
+
+
+class Relaxation:
+    """`given_up` labels cannot meet their band along with the others; they only keep their predictions."""
+
+    def __init__(self, run: Run, rng: np.random.Generator) -> None:
+        self.run, self.problem = run, run.problem
+        problem = run.problem
+        self.parts, self.band = problem.parts, problem.band
+        # No total below the first that fits the band is feasible, which tightens the bound.
+        keeps = enumerate(problem.keep.tolist())
+        self.least = np.array([smallest_total(self.band, label, k) if k else 0 for label, k in keeps])
+        self.given_up: Bools = (self.least > problem.rows) & problem.enumerates
+        run.infeasible = bool(self.given_up.any())
+        self.joined = np.zeros(len(self.least), dtype=bool)
+        self.rare = np.zeros(len(self.least), dtype=bool)
+        self.proof: Prices | None = None
+        """The last prices whose rows every feasible answer meets."""
+        self._scans = 0
+        if problem.enumerates:
+            self.shortfalls = problem.shortfalls(np.zeros(problem.shape))
+            self.scale = self.shortfalls.scale
+            self.width = min(self.shortfalls.width(ALTERNATIVES), WIDEST * self.scale)
+        else:
+            collected = Collected(self.parts.sources[0], rng, run.expired)  # type: ignore[arg-type]
+            self.parts, self.scale = Parts(collected), collected.scale()
+            self.width = 4 * self.scale
+
+    def rows(self) -> Rows:
+        keep = np.where(self.given_up, self.problem.keep, self.least)
+        return Rows(self.band, keep, ((self.least > 0) & ~self.given_up) | self.joined, self.rare)
+
+    def solve(self, start: Floats | None) -> Prices:
+        """Prices that meet the rows on average. `start` is in the layout of `Rows.laid_out`."""
+        radius = np.full(len(self.least), self.width)
+        if self.problem.enumerates and self.problem.items > 3 * SAMPLE_ITEMS:
+            start, radius = self._from_sample(start)
+        while True:
+            rows, self._scans = self.rows(), 0
+            prices = dual.descend(
+                partial(scan, self.parts, width=self.width),
+                rows,
+                np.zeros(len(rows)) if start is None else start[rows.used],
+                width=self.width,
+                radius=radius[rows.label],
+                total=self.problem.total,
+                watch=self._watch,
+                expired=self.run.expired,
+            )
+            if self.run.expired():
+                return prices
+            if prices.pressed.any():
+                if not self._give_way(prices):
+                    return prices
+            elif self._take_on_rare_labels(prices):
+                start = rows.laid_out(prices.multipliers)
+            else:
+                return prices
+
+    def bound(self, prices: Prices) -> float:
+        """What every answer that meets the rows loses at least: the dual function, over all options."""
+        pool, rows = prices.pool, prices.rows
+        worth = pool.reduced_costs(prices.penalty)[0] + float(prices.multipliers @ rows.limit)
+        rounding = 1e-13 * float(np.abs(prices.penalty).max()) * self.problem.rows
+        return self.problem.total - pool.total - worth - rounding
+
+    def _watch(self, prices: Prices) -> bool:
+        run, pool, bound = self.run, prices.pool, self.bound(prices)
+        self._scans += 1
+        valid = not (self.given_up | self.joined | self.rare).any()
+        if valid:
+            self.proof = prices
+            run.raise_bound(bound)
+        counts, _ = pool.tally(pool.best)
+        run.report("dual", int(self.problem.at_fault(counts).sum()), self.problem.total - pool.total)
+        if self._scans <= PATIENCE or not prices.pressed.any():
+            return False
+        # No answer can lose more than the spread of the scores, so a bound above it leaves none.
+        hopeless = bound > self.problem.spread * (1 + 1e-6) + 2 * self.problem.rounding
+        run.infeasible |= hopeless and valid and self.problem.exact
+        return hopeless or (not self.problem.enumerates and self._scans > 4 * PATIENCE)
+
+    def _give_way(self, prices: Prices) -> bool:
+        """Relax the labels whose rows stay broken at any price. False if there is nothing left to relax."""
+        pressed = np.zeros(len(self.least), dtype=bool)
+        pressed[prices.rows.label[prices.pressed]] = True
+        if (chosen := pressed & self.joined).any():
+            self.joined, self.rare = self.joined & ~chosen, self.rare | chosen
+            return True
+        chosen = pressed & (self.least > 0) & ~self.given_up
+        self.given_up = self.given_up | chosen
+        return bool(chosen.any())
+
+    def _take_on_rare_labels(self, prices: Prices) -> bool:
+        """A rare label that the prices have flooded must meet its band or stay rare, whichever is nearer."""
+        counts = newton.evaluate(prices.pool, prices.rows, prices.multipliers, prices.temperature).counts
+        totals = counts.sum(axis=1, keepdims=True)
+        lower, upper = self.band.lower.astype(float), self.band.upper.astype(float)
+        off_band = np.maximum(counts - upper * totals, lower * totals - counts).max(axis=1)
+        too_many = totals[:, 0] - (self.band.min_predicted - 1)
+        undecided = self.band.eligible & (self.least == 0) & ~self.joined & ~self.rare
+        chosen = undecided & (np.minimum(off_band, too_many) > LEFT_TO_REPAIR)
+        self.rare |= chosen & (too_many <= 2 * off_band)
+        self.joined |= chosen & (too_many > 2 * off_band)
+        return bool(chosen.any())
+
+    def _from_sample(self, start: Floats | None) -> tuple[Floats | None, Floats]:
+        """On a large corpus, get near on a sample, so that the scans of the whole can be narrow."""
+        problem, parts = self.problem, Parts(self.problem.sample)
+        rate = sum(parts.map(len)) / problem.items
+        full = self.rows()
+        # Labels that the sample hardly sees would only add noise.
+        seen = full.keep * rate >= 2
+        rows = Rows(self.band, np.where(seen, full.keep * rate, 0).astype(int), full.active & seen)
+        prices = dual.descend(
+            partial(scan, parts, width=self.width),
+            rows,
+            np.zeros(len(rows)) if start is None else start[rows.used],
+            width=self.width,
+            radius=self.width,
+            total=0.0,
+            coldest=self.width / 30,
+            most_scans=3 * PATIENCE,
+            expired=self.run.expired,
+        )
+        if prices.pressed.any():
+            found, noise = start, np.full(len(seen), self.width)
+        else:
+            found = rows.laid_out(prices.multipliers)
+            noise = np.minimum(4 * self.scale / np.sqrt(1 + rate * problem.before.sum(axis=1)), self.width)
+            self.shortfalls = problem.shortfalls(prices.penalty)
+        self.width = min(self.width, self.shortfalls.width(POOL_SIZE / problem.items))
+        return found, np.maximum(noise, self.width)

@@ -1,0 +1,79 @@
+"""The state of one solve: its clock, its history, the best answer and the best bound."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rba.arrays import Floats, Ints
+from rba.solve.parts import Parts
+from rba.solve.pool import Pool
+from rba.solve.problem import Problem
+from rba.solve.solution import OPTIMALITY_TOLERANCE, Step
+from rba.structures.base import Output, Structure
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    counts: Ints
+    faults: int
+    score_lost: float
+    rebuild: Callable[[Structure, int], Output]
+
+
+class Run:
+    def __init__(
+        self, problem: Problem, started: float, time_limit: float, progress: Callable[[Step], None] | None
+    ) -> None:
+        self.problem, self.started, self.time_limit, self.progress = problem, started, time_limit, progress
+        self.history: list[Step] = []
+        self.bound, self.infeasible, self.timed_out = 0.0, False, False
+        faults = int(problem.at_fault(problem.before).sum())
+        self.best = Answer(problem.before, faults, 0.0, lambda structure, part: structure.decode())
+        self.report("start", faults, 0.0)
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def expired(self) -> bool:
+        self.timed_out = self.seconds > self.time_limit
+        return self.timed_out
+
+    @property
+    def optimal(self) -> bool:
+        lost = self.best.score_lost
+        close = lost - self.bound <= OPTIMALITY_TOLERANCE * lost + 2 * self.problem.rounding
+        return self.problem.exact and not self.best.faults and close
+
+    def raise_bound(self, bound: float) -> None:
+        self.bound = max(self.bound, bound - self.problem.rounding)
+
+    def offer(self, phase: str, counts: Ints, lost: float, rebuild: Callable[[Structure, int], Output]) -> None:
+        """Keep an answer if fewer labels are at fault in it, or as many for less score."""
+        faults = int(self.problem.at_fault(counts).sum())
+        lost = lost if abs(lost) > self.problem.rounding else 0.0
+        if (faults, lost) < (self.best.faults, self.best.score_lost):
+            self.best = Answer(np.reshape(counts, self.problem.shape), faults, lost, rebuild)
+        self.report(phase, faults, lost)
+
+    def offer_choice(self, phase: str, pool: Pool, penalty: Floats, choice: Ints, parts: Parts) -> None:
+        """`pool` was scanned from `parts` at `penalty`."""
+        counts, loss = pool.tally(choice)
+        picks, own = pool.picks(choice), penalty[:, : self.problem.own_groups]
+        lost = self.problem.total - pool.total + loss
+        if self.problem.enumerates:
+            self.offer(phase, counts, lost, lambda structure, part: structure.assemble(own, *picks[part]))
+        else:
+            # Now, since what has been collected from a decoder changes with each scan.
+            (output,) = parts.map(lambda collected: collected.assemble(own, *picks[0]))
+            self.offer(phase, counts, lost, lambda structure, part: output)
+
+    def report(self, phase: str, faults: int, lost: float) -> None:
+        bound = self.bound if self.problem.exact and not self.infeasible else None
+        self.history.append(Step(phase, self.seconds, faults, lost, bound))
+        if self.progress is not None:
+            self.progress(self.history[-1])

@@ -1,0 +1,91 @@
+"""Maximise the total score subject to corpus-level group ratios."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+
+import numpy as np
+
+from rba.arrays import Floats
+from rba.errors import InputError
+from rba.metrics.band import Constraints
+from rba.metrics.reference import Reference
+from rba.solve.default import solve_default
+from rba.solve.faults import faults_of
+from rba.solve.parts import Source, opened
+from rba.solve.problem import Problem
+from rba.solve.relaxation import Relaxation
+from rba.solve.run import Run
+from rba.solve.solution import Solution, Status, Step
+from rba.solve.subgradient import solve_subgradient
+from rba.structures.base import Structure
+
+SOLVERS = ("dual", "subgradient")
+
+
+def solve(
+    parts: Structure | Sequence[Source],
+    reference: Reference,
+    constraints: Constraints,
+    *,
+    solver: str = "dual",
+    time_limit: float = 60.0,
+    seed: int = 0,
+    start: Solution | None = None,
+    progress: Callable[[Step], None] | None = None,
+    scheduler: str | None = None,
+) -> Solution:
+    """Give each item one output, so that the total score is largest and, for the counts `c[l, g]`:
+
+    - every label that an audit of the result checks has `lower[l, g] n[l] <= c[l, g] <= upper[l, g] n[l]`;
+    - every label that was checked before keeps `min_keep` of its predictions, and stays checked.
+
+    `parts` is a structure, or the loaders of its shards; `scheduler` runs the passes over them on Dask.
+    `start` is an earlier solution for the same corpus.
+    """
+    if solver not in SOLVERS:
+        raise InputError(f"unknown solver {solver!r}; choose {' or '.join(SOLVERS)}")
+    if not isinstance(time_limit, Real) or not time_limit > 0:
+        raise InputError(f"the time limit must be a number of seconds above 0, not {time_limit!r}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}")
+    started, rng = time.perf_counter(), np.random.default_rng(seed)
+    with opened(parts, scheduler) as shards:
+        problem = Problem(shards, reference, constraints)
+        run = Run(problem, started, time_limit, progress)
+        penalty: Floats = np.zeros(problem.shape)
+        multipliers: Floats = np.zeros((problem.shape[0], 2 * problem.shape[1] + 2))
+        if start is not None and start.multipliers.shape != multipliers.shape:
+            raise InputError("the warm start is for other labels or groups")
+        warm = None if start is None or not start.feasible else start.multipliers
+        if run.best.faults:
+            relaxation = Relaxation(run, rng)
+            if solver == "subgradient":
+                penalty, multipliers = solve_subgradient(run, relaxation.scale, warm)
+            else:
+                prices = relaxation.solve(warm)
+                solve_default(run, relaxation, prices, rng)
+                penalty, multipliers = prices.penalty, prices.rows.laid_out(prices.multipliers)
+
+    best, status = run.best, _status(run)
+    bound = run.bound if best.faults else min(run.bound, best.score_lost)
+    return Solution(
+        status=status,
+        score_lost=best.score_lost,
+        score_lost_bound=bound if problem.exact and status != "infeasible" else None,
+        penalty=penalty[:, : problem.own_groups],
+        multipliers=multipliers,
+        faults=faults_of(problem, best.counts),
+        history=tuple(run.history),
+        seconds=run.seconds,
+        timed_out=run.timed_out,
+        _rebuild=best.rebuild,
+    )
+
+
+def _status(run: Run) -> Status:
+    if run.best.faults:
+        return "infeasible" if run.infeasible else "unsolved"
+    return "optimal" if run.optimal else "feasible"

@@ -63,6 +63,7 @@ def check(
         best_known=_finite(bracket.high),
         solvable=True if bracket.high < math.inf else None if bracket.low < math.inf else False,
         items=problem.items,
+        labels=len({*problem.labels, *reference.labels}),
         constrained=rules.checked(tally.counts),
         faults=faults,
         timed_out=bracket.timed_out,

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from ortools.linear_solver.python import model_builder_helper as linear
@@ -60,7 +61,8 @@ class _Columns:
 def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline: float) -> Bound:
     """Maximise L(y) in a box that moves with the best y, until it converges or reaches `enough`."""
     matrix, limit = rules.relaxation()
-    centre, radius = np.zeros(len(limit)), problem.scale / 4
+    centre: Floats = np.zeros(len(limit))
+    radius = problem.scale / 4
     current = pool = _price(problem, matrix.T @ centre)
     value, timed_out = 0.0, False
 
@@ -145,7 +147,7 @@ def _propose(
     once = incidence(row, np.arange(swaps), (len(contested), swaps))
     program = sparse.block_array([[change[:, useful], -identity, identity], [once, None, None]])
     room = limit - matrix @ current.counts.sum(axis=1)
-    model = linear.ModelBuilderHelper()
+    model: Any = linear.ModelBuilderHelper()  # Its stubs mistype NumPy arrays.
     model.fill_model_from_sparse_data(
         np.zeros(swaps + 2 * rows),
         np.r_[np.ones(swaps), np.full(2 * rows, np.inf)],

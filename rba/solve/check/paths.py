@@ -34,7 +34,7 @@ class Paths(Space):
     def best(self, penalty: Floats) -> Picks:
         ahead = self._ahead(self._nodes(penalty))
         tags = np.zeros(self._live.shape, dtype=np.int64)
-        for t in range(tags.shape[1]):
+        for t in range(self.emissions.shape[1]):
             tags[:, t] = ((self.transitions[tags[:, t - 1]] if t else self.start) + ahead[:, t]).argmax(
                 axis=1
             )

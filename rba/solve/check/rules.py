@@ -83,9 +83,8 @@ class Rules:
                 cell = 0 if edge.column is None else row[edge.column]
                 if edge.sign * (cell - edge.share * total) > 0:
                     side = "above" if edge.sign > 0 else "below"
-                    reasons.append(
-                        f"{edge.group} has {cell} of {total} ({cell / total:.2%}), {side} {float(edge.share):.2%}"
-                    )
+                    limit = f"{side} {float(edge.share):.2%}"
+                    reasons.append(f"{edge.group} has {cell} of {total} ({cell / total:.2%}), {limit}")
             if reasons:
                 yield self.labels[label], "; ".join(reasons)
 
@@ -123,7 +122,7 @@ def _edges(shares: dict[str, Fraction], groups: Sequence[str], constraints: Cons
         if upper[group] < 1:
             edges.append(Edge(group, column, 1, upper[group]))
         # Shares sum to 1, so the other groups' upper edges may imply this lower one. With two groups they do.
-        if share - margin > max(1 - (room - upper[group]), 0):
+        if share > margin and share - margin + room - upper[group] > 1:
             edges.append(Edge(group, column, -1, share - margin))
     return edges
 

@@ -51,7 +51,7 @@ def search(
     seed: int,
     progress: Callable[[str], None],
 ) -> Bracket:
-    """Widen the program until the score lost `given` is proved optimal or beaten, or time or size runs out."""
+    """Widen the program until the score lost `given` is proved or beaten, or time or size runs out."""
     bracket = Bracket(min(bound.value, given), given, bound.timed_out)
     beats = given * (1 - OPTIMALITY_TOLERANCE)
     top = max(abs(run.top).max() for run in problem.runs)
@@ -82,7 +82,7 @@ def search(
 
 def _width(problem: Problem, penalty: Floats, budget: int, rounding: float) -> float:
     """The width that takes in `budget` variables besides the tied ones; infinite if there are no more."""
-    nearest = np.empty(0)
+    nearest: Floats = np.empty(0)
     for _, space in problem:
         fresh = smallest(space.regrets(penalty), budget, above=rounding)
         nearest = smallest(np.concatenate([nearest, fresh]), budget, above=rounding)

@@ -1,6 +1,6 @@
 """The checker's own view of the outputs that a run of items allows, read from a structure's raw arrays.
 
-A cell is `label * G + group`. Under a `penalty[L, G]`, an output is worth its score less its cells' penalties.
+A cell is `label * G + group`. An output is worth its score less its cells' entries in `penalty[L, G]`.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from rba.arrays import Floats, Ints
+from rba.arrays import Bools, Floats, Ints
 from rba.solve.check.space import (
     UNKNOWN,
     Claim,
@@ -97,6 +97,6 @@ class Switches(Space):
         gain = self.label_scores - with_no_group(penalty).T[self._group]
         return gain, self.group_scores + np.maximum(gain, 0).sum(axis=2)
 
-    def _total(self, item: Ints, column: Ints, on: np.ndarray) -> Floats:
+    def _total(self, item: Ints, column: Ints, on: Bools) -> Floats:
         labels = np.where(on, self.label_scores[item, column], 0).sum(axis=1, dtype=np.float64)
         return self.group_scores[item, column] + labels

@@ -10,7 +10,7 @@ from typing import Any
 class Verdict:
     """None stands for "not proved" in `optimal` and `solvable`, and for "there is none" in the figures.
 
-    feasible: the answer meets every constraint, on `constrained` labels. If not, `faults` says why.
+    feasible: the answer meets every constraint, on `constrained` of the `labels`. If not, `faults` says why.
     score_lost: None if the answer has outputs that the scores do not allow.
     score_lost_bound: no feasible answer loses less; None if no answer is feasible.
     best_known: the least score lost of an answer that was recounted as feasible, this one or the checker's.
@@ -25,6 +25,7 @@ class Verdict:
     best_known: float | None
     solvable: bool | None
     items: int
+    labels: int
     constrained: int
     faults: list[dict[str, str | None]]
     timed_out: bool
@@ -34,19 +35,23 @@ class Verdict:
     def proved(self) -> str:
         """The result in words."""
         if not self.feasible:
-            if self.solvable is None:
-                return "The answer breaks the constraints. Whether any answer meets them is not proved."
-            if not self.solvable:
-                return "The answer breaks the constraints, and so does every other: they cannot be met."
-            return f"The answer breaks the constraints. They can be met, for a score lost of {self.best_known:.6g}."
+            outlook = {
+                None: "Whether any answer meets them is not proved.",
+                False: "So does every other: they cannot be met.",
+                True: "Another answer meets them.",
+            }
+            return f"The answer breaks the constraints. {outlook[self.solvable]}"
         if self.optimal:
-            return "The answer meets every constraint, and is optimal: no other that does loses 0.01% less score."
-        assert self.score_lost is not None and self.score_lost_bound is not None
-        gap = f"none can lose more than {1 - self.score_lost_bound / self.score_lost:.2%} less"
+            return "The answer meets every constraint, and is optimal to within 0.01% of its score lost."
+        assert self.score_lost and self.score_lost_bound is not None and self.best_known is not None
+        most = f"{1 - self.score_lost_bound / self.score_lost:.2%}"
         if self.optimal is None:
-            why = "Time ran out" if self.timed_out else "The integer program is too large"
-            return f"The answer meets every constraint, and of those that do, {gap}. {why} to prove more."
-        return f"The answer meets every constraint, but is not optimal: another loses {self.best_known:.6g}, and {gap}."
+            why = "time ran out" if self.timed_out else "the program is too large"
+            doubt = f"the best loses 0 to {most} less"
+            return f"The answer meets every constraint. It is not proved optimal, as {why}: {doubt}."
+        found = f"{1 - self.best_known / self.score_lost:.2%}"
+        saving = found if found == most else f"{found} to {most}"
+        return f"The answer meets every constraint, but is not optimal: the best loses {saving} less."
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "proved": self.proved}

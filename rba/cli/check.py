@@ -1,0 +1,99 @@
+"""`rba check`: verify predictions against the scores and the constraints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rba.cli.audit import against_option
+from rba.cli.inputs import Inputs, constraint_options, corpus_options
+from rba.cli.shell import EXIT_NOT_MET, console, json_option, print_json, progress_bar, seed_option
+
+if TYPE_CHECKING:
+    from rba.corpus import Part
+    from rba.metrics.band import Constraints
+    from rba.structures.base import Output, Structure
+
+
+@click.command()
+@click.option(
+    "--predictions",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    required=True,
+    help="The answer to check: an id, labels and a group for each item, as calibrate writes them.",
+)
+@corpus_options
+@constraint_options
+@against_option
+@click.option(
+    "--time-limit",
+    type=click.FloatRange(min=0),
+    default=60.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="When to give up the proof. The recount always finishes.",
+)
+@seed_option
+@json_option
+def command(
+    predictions: Path,
+    inputs: Inputs,
+    constraints: Constraints,
+    against: str,
+    time_limit: float,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Verify predictions with OR-Tools, independently of the solver.
+
+    Recounts the constraints and the score lost, bounds what any answer must lose, and tries to prove this
+    one optimal. Pass the constraints that calibrate was given. Exits with 3 if they are not met.
+
+    \b
+    Example:
+      rba calibrate --split dev --margin 0.05 --out fixed
+      rba check --split dev --margin 0.05 --predictions fixed/predictions.csv
+    """
+    import numpy as np
+
+    from rba.auditing import rebase_corpus
+    from rba.io.predictions import read_outputs
+    from rba.solve.check import check
+    from rba.structures.base import Output
+
+    corpus = rebase_corpus(inputs.corpus(), against)
+    outputs = read_outputs(predictions, corpus, inputs.options)
+
+    def answer(structure: Structure, number: int) -> Output:
+        _, decisions, choice = next(outputs)
+        # A file has no scores to trust: the checker looks them up.
+        return Output(np.full(len(structure), np.nan), decisions, choice)
+
+    with progress_bar() as bar:
+        task = bar.add_task("Reading", total=None)
+        verdict = check(
+            [partial(_structure, load) for load in corpus.parts],
+            corpus.reference,
+            constraints,
+            answer,
+            time_limit=time_limit,
+            seed=seed,
+            progress=lambda doing: bar.update(task, description=doing),
+        )
+    if as_json:
+        print_json({**verdict.to_dict(), "notes": list(corpus.notes)})
+    else:
+        from rba.report.verdict import print_verdict
+
+        print_verdict(console(), verdict.to_dict(), corpus.notes)
+    if not verdict.feasible:
+        click.get_current_context().exit(EXIT_NOT_MET)
+
+
+def _structure(load: Callable[[], Part]) -> Structure:
+    return load().structure

@@ -1,0 +1,184 @@
+"""The look of every plot, and the way from panels to SVG in a page or to a file."""
+
+from __future__ import annotations
+
+import html
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from matplotlib.ticker import PercentFormatter
+
+from rba.report.visible import visible
+
+# Apart for every common kind of colour blindness. Markers differ as well.
+INK, GREY, RULE, BAND = "#1c2430", "#5d6877", "#d9dee5", "#dcebf5"
+BLUE, RED, AMBER = "#0f68a8", "#c8401a", "#b57d00"
+
+WIDTH = 4.9
+FONT = "DejaVu Sans"
+
+STYLE: dict[Any, Any] = {
+    "font.family": [FONT, "sans-serif"],
+    "font.size": 10,
+    "text.parse_math": False,
+    "text.color": INK,
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.linewidth": 0.6,
+    "axes.labelcolor": GREY,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "axes.titley": 1.02,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": RULE,
+    "grid.linewidth": 0.5,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "legend.handletextpad": 0.3,
+    "legend.columnspacing": 1.0,
+    "legend.handlelength": 1.4,
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`draw` fills one pair of axes. `alt` says what it shows, and `tips` are the tooltips of its dots.
+
+    Sizes are in inches; `margins` are the left, bottom, right and top ones. Fixed margins draw several times
+    faster than measured ones.
+    """
+
+    draw: Callable[[Axes], None]
+    alt: str
+    height: float = 3.2
+    margins: tuple[float, float, float, float] = (0.7, 0.55, 0.15, 0.4)
+    tips: Sequence[str] = ()
+
+
+def tip_link(number: int) -> str:
+    """The link by which a dot gets the panel's tooltip of that number."""
+    return f"tip:{number}"
+
+
+def inline_svg(panel: Panel, name: str) -> str:
+    """The panel as an element of a page, in which `name` is unique."""
+    buffer = io.StringIO()
+    with _style(name):
+        _figure([panel]).savefig(buffer, format="svg", metadata=_NO_METADATA)
+    svg = buffer.getvalue()
+    box = re.search(r'viewBox="[^"]*"', svg)
+    assert box is not None
+    body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index(">", box.end()) + 1 :])
+    body = re.sub(r"<style.*?</style>", "", body, count=1, flags=re.DOTALL)
+    body = _with_tips(body, panel.tips)
+    return f'<svg {box[0]} role="img" aria-label="{html.escape(visible(panel.alt))}">{body}'
+
+
+def save(panels: Sequence[Panel], path: Path) -> None:
+    """The panels, two to a row, as a PNG or SVG file."""
+    with _style(path.stem):
+        figure = _figure(panels)
+        for axes in figure.axes:
+            for dots in axes.collections:
+                dots.set_urls([None])  # type: ignore[list-item]
+        if path.suffix == ".svg":
+            figure.savefig(path, metadata=_NO_METADATA)
+        else:
+            _find_fonts(figure)
+            figure.savefig(path, dpi=160, metadata={"Software": None})
+
+
+def short(name: str, limit: int = 24) -> str:
+    name = visible(name)
+    return name if len(name) <= limit else f"{name[: limit - 1]}…"
+
+
+def inches(text: str, size: float = 9) -> float:
+    """About how wide a text is. East Asian letters are square."""
+    ems = sum(1.0 if ord(c) >= 0x2E80 else 0.72 if c.isupper() else 0.56 for c in text)
+    return ems * size / 72
+
+
+def as_percent(axis: Any) -> None:
+    axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def legend_below(axes: Axes, columns: int) -> None:
+    """A legend centred at the foot of the panel, which must leave room for it."""
+    assert axes.figure is not None
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="lower center", ncols=columns, borderaxespad=0)
+
+
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+
+@contextmanager
+def _style(salt: str) -> Iterator[None]:
+    # From matplotlib's own defaults: the caller's settings neither change nor show.
+    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    with matplotlib.rc_context({**defaults, **STYLE, "svg.hashsalt": salt}), warnings.catch_warnings():
+        # In SVG the viewer's fonts draw the text.
+        warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _figure(panels: Sequence[Panel]) -> Figure:
+    columns = min(len(panels), 2)
+    rows, height = -(-len(panels) // columns), max(panel.height for panel in panels)
+    figure = Figure(figsize=(WIDTH * columns, height * rows))
+    grid = figure.add_gridspec(rows, columns, wspace=0, hspace=0)
+    for number, panel in enumerate(panels):
+        left, bottom, right, top = panel.margins
+        box = left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + top) / height
+        panel.draw(figure.add_subfigure(grid[divmod(number, columns)]).add_axes(box))
+    return figure
+
+
+def _with_tips(svg: str, tips: Sequence[str]) -> str:
+    def titled(link: re.Match[str]) -> str:
+        return f'<g class="dot"><title>{html.escape(visible(tips[int(link[1])]))}</title>{link[2]}</g>'
+
+    return re.sub(r'<a xlink:href="tip:(\d+)"[^>]*>(.*?)</a>', titled, svg, flags=re.DOTALL)
+
+
+def _find_fonts(figure: Figure) -> None:
+    """Add installed fonts for the letters that matplotlib's own lacks."""
+    texts = figure.findobj(Text)
+    missing = {ord(letter) for text in texts for letter in text.get_text() if not letter.isascii()}
+    families = [FONT]
+    missing -= font_manager.get_font(font_manager.findfont(FONT)).get_charmap().keys()
+    for font in sorted(
+        font_manager.fontManager.ttflist, key=lambda font: ("Sans" not in font.name, font.name)
+    ):
+        if not missing:
+            break
+        if (font.weight, font.style) != (400, "normal") or font.name.startswith(("Last Resort", "STIX")):
+            continue
+        try:
+            letters = missing & font_manager.get_font(font.fname).get_charmap().keys()
+        except (OSError, RuntimeError):  # Uninstalled since matplotlib listed it.
+            continue
+        if letters:
+            families.append(font.name)
+            missing -= letters
+    for text in texts:
+        text.set_fontfamily(families)

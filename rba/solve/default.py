@@ -39,7 +39,6 @@ def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Gen
         pool = prices.pool
         if attempt:
             pool = scan(relaxation.parts, penalty, relaxation.width * WIDENING**attempt, ways)
-        # Ties must all stay in the pool until they are split.
         choice = rounding.sample(pool, penalty, prices.temperature, rng)
         search = Search(pool, choice, lattice, prices.rows, prices.multipliers, rng, run.expired)
         search.settle(prices.temperature, 10)

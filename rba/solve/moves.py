@@ -46,7 +46,13 @@ class Moves:
         cost = cost + rng.random(len(cost)) * 1e-9 * np.abs(cost).mean() if cost.any() else rng.random(len(cost))
         entries = relevant[self.change.indices]
         move = segments.segment_of(self.change.indptr)[entries]
-        way = (2 * self.change.indices + (self.change.data > 0))[entries]
+        cell, amount = self.change.indices[entries], self.change.data[entries]
+        # Changes of group within a label are often the cheapest, and must not crowd out the rest.
+        label = cell // penalty.shape[1]
+        within = (label[1:] == label[:-1]) & (move[1:] == move[:-1])
+        way = 4 * cell + 2 * (amount > 0)
+        way[1:] |= within
+        way[:-1] |= within
         kept = np.zeros(len(cost), dtype=bool)
         kept[move[segments.ranks(way, cost[move]) < quota]] = True
         # Taking back a loss that no constraint asks for is always worth a look.

@@ -19,7 +19,7 @@ from rba.solve.pool import Pool
 from rba.solve.rows import Rows
 
 import os, json
-P = dict(epoch=50, quota=8, grow=1.05, shrink=0.99, hot=0.3, cold=0.05, rounds=1500, w0=1.0, floor=0.2, sg=1.3)
+P = dict(epoch=50, quota=8, grow=0.05, out=0.2, ramp=0.0, hinge=1.0, always=0, hot=0.3, cold=0.05, rounds=1500, w0=1.0, floor=0.2, sg=1.3)
 P.update(json.loads(os.environ.get("P", "{}")))
 
 
@@ -56,7 +56,8 @@ class Search:
         heats = np.geomspace(P["hot"] * scale, P["cold"] * scale, rounds)
         for start in range(0, rounds, P["epoch"]):
             if not self.expired():
-                self._epoch(heats[start : start + P["epoch"]], P["grow"], P["shrink"], scale * P["floor"])
+                left = (1 - start / rounds) ** P["ramp"]
+                self._epoch(heats[start : start + P["epoch"]], 1 + P["grow"], 1 - P["grow"] * P["out"] * left, scale * P["floor"])
         for _ in range(4):
             if self._epoch(np.zeros(P["epoch"]), P["sg"], 1.0, 0):
                 break
@@ -73,7 +74,7 @@ class Search:
         quota = max(P["quota"], 400 // int(relevant.sum()))
         moves = Moves.away_from(pool, self.choice).cheapest(penalty, relevant, quota, rng)
         steps = Steps(moves, self.lattice.constrained, groups)
-        hinge = _Hinge(self.rows, self.multipliers, steps)
+        hinge = _Hinge(self.rows, self.multipliers * P["hinge"], steps)
 
         count = len(moves.option)
         step, cost = steps.of_move, moves.loss.copy()
@@ -91,7 +92,7 @@ class Search:
             outside = int(np.count_nonzero(now))
             if (outside, loss) < (self.outside, self.loss):
                 self.outside, self.loss, best_made = outside, loss, made.copy()
-            self.weight *= np.where(now == 0, shrink, np.where(now >= before, grow, 1.0))
+            self.weight *= np.where(now == 0, shrink, np.where(now >= before - P["always"], grow, 1.0))
             np.clip(self.weight, floor, 1e150, out=self.weight)
             before = now
 

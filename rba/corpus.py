@@ -14,6 +14,8 @@ from rba.structures.base import Structure
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from rba.io.options import ReadOptions
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -35,7 +37,8 @@ class Corpus:
     """`parts` load the scores, a shard each, and pickle. All have the same labels and groups, in one order.
 
     `notes` say what the reader assumed or mended. `thresholds` are the decision thresholds by label, already
-    taken off the scores, and `positive` is the label that a binary score stands for.
+    taken off the scores, and `positive` is the label that a binary score stands for. `options` are those that
+    the scores were read with.
     """
 
     name: str
@@ -45,3 +48,4 @@ class Corpus:
     score_kind: str | None = None
     thresholds: Mapping[str, float] = field(default_factory=dict)
     positive: str | None = None
+    options: ReadOptions | None = None

@@ -57,7 +57,7 @@ def read_corpus(
     if not isinstance(reference, Reference):
         reference = read_reference(reference, options, found)
     read = read_scores(scores, reference.labels, reference.groups, options)
-    return _corpus(reference, read, scores, name, found)
+    return replace(_corpus(reference, read, scores, name, found), options=options)
 
 
 def stream_corpus(

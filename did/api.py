@@ -1,0 +1,105 @@
+"""Train, evaluate and predict from Python."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import Dataset
+
+from did.classifier import Classifier
+from did.data.datasets import from_datasets
+from did.data.images import DatasetImages, image_shape
+from did.data.splits import Data
+from did.evaluation import report, score
+from did.methods import Method
+from did.networks import Model
+from did.settings import Transform, choose_settings
+from did.training.run import Run, run_training
+from did.training.session import Progress
+from rba.arrays import Array
+from rba.errors import InputError
+from rba.nn.device import open_device
+
+
+def train(
+    data: Data | Dataset[Any],
+    *,
+    method: str | type[Method] | None = None,
+    model: Model | None = None,
+    destroy: str | Transform | None = None,
+    destroy_size: int | None = None,
+    augment: str | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    weights: str | None = None,
+    preset: str | None = None,
+    seed: int = 0,
+    precision: str = "auto",
+    device: str = "auto",
+    workers: int | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Run:
+    """Train a classifier, as `did train` does. None takes that command's default for the data.
+
+    `data` comes from `read_data` or `from_datasets`; a plain data set is all training images. `model` may be
+    a module, which is copied and not changed, or a function from the number of classes to a fresh one.
+    `destroy` may be any function from a batch of images to another. `progress(done, total)` is called after
+    each step. Nothing is written without `out`.
+    """
+    if resume and out is None:
+        raise InputError("resume needs the run's folder: name it with out=")
+    data = data if isinstance(data, Data) else from_datasets(data)
+    given = {
+        "method": method,
+        "model": model,
+        "destroy": destroy,
+        "destroy_size": destroy_size,
+        "augment": augment,
+        "steps": steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "weights": weights,
+        "preset": preset,
+        "seed": seed,
+        "precision": precision,
+    }
+    settings = choose_settings(given, data.defaults, image_shape(data.split("train").images))
+    with open_device(device, precision) as machine:
+        return run_training(
+            data,
+            settings,
+            machine,
+            out=None if out is None else Path(out),
+            resume=resume,
+            overwrite=overwrite,
+            workers=workers,
+            progress=progress,
+        )
+
+
+def evaluate(
+    model: Classifier, data: Data | Dataset[Any], *, split: str | None = None, device: str = "auto"
+) -> dict[str, Any]:
+    """What `did eval --json` prints. `split` defaults to test, or else dev."""
+    data = (
+        data
+        if isinstance(data, Data)
+        else from_datasets(test=data, classes=getattr(data, "classes", model.classes))
+    )
+    with open_device(device, "float32") as machine:
+        return report(model, data, split or data.held_out, machine) | {"notes": list(data.notes)}
+
+
+def predict(
+    model: Classifier, data: Data | Dataset[Any], *, split: str | None = None, device: str = "auto"
+) -> Array:
+    """Log-probabilities `[N, classes]`, in the order of `model.classes`. A data set needs no labels."""
+    images = data.split(split or data.held_out).images if isinstance(data, Data) else DatasetImages(data)
+    with open_device(device, "float32") as machine:
+        return score(model, images, machine)

@@ -1,0 +1,138 @@
+"""`did compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from did.cli import terminal
+from did.cli.options import FOLDER, data_options, machine_options, training_options
+from did.training import grid
+from did.training.folder import RunFolder
+from did.training.plan import Plan
+from did.training.run import run_training
+from did.training.session import Diverged
+from rba.cli.shell import EXIT_FAILED, console, json_option, overwrite_option, print_json
+from rba.errors import InputError
+from rba.io.output import check_writable, staged_folder, to_json
+from rba.nn.checkpoints import reading
+from rba.nn.device import Device, open_device
+
+
+@click.command()
+@data_options
+@training_options(several=True)
+@click.option(
+    "--split",
+    type=click.Choice(["dev", "test"]),
+    help="Choose a method on dev.  [default: test, or else dev]",
+)
+@machine_options
+@click.option("--out", type=FOLDER, required=True, help="The folder of the grid's runs.")
+@overwrite_option
+@json_option
+def command(
+    split: str | None,
+    device: str,
+    workers: int | None,
+    out: Path,
+    overwrite: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train every combination of the listed values, and ERM, and print the mean and deviation over seeds.
+
+    Finished runs are skipped and unfinished ones resume, so a grid can be stopped, widened, or printed again
+    with other --weights or another --split.
+
+    \b
+    Example:
+      did compare --distribution hmlp,hmhp --seed 0,1,2 --out grid
+    """
+    plans = grid.plans(options)
+    check_writable([out / "compare.json", out / "compare.png"], overwrite=True)
+    folders = [RunFolder(out / grid.folder_name(plan)) for plan in plans]
+    for plan, folder in zip(plans, folders, strict=True):
+        folder.check_free(resume=not overwrite, overwrite=overwrite)
+        if not overwrite:
+            folder.check_same(plan.options())
+    weights, results, notes, trained = plans[0].settings.weights, [], {}, 0
+    with open_device(device, plans[0].settings.precision) as machine:
+        for plan, folder, summary, fresh in _runs(plans, folders, machine, workers, overwrite):
+            trained += fresh
+            if isinstance(summary, Diverged):
+                notes[f"{folder.path} is left out: {summary}"] = True
+                continue
+            with reading(folder.path / "summary.json"):
+                split = split or summary["split"]
+                if split not in summary["by_weights"].get(weights, {}):
+                    raise InputError(
+                        f"{folder.path} has no {weights} weights measured on {split}: change --split or --weights"
+                    )
+                results.append((plan, summary["by_weights"][weights][split]))
+                # BiasEnsemble's counts differ from run to run, and would bury the rest.
+                notes |= dict.fromkeys(
+                    (note for note in summary["notes"] if not note.startswith("BiasEnsemble kept")), True
+                )
+    if not results:
+        raise click.ClickException(f"every run diverged. {next(iter(notes))}")
+    if not machine.is_main:
+        return
+    result = {
+        "format": "did-comparison",
+        "format_version": 1,
+        "split": split,
+        "weights": weights,
+        "out": str(out),
+    }
+    result |= {"runs": len(plans), "trained": trained, "rows": grid.summarize(results), "notes": list(notes)}
+    _write(result, out)
+    if as_json:
+        print_json(result)
+    else:
+        console().print(terminal.comparison_report(result))
+    if len(results) < len(plans):
+        raise click.exceptions.Exit(EXIT_FAILED)
+
+
+def _runs(
+    plans: Sequence[Plan], folders: Sequence[RunFolder], device: Device, workers: int | None, overwrite: bool
+) -> Iterator[tuple[Plan, RunFolder, dict[str, Any] | Diverged, bool]]:
+    """Each run's summary, and whether it had to be trained."""
+    source, data = None, None
+    for number, (plan, folder) in enumerate(zip(plans, folders, strict=True), start=1):
+        summary = None if overwrite else folder.summary()
+        if summary and (folder.options() or {}).get("steps") == plan.settings.steps:
+            yield plan, folder, summary, False
+            continue
+        name = f"Run {number} of {len(plans)}: {grid.folder_name(plan)}"
+        with terminal.training_progress(name, shown=device.is_main) as progress:
+            if data is None or plan.source != source:
+                source, data = plan.source, plan.source.read(workers=workers)
+            outcome: dict[str, Any] | Diverged
+            try:
+                outcome = run_training(
+                    data,
+                    plan.settings,
+                    device,
+                    out=folder.path,
+                    resume=not overwrite,
+                    overwrite=overwrite,
+                    workers=workers,
+                    progress=progress,
+                ).summary
+            except Diverged as error:
+                outcome = error
+        yield plan, folder, outcome, True
+
+
+def _write(result: dict[str, Any], out: Path) -> None:
+    from did.plots.comparison import write_plot
+
+    # Both follow from the runs, which stay, so replacing them loses nothing.
+    with staged_folder(out, overwrite=True) as stage:
+        write_plot(result["rows"], stage / "compare.png")
+        (stage / "compare.json").write_text(to_json(result), encoding="utf-8")

@@ -1,0 +1,171 @@
+"""The options that the subcommands share. Those that shape a run default to None, for "not given"."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from did.data.distributions import DISTRIBUTIONS
+from did.data.source import DATASETS
+from did.methods import METHODS
+from did.settings import AUGMENTATIONS, DEFAULT_METHOD, DESTRUCTIONS, WEIGHTS
+from rba.nn.device import PRECISIONS, device_option
+
+Decorator = Callable[[Any], Any]
+
+PATH = click.Path(path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _all(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+data_options = _all(
+    click.option(
+        "--data",
+        type=PATH,
+        help="Your images: a folder with a folder a class, or a table with the columns path and label, and "
+        "optionally attribute and split. With --dataset, the folder that holds it.",
+    ),
+    click.option(
+        "--dataset",
+        type=click.Choice(DATASETS),
+        metavar="NAME",
+        help=f"{', '.join(DATASETS)}. MNIST and CIFAR-10 are downloaded unless --data is given.",
+    ),
+    click.option("--images", type=FOLDER, help="Where a table's paths start.  [default: the table's folder]"),
+    click.option("--path", metavar="COLUMN", help="The table's column of image paths."),
+    click.option("--label", metavar="COLUMN", help="The table's column of classes."),
+    click.option(
+        "--attribute", metavar="COLUMN", help="The table's spurious attribute. Only evaluation reads it."
+    ),
+    click.option("--tag", help="For a table with several labels a row: this one against the rest."),
+    click.option(
+        "--skip-bad-images", is_flag=True, help="Leave out images that cannot be read, and list them."
+    ),
+)
+
+machine_options = _all(
+    device_option,
+    click.option("--workers", type=click.IntRange(1, 256), help="Threads that decode images."),
+)
+
+
+def training_options(*, several: bool) -> Decorator:
+    """With `several`, the axes of a grid take lists."""
+
+    def axis(
+        name: str, kind: click.ParamType[Any], metavar: str, help: str, default: str, grid: str = ""
+    ) -> Decorator:
+        if not several:
+            return click.option(name, type=kind, metavar=metavar, help=f"{help}  [default: {default}]")
+
+        def split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[Any, ...]:
+            words = (word.strip() for text in given for word in text.split(","))
+            return tuple(dict.fromkeys(kind.convert(word, option, context) for word in words))
+
+        help = f"{help}  [default: {grid or default}]"
+        return click.option(name, multiple=True, callback=split, metavar=f"{metavar},...", help=help)
+
+    return _all(
+        axis(
+            "--distribution",
+            click.Choice(list(DISTRIBUTIONS)),
+            "NAME",
+            f"A benchmark's bias: {', '.join(DISTRIBUTIONS)}.",
+            "hmlp",
+        ),
+        axis(
+            "--biased-features",
+            click.IntRange(0, 10),
+            "N",
+            "How many of its ten attribute values are biased.",
+            "the distribution's",
+        ),
+        axis(
+            "--correlation",
+            click.FloatRange(0.1, 1),
+            "X",
+            "The share of a biased value's images that have its class.",
+            "the distribution's",
+        ),
+        axis(
+            "--method",
+            click.STRING,
+            "NAME",
+            f"{', '.join(METHODS)}, or module:Class.",
+            DEFAULT_METHOD,
+            f"lff,{DEFAULT_METHOD}",
+        ),
+        axis(
+            "--destroy",
+            click.STRING,
+            "NAME",
+            f"What is done to the biased network's images: {', '.join(DESTRUCTIONS)}, or module:function.",
+            "the data's own for adjusted, else none",
+            "none and the data's own",
+        ),
+        axis(
+            "--destroy-size",
+            click.IntRange(1),
+            "N",
+            "The side of a patch or of the occlusion, in pixels.",
+            "1/4 or 3/4 of the image's",
+        ),
+        click.option(
+            "--model",
+            metavar="NAME",
+            help="mlp, cnn, resnet18, a pretrained timm model such as resnet18.a1_in1k or its folder, or "
+            "module:factory.  [default: mlp for digits, else cnn]",
+        ),
+        click.option(
+            "--image-size",
+            type=int,
+            help="The side that your images are resized to.  [default: 64; pretrained 224]",
+        ),
+        click.option(
+            "--augment",
+            type=click.Choice(list(AUGMENTATIONS)),
+            help="[default: none for digits, crop-flip for CIFAR-10, crop for your images]",
+        ),
+        click.option(
+            "--steps", type=click.IntRange(1, 10**9), help="[default: 3000; your images 1000; pretrained 500]"
+        ),
+        click.option(
+            "--batch-size",
+            type=click.IntRange(2),
+            help="Over all processes.  [default: 256; your images 64; pretrained 32]",
+        ),
+        click.option("--learning-rate", type=float, help="Adam's.  [default: 0.001; pretrained 0.0001]"),
+        click.option(
+            "--dev-share",
+            type=click.FloatRange(0, 1, max_open=True),
+            help="The share of training images to hold out, if the data has no dev split.  [default: 0.1]",
+        ),
+        click.option(
+            "--weights",
+            type=click.Choice(WEIGHTS),
+            help="Which to report: averaged over the late steps, the last, or the best on dev.  [default: average]",
+        ),
+        click.option(
+            "--preset",
+            type=click.Choice(["paper"]),
+            help="The paper's settings: MLP or ResNet-18, 25,000 steps, last weights, no dev split.",
+        ),
+        axis("--seed", click.IntRange(0, 2**32 - 1), "N", "Seed of all random choices.", "0"),
+        click.option(
+            "--precision",
+            type=click.Choice(PRECISIONS),
+            help="auto is mixed precision on CUDA and float32 elsewhere. bfloat16 is faster on recent CPUs.  "
+            "[default: auto]",
+        ),
+    )

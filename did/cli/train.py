@@ -1,0 +1,79 @@
+"""`did train`."""
+
+from __future__ import annotations
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from did.cli import terminal
+from did.cli.options import FOLDER, data_options, machine_options, training_options
+from did.training.folder import RunFolder
+from did.training.plan import make_plan, resumed_options
+from did.training.run import run_training
+from did.training.session import Diverged
+from rba.cli.shell import console, json_option, overwrite_option, print_json
+from rba.errors import InputError
+from rba.nn.device import open_device
+
+
+@click.command()
+@data_options
+@training_options(several=False)
+@machine_options
+@click.option("--out", type=FOLDER, help="The run's folder.  [default: the first free runs/did-N]")
+@click.option("--resume", is_flag=True, help="Go on with the run at --out. Its options need not be repeated.")
+@overwrite_option
+@json_option
+def command(
+    device: str,
+    workers: int | None,
+    out: Path | None,
+    resume: bool,
+    overwrite: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train a classifier that ignores a shortcut, and evaluate it on held-out images.
+
+    Without data it uses colored-digits, a small benchmark that needs no download.
+
+    \b
+    Examples:
+      did train
+      did train --dataset colored-mnist --method lff --destroy pixel-shuffle
+      did train --data photos/ --model resnet18.a1_in1k --out run
+    """
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder: name it with --out")
+    folder = RunFolder(out or next(path for n in count(1) if not (path := Path("runs", f"did-{n}")).exists()))
+    folder.check_free(resume=resume, overwrite=overwrite)
+    if resume and (stored := folder.options()):
+        options = resumed_options(options, stored)
+    plan = make_plan(options)
+    with (
+        open_device(device, plan.settings.precision) as machine,
+        terminal.training_progress("Training", shown=machine.is_main) as progress,
+    ):
+        data = plan.source.read(workers=workers)
+        try:
+            run = run_training(
+                data,
+                plan.settings,
+                machine,
+                out=folder.path,
+                resume=resume,
+                overwrite=overwrite,
+                workers=workers,
+                progress=progress,
+            )
+        except Diverged as error:
+            raise click.ClickException(str(error)) from error
+    if options.get("destroy") not in (None, plan.settings.destroy):
+        click.echo("did: erm has no biased network, so --destroy was not used", err=True)
+    if machine.is_main and as_json:
+        print_json(run.summary)
+    elif machine.is_main:
+        console().print(terminal.run_report(run.summary))

@@ -1,0 +1,45 @@
+"""Write a classifier's scores as a corpus folder, which `rba audit` and `rba calibrate` read."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from did.classifier import Classifier
+from did.data.splits import Data
+from did.evaluation import align
+from rba.arrays import Array
+from rba.decisions import NONE
+from rba.io.csvfile import write_csv
+
+
+def file_names(split: str) -> tuple[str, str, str]:
+    """The predictions, the scores and the reference. `train.*` is the reference, so its scores are not."""
+    stem = "training" if split == "train" else split
+    return f"predictions-{stem}.csv", f"{stem}.npz", "train.csv"
+
+
+def write_corpus(folder: Path, model: Classifier, data: Data, name: str, scores: Array) -> None:
+    """Write the files of `file_names`. Without an attribute in training, there is no reference."""
+    predictions, archive, reference = (folder / file for file in file_names(name))
+    split, counts = data.split(name), model.origin.counts
+    labels, attributes, values = align(model.origin, data, name)
+    classes, groups = np.array(model.classes), np.array([*values, ""])[attributes]
+    known = {"group": groups} if (attributes != NONE).any() else {}
+    # The truth keeps a name that the model does not know.
+    truth = np.where(labels != NONE, classes[labels], np.array([*data.classes, ""])[split.labels])
+    known |= {"true_label": truth} if (labels != NONE).any() else {}
+    top = {"label": classes[scores.argmax(axis=1)].tolist(), "probability": np.exp(scores.max(axis=1))}
+    write_csv(predictions, {"id": list(split.ids), **top, **{key: known[key].tolist() for key in known}})
+    arrays = {
+        "labels": classes,
+        "groups": np.array(values, str),
+        "scores": scores,
+        "ids": np.array(split.ids),
+    }
+    np.savez(archive, **arrays, **known)  # type: ignore[arg-type]
+    if counts.table.any():
+        rows, columns = np.indices(counts.table.shape).reshape(2, -1)
+        names = {"label": classes[rows].tolist(), "group": [counts.groups[column] for column in columns]}
+        write_csv(reference, {**names, "count": counts.table.ravel()})

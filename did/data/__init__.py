@@ -1,0 +1,1 @@
+"""Images with their labels: the paper's benchmarks, and your own."""

@@ -1,0 +1,1 @@
+"""The plots of a run and of a comparison, in the look of `rba.report.plots`."""

@@ -1,0 +1,136 @@
+"""The settings of one training run, and where their defaults come from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from did import transforms
+from did.methods import Method, find_method
+from did.networks import Model, is_pretrained
+from did.plugins import is_plugin, load_plugin, plugin_name
+from rba.errors import InputError
+
+Transform = Callable[[Tensor], Tensor]
+
+DEFAULT_METHOD = "adjusted"
+DESTRUCTIONS = ("none", "pixel-shuffle", "patch-shuffle", "center-occlusion")
+AUGMENTATIONS = {"none": None, "crop": transforms.crop, "crop-flip": transforms.crop_flip}
+WEIGHTS = ("average", "last", "best")
+
+_SIZED = {"patch-shuffle": transforms.patch_shuffle, "center-occlusion": transforms.center_occlusion}
+_DEFAULTS = {
+    "method": DEFAULT_METHOD,
+    "model": "cnn",
+    "destroy_size": None,
+    "augment": "none",
+    "steps": 1000,
+    "batch_size": 64,
+    "learning_rate": 1e-3,
+    "weights": "average",
+    "seed": 0,
+    "precision": "auto",
+}
+_PAPER = {"steps": 25_000, "batch_size": 256, "learning_rate": 1e-3, "weights": "last"}
+_FINE_TUNING = {"learning_rate": 1e-4, "batch_size": 32, "steps": 500}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """All that decides a run's result, apart from its data. Build it with `choose_settings`."""
+
+    method: str | type[Method]
+    model: Model
+    destroy: str | Transform
+    destroy_size: int | None
+    augment: str
+    steps: int
+    batch_size: int
+    learning_rate: float
+    weights: str
+    seed: int
+    precision: str
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 1), ("batch_size", 2), ("seed", 0)):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < least:
+                raise InputError(f"{name} is {getattr(self, name)!r}: give a whole number, {least} or more")
+        if not (math.isfinite(self.learning_rate) and self.learning_rate > 0):
+            raise InputError(f"the learning rate is {self.learning_rate}: give a number above 0")
+        for name, known in (("augment", AUGMENTATIONS), ("weights", WEIGHTS)):
+            if getattr(self, name) not in known:
+                raise InputError(f"unknown {name} {getattr(self, name)!r}: choose from {', '.join(known)}")
+
+    def destruction(self) -> Transform | None:
+        if not isinstance(self.destroy, str):
+            return self.destroy
+        if self.destroy in _SIZED:
+            return partial(_SIZED[self.destroy], size=self.destroy_size)
+        if is_plugin(self.destroy):
+            return load_plugin(self.destroy)
+        return transforms.pixel_shuffle if self.destroy == "pixel-shuffle" else None
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {name: plugin_name(values[name]) for name in ("method", "model", "destroy")}
+
+
+def choose_settings(
+    given: Mapping[str, Any], defaults: Mapping[str, Any], shape: tuple[int, ...]
+) -> Settings:
+    """Complete what was `given` (None is not given) from the data's `defaults`, for images of this shape."""
+    given = {name: value for name, value in given.items() if value is not None}
+    chosen = {**_DEFAULTS, **defaults}
+    if is_pretrained(given.get("model", chosen["model"])):
+        chosen |= _FINE_TUNING
+    if (preset := given.pop("preset", None)) not in (None, "paper"):
+        raise InputError(f"unknown preset {preset!r}: the only one is paper")
+    if preset:
+        chosen |= _PAPER | {"model": "mlp" if chosen["model"] == "mlp" else "resnet18"}
+    chosen |= given
+    method = find_method(chosen["method"])
+    if "destroy" not in given:
+        chosen["destroy"] = defaults.get("destroy", "pixel-shuffle") if method.needs_destruction else "none"
+    _check_destruction(chosen["destroy"], shape)
+    chosen["destroy_size"] = _destroy_size(chosen["destroy"], chosen["destroy_size"], shape)
+    if chosen["method"] == "erm":  # It has no biased network to destroy anything for.
+        chosen |= {"destroy": "none", "destroy_size": None}
+    if chosen["augment"] != "none" and len(shape) != 3:
+        raise InputError(f"augmentation needs images [C, H, W], not {list(shape)}: set augment to none")
+    return Settings(**chosen)
+
+
+def takes_size(destroy: object) -> bool:
+    return isinstance(destroy, str) and destroy in _SIZED
+
+
+def _check_destruction(destroy: str | Transform, shape: tuple[int, ...]) -> None:
+    if callable(destroy) or destroy == "none" or is_plugin(destroy):
+        return
+    if destroy not in DESTRUCTIONS:
+        raise InputError(
+            f"unknown destruction {destroy!r}: choose from {', '.join(DESTRUCTIONS)}, or module:function"
+        )
+    if len(shape) != 3:
+        raise InputError(f"{destroy} needs images [C, H, W], not {list(shape)}: give your own function")
+
+
+def _destroy_size(destroy: str | Transform, size: int | None, shape: tuple[int, ...]) -> int | None:
+    if not takes_size(destroy):
+        if size is not None:
+            raise InputError(f"--destroy-size is for {' and '.join(_SIZED)}: choose one with --destroy")
+        return None
+    side = min(shape[1:])
+    if size is None:
+        return max(side // 4, 1) if destroy == "patch-shuffle" else 3 * side // 4
+    largest = side // 2 if destroy == "patch-shuffle" else side
+    if not 1 <= size <= largest:
+        raise InputError(
+            f"{destroy} of size {size} does not fit images of {side} pixels: give 1 to {largest}"
+        )
+    return size

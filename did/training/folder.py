@@ -1,0 +1,89 @@
+"""The files of a run. Each is written whole or not at all, and `summary.json` comes last."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from did.classifier import CHECKPOINT_FILE, FORMAT, MODEL_FILE
+from rba.errors import InputError
+from rba.io.csvfile import write_csv
+from rba.io.jsonfile import read_versioned
+from rba.io.output import check_writable, staged_file, to_json
+from rba.nn.checkpoints import save_checkpoint
+
+SETTINGS_FORMAT, SUMMARY_FORMAT = "did-settings", "did-summary"
+PLOTS = ("curves.png", "weights.png", "samples.png", "typical.png")
+_RESULTS = ("summary.json", MODEL_FILE, "typical.csv", *(f"plots/{name}" for name in PLOTS))
+_FILES = (*_RESULTS, CHECKPOINT_FILE, "log.csv", "settings.json")
+# Data may move, as the checkpoint's digest says whether it is the same. A run stores every kind of weights.
+_MAY_CHANGE = ("data", "images", "weights")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / CHECKPOINT_FILE
+
+    def check_free(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuse to touch an earlier run unasked."""
+        if resume and overwrite:
+            raise InputError("--resume and --overwrite exclude each other: pass one")
+        check_writable([self.path / name for name in _FILES], overwrite=True)
+        taken = [name for name in _FILES if (self.path / name).exists()]
+        if taken and not (overwrite or (resume and "settings.json" in taken)):
+            way_out = "--resume to go on with it, or " if "settings.json" in taken else ""
+            raise InputError(
+                f"{self.path} holds {taken[0]} already: pass {way_out}--overwrite, or name another --out"
+            )
+
+    def options(self) -> dict[str, Any] | None:
+        """The data options and settings of the run that is here, if any, under their options' names."""
+        if not (self.path / "settings.json").is_file():
+            return None
+        stored = read_versioned(self.path / "settings.json", SETTINGS_FORMAT)
+        if not (isinstance(stored.get("settings"), dict) and isinstance(stored.get("source"), dict | None)):
+            raise InputError(f"{self.path / 'settings.json'} is damaged: pass --overwrite to train again")
+        return (stored.get("source") or {}) | stored["settings"]
+
+    def check_same(self, options: Mapping[str, Any]) -> None:
+        """Refuse to go on with a run under other options, except for more steps."""
+        for name, was in (self.options() or {}).items():
+            now = options.get(name, was)
+            if (
+                now != was
+                and name not in _MAY_CHANGE
+                and not (name == "steps" and type(was) is int and now > was)
+            ):
+                raise InputError(
+                    f"{self.path} was trained with --{name.replace('_', '-')} {was}, not {now}: use that, or "
+                    "name another --out"
+                )
+
+    def summary(self) -> dict[str, Any] | None:
+        """The summary, if the run is finished."""
+        path = self.path / "summary.json"
+        return read_versioned(path, SUMMARY_FORMAT) if path.is_file() else None
+
+    def start(self, settings: Mapping[str, Any], source: Mapping[str, Any] | None, *, resume: bool) -> None:
+        for name in _RESULTS if resume else _FILES:
+            (self.path / name).unlink(missing_ok=True)
+        stored = {"format": SETTINGS_FORMAT, "format_version": 1, "settings": settings, "source": source}
+        self.write_json("settings.json", stored)
+
+    def save(
+        self, metadata: Mapping[str, Any], state: Mapping[str, Any], log: Sequence[Mapping[str, Any]]
+    ) -> None:
+        save_checkpoint(self.checkpoint, kind=FORMAT, metadata=metadata, state=state)
+        columns = dict.fromkeys(["step", "loss", *(name for row in log for name in row)])
+        with staged_file(self.path / "log.csv", overwrite=True) as stage:
+            write_csv(stage, {name: [row.get(name) for row in log] for name in columns})
+
+    def write_json(self, name: str, value: Mapping[str, Any]) -> None:
+        with staged_file(self.path / name, overwrite=True) as stage:
+            stage.write_text(to_json(value), encoding="utf-8")

@@ -1,0 +1,212 @@
+"""One run from start to finish: check the data, train, evaluate, and write the results."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from did.classifier import FORMAT, MODEL_FILE, Classifier, Origin
+from did.data.images import image_shape, to_float
+from did.data.splits import Data
+from did.evaluation import report
+from did.networks import Networks
+from did.settings import Settings
+from did.training.folder import SUMMARY_FORMAT, RunFolder
+from did.training.loop import Trainer
+from did.training.session import Progress, Session
+from did.training.typical import Typicality, typicality
+from rba import metrics
+from rba.decisions import NONE
+from rba.errors import InputError
+from rba.io.csvfile import write_csv
+from rba.io.limits import check_cells
+from rba.io.names import listing
+from rba.io.output import staged_folder
+from rba.nn.checkpoints import save_checkpoint
+from rba.nn.device import Device
+
+_LISTED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The classifier with the chosen weights, what `did train --json` prints, and the rows of `log.csv`."""
+
+    model: Classifier
+    summary: dict[str, Any]
+    log: list[dict[str, Any]]
+
+
+def run_training(
+    data: Data,
+    settings: Settings,
+    device: Device,
+    *,
+    out: Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    started, folder = time.monotonic(), RunFolder(out) if out else None
+    _check_data(data, settings)
+    if folder:
+        folder.check_free(resume=resume, overwrite=overwrite)
+        if resume:
+            folder.check_same(settings.to_dict() | dict(data.source or {}) | {"seed": settings.seed})
+    with _seeded(settings.seed, device):
+        session = _build(data, settings, device, folder, workers)
+        if folder and resume and folder.checkpoint.is_file():
+            session.resume()
+        device.barrier()  # Every process has read the folder before one writes in it.
+        if folder and device.is_main:
+            folder.start(settings.to_dict(), data.source, resume=resume)
+        session.run(progress)
+        summary = _finish(session, started) if device.is_main else {}
+    classifiers = session.classifiers()
+    # Only the first process watches the dev split, so the others have no best weights.
+    model = classifiers.get(settings.weights, classifiers["last"])
+    return Run(model, device.gather(summary)[0], session.log)
+
+
+def _check_data(data: Data, settings: Settings) -> None:
+    check_cells(len(data.classes), len(data.values), "the data")
+    for split in data.splits.values():
+        if (split.labels == NONE).any():
+            raise InputError(
+                f"the image {split.ids[int(split.labels.argmin())]} has no class: move it into a folder named "
+                "after its class"
+            )
+    trained = np.unique(data.split("train").labels)
+    if len(trained) < 2:
+        raise InputError(
+            f"the training images are all of class {data.classes[trained[0]]!r}: add another class"
+        )
+    for name, split in data.splits.items():
+        if len(unseen := np.setdiff1d(split.labels, trained)):
+            raise InputError(
+                f"the {name} split has classes without a training image, "
+                f"{listing(data.classes[label] for label in unseen)}: add some, or remove these"
+            )
+    if settings.weights == "best" and "dev" not in data.splits:
+        raise InputError("the best weights are chosen on the dev split, and there is none: raise --dev-share")
+
+
+@contextmanager
+def _seeded(seed: int, device: Device) -> Iterator[None]:
+    """Seed torch's generators, and give the caller's back at the end."""
+    before = device.random_state()
+    # Processes draw different destructions. Their weights start the same, as the first one's are sent to all.
+    seed += device.rank * 1_000_003
+    torch.default_generator.manual_seed(seed)
+    if device.target.type != "cpu":
+        torch.get_device_module(device.target).manual_seed(seed)
+    try:
+        yield
+    finally:
+        device.restore_random_state(before)
+
+
+def _build(
+    data: Data, settings: Settings, device: Device, folder: RunFolder | None, workers: int | None
+) -> Session:
+    train, counts = data.split("train"), data.counts("train")
+    shape = image_shape(train.images)
+    networks = Networks(settings.model, shape, len(data.classes))
+    trainer = Trainer(train.images, torch.from_numpy(train.labels), networks, settings, device, workers)
+    [pair] = train.images.read([torch.arange(2)], device, 0)
+    with torch.no_grad():
+        logits = trainer.average(to_float(pair))
+    if getattr(logits, "shape", None) != (2, len(data.classes)):
+        found = list(logits.shape) if isinstance(logits, torch.Tensor) else f"a {type(logits).__name__}"
+        raise InputError(
+            f"the model gives {found} for 2 images: it must give logits [2, {len(data.classes)}]"
+        )
+    kinds = (
+        data.kinds if data.kinds is not None or not counts.table.any() else metrics.alignment(counts.table)
+    )
+    digests = {name: data.digest(name) for name in data.splits}
+    origin = Origin(settings.to_dict(), data.source, shape, counts, kinds, digests, networks.backbone)
+    return Session(trainer, data, origin, folder)
+
+
+def _finish(session: Session, started: float) -> dict[str, Any]:
+    data, trainer, folder = session.data, session.trainer, session.folder
+    # Every choice is made by now, so the test split is read for the first time.
+    reports = {
+        weights: {
+            name: report(model, data, name, trainer.device, trainer.workers)
+            for name in dict.fromkeys([data.held_out, *data.splits.keys() & {"dev"}])
+        }
+        for weights, model in session.classifiers().items()
+    }
+    typical = typicality(trainer)
+    summary = {
+        "format": SUMMARY_FORMAT,
+        "format_version": 1,
+        "settings": session.origin.settings,
+        "source": data.source,
+        "images": {name: len(split) for name, split in data.splits.items()},
+        **reports[trainer.settings.weights][data.held_out],
+        "by_weights": {
+            weights: {name: figures["accuracy"] for name, figures in splits.items()}
+            for weights, splits in reports.items()
+        },
+        "typical": typical and _typical_ends(typical, data),
+        "notes": [*data.notes, *trainer.method.notes(), *_caveats(data, trainer.settings)],
+        "out": folder and str(folder.path),
+        "seconds": round(time.monotonic() - started, 1),
+    }
+    if folder:
+        _write_results(folder, session, typical)
+        folder.write_json("summary.json", summary)
+    return summary
+
+
+def _typical_ends(typical: Typicality, data: Data) -> dict[str, Any]:
+    ids = data.split("train").ids
+    return {
+        name: {
+            end: [ids[row] for row in rows]
+            for end, rows in zip(("most", "least"), typical.ends(label, _LISTED), strict=True)
+        }
+        for label, name in enumerate(data.classes)
+    }
+
+
+def _caveats(data: Data, settings: Settings) -> Iterator[str]:
+    if data.held_out == "train":
+        yield "No images were held out, so these figures are of the training images."
+    if data.held_out == "dev" and settings.weights == "best":
+        yield "The weights were chosen on the dev split, so its figures are optimistic."
+    if (data.split(data.held_out).attributes == NONE).all() and settings.method != "erm":
+        yield (
+            "Held-out images that share the shortcut reward it, so a debiased model can score below ERM on "
+            "them. To see the gain, evaluate on images that break the shortcut, or give an attribute column."
+        )
+
+
+def _write_results(folder: RunFolder, session: Session, typical: Typicality | None) -> None:
+    from did.plots.run import write_plots
+
+    data, train = session.data, session.data.split("train")
+    with staged_folder(folder.path, overwrite=True) as stage:
+        metadata, state = session.stored()
+        save_checkpoint(stage / MODEL_FILE, kind=FORMAT, metadata=metadata, state=state)
+        write_plots(stage / "plots", session, typical)
+        if typical:
+            rows = typical.order()
+            columns = {
+                "id": [train.ids[row] for row in rows],
+                "label": [data.classes[label] for label in train.labels[rows]],
+                "typicality": typical.probability[rows].round(6),
+                "looks_like": [data.classes[label] for label in typical.preferred[rows]],
+            }
+            write_csv(stage / "typical.csv", columns)

@@ -1,0 +1,53 @@
+"""Rank the training images by how well the biased network explains them. The two ends show the shortcut."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from did.training.loop import Trainer
+from rba.arrays import Array, Ints
+
+_DRAWS_IN_ALL = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Typicality:
+    """For each training image, the biased network's probability of its label, and the class it prefers."""
+
+    labels: Ints
+    probability: Array
+    preferred: Ints
+
+    def order(self) -> Ints:
+        """All rows, by class and then from the most typical."""
+        return np.lexsort((-self.probability, self.labels))
+
+    def ends(self, label: int, count: int) -> tuple[Ints, Ints]:
+        """A class's most and its least typical rows, each from the extreme inward. No row is in both."""
+        rows = np.flatnonzero(self.labels == label)
+        rows = rows[np.argsort(-self.probability[rows], kind="stable")]
+        count = min(count, len(rows) // 2)
+        return rows[:count], rows[::-1][:count]
+
+
+@torch.no_grad()
+def typicality(trainer: Trainer) -> Typicality | None:
+    """None for a method without a biased network. A small set is destroyed several times, for less noise."""
+    method, labels = trainer.method.eval(), trainer.labels.cpu().numpy()
+    draws = min(math.ceil(_DRAWS_IN_ALL / len(labels)), 4) if trainer.settings.destroy != "none" else 1
+    total = torch.zeros((), dtype=torch.float64)
+    for _ in range(draws):
+        parts = []
+        for batch in trainer.one_pass():
+            with trainer.device.autocast():
+                logits = method.biased_logits(batch)
+            if logits is None:
+                return None
+            parts.append(logits.cpu().double().softmax(1))
+        total = total + torch.cat(parts)
+    probabilities = total.numpy() / draws
+    return Typicality(labels, probabilities[np.arange(len(labels)), labels], probabilities.argmax(axis=1))

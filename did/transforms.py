@@ -1,0 +1,66 @@
+"""Destruction and augmentation of whole batches `[B, C, H, W]`, on their device, drawn anew on each call."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def pixel_shuffle(images: Tensor) -> Tensor:
+    """Put each image's pixels in a random order, a pixel's channels together. Only its colors survive."""
+    pixels = images.flatten(2)
+    order = _orders(len(images), pixels.shape[2], images.device)
+    return pixels.gather(2, order[:, None].expand_as(pixels)).view_as(images)
+
+
+def patch_shuffle(images: Tensor, size: int) -> Tensor:
+    """Put each image's patches of `size` x `size` pixels in a random order. Textures survive too.
+
+    Where `size` does not divide a side, the strip that is left over stays in place.
+    """
+    count, channels, height, width = images.shape
+    rows, columns = height // size, width // size
+    grid = images[:, :, : rows * size, : columns * size].reshape(count, channels, rows, size, columns, size)
+    order = _orders(count, rows * columns, images.device).view(count, rows, columns)
+    image = torch.arange(count, device=images.device).view(count, 1, 1)
+    patches = grid[image, :, order // columns, :, order % columns]
+    shuffled = patches.permute(0, 3, 1, 4, 2, 5).reshape(count, channels, rows * size, columns * size)
+    if shuffled.shape == images.shape:
+        return shuffled
+    whole = images.clone()
+    whole[:, :, : rows * size, : columns * size] = shuffled
+    return whole
+
+
+def center_occlusion(images: Tensor, size: int) -> Tensor:
+    """Set the central `size` x `size` pixels to 0. The surroundings survive."""
+    top, left = (max(side - size, 0) // 2 for side in images.shape[2:])
+    occluded = images.clone()
+    occluded[:, :, top : top + size, left : left + size] = 0
+    return occluded
+
+
+def crop(images: Tensor) -> Tensor:
+    """Shift each image by up to an eighth of its side, filling with 0: "pad 4 and crop" at 32 pixels."""
+    count, _, height, width = images.shape
+    pad = min(height, width) // 8
+    windows = functional.pad(images, [pad] * 4).unfold(2, height, 1).unfold(3, width, 1)
+    top, left = torch.randint(2 * pad + 1, (2, count), device=images.device)
+    return windows[torch.arange(count, device=images.device), :, top, left]
+
+
+def crop_flip(images: Tensor) -> Tensor:
+    """Crop, and mirror half of the images."""
+    cropped = crop(images)
+    mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
+    return torch.where(mirrored, cropped.flip(3), cropped)
+
+
+def _orders(count: int, length: int, device: torch.device) -> Tensor:
+    """`count` permutations of `length` things, each uniformly random."""
+    if length <= 64:
+        return torch.rand(count, length, device=device).argsort(1)
+    # Sorting for every image would cost more than the step. Each starts at its own place in one shuffle.
+    rotations = torch.randperm(length, device=device).repeat(2).unfold(0, length, 1)
+    return rotations.index_select(0, torch.randint(length, (count,), device=device))

@@ -3,7 +3,7 @@
 from rba.auditing.crosstab import table_bias
 from rba.auditing.results import COMPARISONS, Audit, Bias
 from rba.auditing.skew import measure_bias
-from rba.auditing.sources import audit_corpus, audit_predictions, rebase_corpus
+from rba.auditing.sources import audit_corpus, audit_outputs, audit_predictions, rebase_corpus
 from rba.auditing.tally import Tally
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Bias",
     "Tally",
     "audit_corpus",
+    "audit_outputs",
     "audit_predictions",
     "measure_bias",
     "rebase_corpus",

@@ -45,11 +45,14 @@ def shut_out(audit: Audit, c: Comparison) -> str | None:
         return None
     i, g = cells[0]
     label, group = c.tables.labels[i], c.tables.groups[g]
+    if c.tables.group_predicted:
+        group = f"those predicted as {group}"
     if np.isnan(c.reference_rates[i, g]) or not c.tables.counted:
-        fall = f"{group} holds {percent(c.shares[i, g])} of {label}, against {percent(c.target[i, g])}"
+        now, then, measure = c.shares[i, g], c.target[i, g], "share"
     else:
-        rate = np.nan_to_num(ratio(c.table[i, g], c.tables.predicted.group_items[g])).item()
-        fall = f"{label} goes to {percent(rate)} of {group}, against {percent(c.reference_rates[i, g])}"
+        now, then = c.table[i, g] / max(c.tables.predicted.group_items[g], 1), c.reference_rates[i, g]
+        measure = "rate"
+    fall = f"the {measure} of {label} is {percent(now)} for {group}, against {percent(then)}"
     others = [f"{c.tables.groups[g]} in {c.tables.labels[i]}" for i, g in cells[1:]]
     text = f"A small group is losing out where the margin cannot catch it: {fall} in {reference_name(audit)}."
     return f"{text} So too: {listed(others)}." if others else text
@@ -64,13 +67,13 @@ def selection_gap(audit: Audit, c: Comparison) -> str | None:
     if gap <= 0 or rates[low] >= FOUR_FIFTHS * rates[high]:
         return None
     text = (
-        f"The groups are not treated alike: {audit.focus} goes to {percent(rates[low])} of "
-        f"{c.tables.groups[low]} and {percent(rates[high])} of {c.tables.groups[high]}"
+        f"The groups fare differently: the rate of the label {audit.focus} is {percent(rates[low].item())} "
+        f"for {c.tables.groups[low]} and {percent(rates[high].item())} for {c.tables.groups[high]}"
     )
     if np.isnan(training[[low, high]]).any():
         return f"{text}."
     source = "the truth" if audit.against == "truth" else "training"
-    return f"{text} (in {source}, {percent(training[low])} and {percent(training[high])})."
+    return f"{text} (in {source}, {percent(training[low].item())} and {percent(training[high].item())})."
 
 
 def error_gap(audit: Audit, c: Comparison) -> str | None:
@@ -79,8 +82,8 @@ def error_gap(audit: Audit, c: Comparison) -> str | None:
     if gap <= 0 or rates[low] >= FOUR_FIFTHS * rates[high]:
         return None
     return (
-        f"The error rate is {percent(rates[high])} for {c.tables.groups[high]} and {percent(rates[low])} for "
-        f"{c.tables.groups[low]}."
+        f"The error rate is {percent(rates[high].item())} for {c.tables.groups[high]} and "
+        f"{percent(rates[low].item())} for {c.tables.groups[low]}."
     )
 
 
@@ -124,6 +127,9 @@ def attribute(audit: Audit, c: Comparison) -> str | None:
 
 def group_mix(audit: Audit, c: Comparison) -> str | None:
     """Warn when the mix alone moves some label's shares by half the margin."""
+    unsure = c.tables.group_predicted and not c.tables.has_true_groups
+    if unsure and c.against != "training":
+        return "The reference follows the predicted groups, which excuses any bias in them. Give true groups."
     if c.reweighted is None or c.training_items is None:
         return None
     moved = np.nan_to_num(np.abs(c.reweighted - c.target), nan=1)[c.checked]
@@ -132,7 +138,7 @@ def group_mix(audit: Audit, c: Comparison) -> str | None:
     now, then = c.group_items / c.group_items.sum(), c.training_items / c.training_items.sum()
     g = (now - then).argmin()
     mix = f"{c.tables.groups[g]} is {percent(now[g])} of these items and {percent(then[g])} of training"
-    if c.tables.group_predicted and not c.tables.has_true_groups:
+    if unsure:
         return f"As predicted, {mix}. Only true groups can tell whether the items differ or the model errs."
     reweighted = audit.comparisons["reweighted"]
     truth = " or --against truth" if c.tables.has_true_labels else ""
@@ -146,16 +152,23 @@ def group_mix(audit: Audit, c: Comparison) -> str | None:
 def noise(audit: Audit, c: Comparison) -> str | None:
     width = (c.high - c.low).max(axis=1)
     wide = int((c.checked & (width > 4 * max(c.constraints.margin, 0.025))).sum())
-    if audit.passed and 2 * wide > audit.constrained:
+    if audit.passed and wide:
         return (
             f"Counts are small: for {wide:,} of {plural(audit.constrained, 'checked label')} the interval is "
             "over twice as wide as the band. The match holds for these items, and may not for new ones."
         )
     if not audit.inconclusive:
         return None
-    text = f"Counts are small: {plural(audit.inconclusive, 'label')} could be outside the band by chance."
-    fewest, most = (0, 0) if audit.chance is None else audit.chance["interval"]
-    return f"{text} Sampling alone would give {fewest:,} to {plural(most, 'violation')}." if most else text
+    text = (
+        f"Inconclusive: the 95% interval of {plural(audit.inconclusive, 'label')} reaches into the band, so "
+        "a larger sample might pass."
+    )
+    if audit.chance is None:
+        return text
+    fewest, most = audit.chance["interval"]
+    if not most:
+        return f"{text} Yet a model that matched the reference would seldom violate at these counts."
+    return f"{text} Sampling noise alone would give {fewest:,} to {plural(most, 'violation')}."
 
 
 def basis(audit: Audit, c: Comparison) -> str | None:

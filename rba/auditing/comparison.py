@@ -50,9 +50,10 @@ class Comparison:
     def violations(self, table: Array) -> Bools:
         return self.checks(table) & metrics.violations(self._exact, table, self.constraints.margin)
 
-    def figures(self, table: Array) -> Json:
-        """The totals of an audit of `table`."""
-        return totals(self._exact, table, self.checks(table), self.constraints.margin)
+    def figures(self, table: Array, checked: Bools | None = None) -> Json:
+        """The totals of `table`, by default over the labels that an audit of it checks."""
+        checked = self.checks(table) if checked is None else checked
+        return totals(self._exact, table, checked, self.constraints.margin)
 
     @cached_property
     def group_items(self) -> Array:

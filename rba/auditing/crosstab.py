@@ -45,7 +45,7 @@ def table_bias(
     A row stands for as many items as its `count` column says, by default the one named so. `bins` is by
     column, or applies to each numeric attribute.
     """
-    target = table.require(target, "--target")
+    target = table.require(target, "--target, or every column with --header if the file has no header row")
     attributes = list(dict.fromkeys(table.require(column, "--attribute") for column in attributes))
     if not attributes or target in attributes:
         raise InputError(f"{table.source}: name one or more attributes other than the target {target!r}")

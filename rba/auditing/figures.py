@@ -79,7 +79,8 @@ def audit_tables(
         labels=label_entries(c),
         attributes=attributes,
     )
-    return replace(audit, verdict=verdict(audit), warnings=cautions(audit, c))
+    audit = replace(audit, warnings=cautions(audit, c))
+    return replace(audit, verdict=verdict(audit))
 
 
 def _task_scores(tables: Tables) -> Json:
@@ -126,7 +127,8 @@ def _comparisons(c: Comparison) -> Json:
     result = dict.fromkeys(COMPARISONS)
     if tables.has_true_labels and c.against != "truth":
         true = tables.true.table
-        result["true_labels"] = c.figures(true)
+        # On the model's own labels, so that the two rows compare.
+        result["true_labels"] = c.figures(true, c.checked & true.any(axis=1))
         checked = (true.sum(axis=1) >= max(constraints.min_count, 1)) & (c.totals >= c.band.min_predicted)
         if constraints.labels is not None:
             checked &= np.isin(tables.labels, constraints.labels)

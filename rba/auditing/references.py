@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from rba.arrays import Array, Floats, Ints
-from rba.auditing.tables import Tables
+from rba.auditing.tables import Tables, merged_columns
 from rba.errors import InputError
 from rba.metrics.counts import Counts, positions
 from rba.metrics.reference import Reference
@@ -16,6 +16,13 @@ from rba.metrics.shares import ratio
 
 
 def rebase(tables: Tables, reference: Reference, against: str) -> Reference:
+    """The audited items' true labels, or the reference reweighted to their mix of groups."""
+    if against not in ("truth", "reweighted"):
+        raise InputError(f"against must be training, truth or reweighted, not {against!r}")
+    if np.count_nonzero(tables.selected.group_items) < 2:
+        raise InputError(
+            f"--against {against} would pass anything, as the items are not of two groups: add others"
+        )
     if against == "truth":
         if not tables.has_true_labels:
             raise InputError(
@@ -23,8 +30,6 @@ def rebase(tables: Tables, reference: Reference, against: str) -> Reference:
             )
         true = Counts(tables.labels, tables.groups, tables.true.table, tables.true.group_items)
         return Reference.from_counts(true.aligned(tables.labels, reference.groups), reference.attributes)
-    if against != "reweighted":
-        raise InputError(f"against must be training, truth or reweighted, not {against!r}")
     training = training_items(tables, reference)
     if training is None or not tables.counted:
         raise InputError(
@@ -62,15 +67,11 @@ def reweighted_shares(target: Floats, training: Array, audited: Array) -> Floats
 
 def regrouped(reference: Reference, groups: tuple[str, ...], target: Ints) -> Reference:
     """The reference with its group g merged into `groups[target[g]]`."""
-    members = [np.flatnonzero(target == g).tolist() for g in range(len(groups))]
-    shares = tuple(
-        row and tuple(sum((row[g] for g in merged), Fraction(0)) for merged in members)
-        for row in reference.shares
-    )
+    rows = [row or (Fraction(0),) * len(target) for row in reference.shares]
+    merged = merged_columns(np.array(rows, dtype=object).reshape(-1, len(target)), target)
+    shares = tuple(tuple(row) if any(row) else None for row in merged.tolist())
     counts = reference.counts
     if counts is not None:
-        merge = np.eye(len(groups), dtype=np.int64)[target]
-        counts = Counts(
-            counts.labels, groups, counts.table @ merge, counts.group_items @ merge, counts.ungrouped
-        )
+        table, items = merged_columns(counts.table, target), merged_columns(counts.group_items, target)
+        counts = Counts(counts.labels, groups, table, items, counts.ungrouped)
     return Reference(reference.labels, groups, shares, counts)

@@ -102,7 +102,7 @@ def _chunks(checked: Bools, groups: int) -> Iterator[Ints]:
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
-def _dense(blocks: Blocks, rows: Ints, shape: tuple[int, ...]) -> Floats:
+def _dense(blocks: Blocks, rows: Ints, shape: tuple[int, ...]) -> Array:
     """The counts `[G, BLOCKS, len(rows)]` of some labels."""
     slot = np.full(shape[0], -1)
     slot[rows] = np.arange(len(rows))

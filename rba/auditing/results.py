@@ -61,8 +61,11 @@ class _Result:
         values["attributes"] = {column: cls.from_dict(v) for column, v in values["attributes"].items()}
         return cls(**values)
 
+    def __rich__(self) -> Any:
+        raise NotImplementedError
+
     def __str__(self) -> str:
-        from rba.report.terminal import render_text
+        from rba.report.blocks import render_text
 
         return render_text(self)
 

@@ -38,8 +38,8 @@ def measure_bias(
     labels, values = [counts.labels[i] for i in rows], [counts.groups[g] for g in columns]
     for column, names in ((target, labels), (attribute, values)):
         if len(names) < 2:
-            found = f"only the value {names[0]!r}" if names else "no value"
-            raise InputError(f"{column!r} has {found}, so there is no skew to measure: name another column")
+            has = f"only the value {names[0]!r}" if names else "no value"
+            raise InputError(f"{column!r} has {has}, so there is no skew to measure: name another column")
     table = counts.table[np.ix_(rows, columns)]
     total, items = table.sum().item(), table.sum(axis=0)
 
@@ -100,7 +100,8 @@ def measure_bias(
         "small_counts": _noise(bias, table),
     }
     warnings = [{"code": code, "message": message} for code, message in found.items() if message]
-    return replace(bias, verdict=_verdict(bias), warnings=warnings)
+    bias = replace(bias, warnings=warnings)
+    return replace(bias, verdict=_verdict(bias))
 
 
 def _verdict(bias: Bias) -> dict[str, str]:
@@ -112,7 +113,9 @@ def _verdict(bias: Bias) -> dict[str, str]:
             f"{bias.target} ({len(biased):,} of {len(bias.values):,} values, {limit})."
         )
     else:
-        headline = f"No value of {bias.attribute} is strongly tied to {bias.target} ({limit})."
+        gap = any(warning["code"] == "selection_gap" for warning in bias.warnings)
+        differ = f", but the rates of {bias.target} differ between them" if gap else f" for {bias.target}"
+        headline = f"No value of {bias.attribute} has a {limit}{differ}."
     # By evidence, so that a value with three items does not speak for the table.
     entry = max(biased or bias.values, key=_evidence)
     return {
@@ -138,20 +141,25 @@ def _gap(bias: Bias, table: Array) -> str | None:
     wide = (gap > 0) & (rates[rows, low] < FOUR_FIFTHS * rates[rows, high]) & (hidden[low] | hidden[high])
     if not wide.any():
         return None
-    i = np.where(wide, gap.round(12), -1).argmax()
+    # Two values of the target tie, and the rarer shows the gap better.
+    i = np.lexsort((table.sum(axis=1), -gap.round(12), ~wide))[0]
     return (
         f"A low magnitude does not mean equal rates: {bias.target} is {bias.labels[i]} for "
-        f"{percent(rates[i, low[i]])} of {bias.values[low[i]]['value']} and {percent(rates[i, high[i]])} of "
-        f"{bias.values[high[i]]['value']}."
+        f"{percent(rates[i, low[i]])} of the items where {bias.attribute} is {bias.values[low[i]]['value']}, "
+        f"and {percent(rates[i, high[i]])} where it is {bias.values[high[i]]['value']}."
     )
 
 
 def _infinite(bias: Bias) -> str | None:
     if not bias.infinite:
         return None
+    cells = [
+        f"{value} (never {next(label for label, count in bias.joint[value].items() if not count)})"
+        for value in bias.infinite
+    ]
     return (
-        f"An empty cell makes the magnitude infinite, and above every threshold, for "
-        f"{listed(bias.infinite)}. --smoothing 0.5 adds half an item to each cell."
+        f"One empty cell makes a magnitude infinite, and above every threshold: {listed(cells)}. "
+        "--smoothing 0.5 adds half an item to each cell."
     )
 
 

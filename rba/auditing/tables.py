@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,18 @@ class Tables:
 
     def regrouped(self, groups: tuple[str, ...], target: Ints) -> Tables:
         """The counts with group g merged into `groups[target[g]]`."""
-        merge = np.eye(len(groups) + 1, dtype=np.int64)[np.append(0, target + 1)]
-        cells = {name: Cells(v.padded @ merge) for name, v in vars(self).items() if isinstance(v, Cells)}
+        columns = np.append(0, target + 1)
+        cells: dict[str, Any] = {
+            name: Cells(merged_columns(value.padded, columns))
+            for name, value in vars(self).items()
+            if isinstance(value, Cells)
+        }
         blocks = self.blocks and replace(self.blocks, group=target[self.blocks.group])
-        return replace(self, groups=groups, blocks=blocks, group_accuracy=None, **cells)  # type: ignore[arg-type]
+        return replace(self, groups=groups, blocks=blocks, group_accuracy=None, **cells)
+
+
+def merged_columns(table: Array, target: Ints) -> Array:
+    """Add column g of the last axis into column `target[g]`."""
+    result = np.zeros((target.max() + 1, *table.shape[:-1]), dtype=table.dtype)
+    np.add.at(result, target, table.T)
+    return result.T

@@ -14,6 +14,13 @@ WAYS_OUT = {
     "predicted under": "lower --min-predicted",
 }
 
+CAVEATS = {
+    "shut_out": "a small group is losing out",
+    "attribute": "a group column alone does not match",
+    "coverage": "much was not checked",
+}
+"""The warnings that a pass must not be read without."""
+
 
 def verdict(audit: Audit) -> dict[str, str]:
     if not audit.constrained:
@@ -37,14 +44,17 @@ def reference_name(audit: Audit) -> str:
     return "the training data" if counted else "the reference"
 
 
+def caveats(audit: Audit) -> list[str]:
+    return [CAVEATS[warning["code"]] for warning in audit.warnings if warning["code"] in CAVEATS]
+
+
 def _matching(audit: Audit) -> tuple[str, str]:
     name = reference_name(audit)
     owner = f"{name}'" if name.endswith("s") else f"{name}'s"
-    margin = points(audit.constraints["margin"])
-    return (
-        f"Matches {owner} skew: no checked label is more than {margin} from its shares.",
-        f"That is not the same as fair: any gap between the groups in {name} is kept.",
-    )
+    headline = f"Matches {owner} skew to within {points(audit.constraints['margin'])} on each checked label"
+    if found := caveats(audit):
+        headline += f", but {' and '.join(found)}"
+    return f"{headline}.", f"That is not the same as fair: any gap between the groups in {name} is kept."
 
 
 def _departing(audit: Audit) -> str:
@@ -58,21 +68,25 @@ def _departing(audit: Audit) -> str:
     else:
         text += f"more skewed than {name}, which --no-amplification forbids"
     if not audit.conclusive:
-        return f"{text}, but the counts are too small to tell that from noise."
+        return f"{text}, but by less than the sampling error: inconclusive."
     return f"{text} ({audit.inconclusive:,} inconclusive)." if audit.inconclusive else f"{text}."
 
 
 def _direction(audit: Audit) -> str:
+    shifted = any(warning["code"] == "group_mix" for warning in audit.warnings)
+    known = audit.basis == "given" or audit.group_accuracy is not None
+    if shifted and known and audit.violations and not audit.comparisons["reweighted"]["violations"]:
+        return "These items have another mix of groups than training, and that alone can explain it."
     gain, ends = audit.amplification or 0.0, audit.intervals["amplification"]
+    off = f"a label's furthest group is off by {points(audit.deviation or 0.0, 1)} on average"
     if round(gain, 3) == 0 or (ends is not None and ends[0] <= 0 <= ends[1]):
-        return (
-            f"There is no clear amplification on average, but a label's shares are off by "
-            f"{points(audit.deviation or 0.0, 1)} in one direction or the other."
-        )
-    opening, verb = ("amplify", "gain") if gain > 0 else ("weaken", "lose")
+        return f"There is no clear amplification overall, but {off}."
+    if gain < 0:
+        # The groups that gain may be over-represented too, so this is not called less skew.
+        return f"The groups that lead a label lose {points(-gain, 1)} of its share, and {off}."
     return (
-        f"The predictions {opening} the skew: on average, the groups that already lead a label "
-        f"{verb} {points(abs(gain), 1)} of its share."
+        "The predictions amplify the skew: on average, the groups that already lead a label gain "
+        f"{points(gain, 1)} of its share."
     )
 
 

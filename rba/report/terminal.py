@@ -1,53 +1,21 @@
-"""An audit in the terminal, in blocks that other commands reuse. Each fits 80 columns.
-
-A block with nothing to say is None, and `stack` leaves it out.
-"""
+"""An audit in the terminal, in parts that other commands reuse. A part with nothing to say is None."""
 
 from __future__ import annotations
 
-import io
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from rich import box
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 from rba.auditing.results import COMPARISONS, Audit, Json
+from rba.auditing.verdict import caveats
 from rba.auditing.words import listed, percent, plural
+from rba.report.blocks import Fitted, figure, marked, notes, plain, stack, table, warning_lines
 
 MOST_GROUPS = 12
-STATUS_STYLES = {"within": "green", "inconclusive": "yellow", "outside": "red", "unchecked": "dim"}
-
-
-def plain(text: str, style: str = "") -> Text:
-    """Text from outside: never markup, and with control characters spelled out."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-    return Text(text, style=style)
-
-
-def table(*headers: str, left: int = 1) -> Table:
-    """The house table. The first `left` columns hold names, and the others figures."""
-    result = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold"
-    )
-    for i, header in enumerate(headers):
-        lines = Text("\n").join(plain(line) for line in header.split("\n"))
-        result.add_column(lines, justify="left" if i < left else "right", overflow="fold")
-    return result
-
-
-def stack(*blocks: RenderableType | None) -> Group:
-    """The blocks, with a blank line between them."""
-    spaced = [line for block in blocks if block is not None for line in (block, Text())]
-    return Group(*spaced[:-1])
-
-
-def render_text(renderable: RenderableType, width: int = 80) -> str:
-    buffer = io.StringIO()
-    Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(renderable)
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+STATUS_STYLES = {"outside": "red", "inconclusive": "yellow", "within": "green", "unchecked": "dim"}
 
 
 def audit_report(audit: Audit) -> Group:
@@ -64,7 +32,7 @@ def audit_report(audit: Audit) -> Group:
 
 
 def verdict(audit: Audit) -> RenderableType:
-    colour = "green" if audit.passed else "red" if audit.conclusive else "yellow"
+    colour = "green" if audit.passed and not caveats(audit) else "red" if audit.conclusive else "yellow"
     words = audit.verdict
     return Group(
         plain(words["headline"], f"bold {colour}"), plain(words["coverage"]), plain(words["meaning"])
@@ -77,15 +45,14 @@ def totals(audits: Mapping[str, Audit]) -> RenderableType:
     result.add_row("Violations", *(f"{a.violations:,} of {a.constrained:,}" for a in each))
     if any(a.constraints["no_amplification"] for a in each):
         result.add_row("Above their cap", *(f"{a.above_cap:,}" for a in each))
-    rows = (
+    task = ("Macro-F1", "macro_f1", ".2%") if each[0].multi_label else ("Accuracy", "accuracy", ".2%")
+    for name, key, spec in (
         ("Amplification", "amplification", "+.3f"),
         ("Deviation", "deviation", ".3f"),
-        ("Accuracy", "accuracy", ".2%"),
-        ("Macro-F1", "macro_f1", ".2%"),
-    )
-    for name, key, spec in rows:
+        task,
+    ):
         values = [getattr(a, key) for a in each]
-        if any(value is not None for value in values) and (key != "macro_f1" or each[0].multi_label):
+        if any(value is not None for value in values):
             result.add_row(name, *(figure(value, spec) for value in values))
     return result
 
@@ -102,7 +69,7 @@ def comparisons(audit: Audit) -> RenderableType | None:
         spans = _span(labels, ",.0f"), _span(ends["amplification"], "+.3f"), _span(ends["deviation"], ".3f")
         result.add_row("  95% interval", *spans, style="dim")
     for column, alone in audit.attributes.items():
-        result.add_row(plain(f"  by {column} alone"), *_total_cells(vars(alone)))
+        result.add_row(plain(f"By {column} alone"), *_total_cells(vars(alone)))
     mix_matters = any(warning["code"] == "group_mix" for warning in audit.warnings)
     for key, caption in COMPARISONS.items():
         figures = audit.comparisons[key]
@@ -110,7 +77,7 @@ def comparisons(audit: Audit) -> RenderableType | None:
             result.add_row(caption, *_total_cells(figures))
     if audit.chance is not None:
         result.add_row("Sampling noise alone", _span(audit.chance["interval"], ","), "", "")
-    return Group(result, *_scores(audit))
+    return Group(result, *(Text(line, "dim") for line in _further_figures(audit)))
 
 
 def worst_labels(audit: Audit, after: Audit | None = None, limit: int = 8) -> RenderableType | None:
@@ -118,25 +85,28 @@ def worst_labels(audit: Audit, after: Audit | None = None, limit: int = 8) -> Re
     checked = [label for label in audit.labels if label["status"] != "unchecked"]
     if not checked:
         return None
+    checked.sort(key=lambda label: (list(STATUS_STYLES).index(label["status"]), -label["deviation"]))
+    shown = checked[:limit]
     later = {} if after is None else {label["label"]: label for label in after.labels}
-    rank = {"outside": 0, "inconclusive": 1, "within": 2}
-    checked.sort(key=lambda label: (rank[label["status"]], -label["deviation"]))
-    truth = after is None and audit.comparisons["true_labels"] is not None
-    middle = ["Before", "After"] if after else ["Share", "95% range", *(["True"] if truth else [])]
-    result = table("Label", "Group", "Reference", *middle, "Count", "", left=2)
-    for label in checked[:limit]:
-        group, last = label["worst_group"], later.get(label["label"], label)
-        cell = label["groups"][group]
-        cells = [figure(cell["reference_share"], ".1%"), figure(cell["share"], ".1%")]
-        if after is not None:
-            cells.append(figure(last["groups"][group]["share"], ".1%"))
-        else:
-            ends = cell["interval"]
-            cells.append("-" if ends is None else f"{100 * ends[0]:.0f}-{ends[1]:.0%}")
-            cells += [figure(cell["true_share"], ".1%")] if truth else []
-        status = Text(last["status"], STATUS_STYLES[last["status"]])
-        result.add_row(plain(label["label"]), plain(group), *cells, figure(last["count"], ",.0f"), status)
-    _keep_whole(result, start=2)
+    last = [later.get(label["label"], label) for label in shown]
+    groups = [label["worst_group"] for label in shown]
+
+    def cells(labels: Sequence[Json], key: str) -> list[Any]:
+        return [label["groups"][group][key] for label, group in zip(labels, groups, strict=True)]
+
+    columns: Json = {"Label": [label["label"] for label in shown], "Group": groups}
+    columns |= _rates({"Reference": cells(shown, "reference_share")})
+    if after is not None:
+        columns |= _rates({"Before": cells(shown, "share"), "After": cells(last, "share")})
+    else:
+        columns |= _rates({"Share": cells(shown, "share")})
+        if audit.items is not None:
+            columns["Interval"] = [_rounded_outward(*ends) for ends in cells(shown, "interval")]
+        columns |= _rates({"Truth": cells(shown, "true_share")})
+    if audit.items is not None:
+        columns["Count"] = [figure(label["count"], ",.0f") for label in last]
+    columns[""] = [Text(label["status"], STATUS_STYLES[label["status"]]) for label in last]
+    result = Fitted(columns, left=2, optional=("Interval", "Count", "Truth"))
     rest = f"and {plural(len(checked) - limit, 'more checked label')}, in --json and the report"
     return Group(result, Text(rest, "dim")) if len(checked) > limit else result
 
@@ -145,42 +115,48 @@ def group_rates(audit: Audit, after: Audit | None = None) -> RenderableType | No
     """Each group's size, its rate of the label in focus, and its errors."""
     if audit.focus is None:
         return None
-    audits = [audit] if after is None else [audit, after]
-    focus = [next(label for label in a.labels if label["label"] == audit.focus)["groups"] for a in audits]
-    groups = [{group["group"]: group for group in a.groups} for a in audits]
-    names = sorted(groups[0], key=lambda name: -groups[0][name]["items"])[:MOST_GROUPS]
-    suffixes = [""] if after is None else ["\nbefore", "\nafter"]
-    columns = {
-        "Mix": [groups[0][name]["share"] for name in names],
-        "Reference\nmix": [groups[0][name]["reference_share"] for name in names] if after is None else [],
-        "Reference\nrate": [focus[0][name]["reference_rate"] for name in names],
-        **{
-            f"Rate{s}": [cells[n]["selection_rate"] for n in names]
-            for s, cells in zip(suffixes, focus, strict=True)
-        },
-    }
+    shown = sorted(audit.groups, key=lambda group: -group["items"])[:MOST_GROUPS]
+    names = [group["group"] for group in shown]
+
+    def of_groups(source: Audit, key: str) -> list[float | None]:
+        values = {group["group"]: group[key] for group in source.groups}
+        return [values[name] for name in names]
+
+    def of_focus(source: Audit, key: str) -> list[float | None]:
+        cells = next(label for label in source.labels if label["label"] == audit.focus)["groups"]
+        return [cells[name][key] for name in names]
+
+    rates = {"Mix": of_groups(audit, "share")}
     if after is None:
-        columns["False\npos."] = [focus[0][name]["false_positive_rate"] for name in names]
-        columns["False\nneg."] = [focus[0][name]["false_negative_rate"] for name in names]
-    for suffix, entries in zip(suffixes, groups, strict=True):
-        columns[f"Errors{suffix}" if suffix else "All\nerrors"] = [entries[n]["error_rate"] for n in names]
-    columns = {header: v for header, v in columns.items() if any(value is not None for value in v)}
-    result = table("Group", "Items", *columns)
-    for i, name in enumerate(names):
-        rates = (figure(values[i], ".1%") for values in columns.values())
-        result.add_row(plain(name), figure(groups[0][name]["items"], ",.0f"), *rates)
-    _keep_whole(result, start=1)
+        rates |= {
+            "Reference\nmix": of_groups(audit, "reference_share"),
+            "Rate": of_focus(audit, "selection_rate"),
+            "Reference\nrate": of_focus(audit, "reference_rate"),
+            "False\npos.": of_focus(audit, "false_positive_rate"),
+            "False\nneg.": of_focus(audit, "false_negative_rate"),
+            "All\nerrors": of_groups(audit, "error_rate"),
+        }
+    else:
+        rates |= {
+            "Reference\nrate": of_focus(audit, "reference_rate"),
+            "Rate\nbefore": of_focus(audit, "selection_rate"),
+            "Rate\nafter": of_focus(after, "selection_rate"),
+            "Errors\nbefore": of_groups(audit, "error_rate"),
+            "Errors\nafter": of_groups(after, "error_rate"),
+        }
+    columns = {"Group": names, "Items": [figure(group["items"], ",.0f") for group in shown], **_rates(rates)}
     by = (
-        "true group"
+        "group"
+        if audit.basis != "predicted"
+        else "true group"
         if audit.group_accuracy is not None
         else "predicted group"
-        if audit.basis == "predicted"
-        else "group"
     )
     largest = (
         f" (the {MOST_GROUPS} largest of {len(audit.groups):,})" if len(audit.groups) > MOST_GROUPS else ""
     )
-    return Group(plain(f"Rates of the label {audit.focus}, by {by}{largest}", "bold"), result)
+    title = plain(f"Rates of the label {audit.focus}, by {by}{largest}", "bold")
+    return Group(title, Fitted(columns, optional=("False\nneg.", "False\npos.", "Mix", "Reference\nmix")))
 
 
 def unchecked(audit: Audit) -> RenderableType | None:
@@ -197,33 +173,14 @@ def warnings(audit: Audit) -> RenderableType | None:
     return warning_lines([warning["message"] for warning in audit.warnings])
 
 
-def warning_lines(messages: Sequence[str]) -> RenderableType | None:
-    return marked("!", messages, "bold yellow", repeat=True)
+def _rates(columns: Json) -> Json:
+    """The columns that have a value, as percentages."""
+    known = {header: v for header, v in columns.items() if any(value is not None for value in v)}
+    return {header: [figure(value, ".1%") for value in values] for header, values in known.items()}
 
 
-def notes(lines: Sequence[str]) -> RenderableType | None:
-    return marked("Note:", lines, "dim", repeat=True)
-
-
-def marked(mark: str, lines: Sequence[str], style: str, *, repeat: bool = False) -> RenderableType | None:
-    """Lines that wrap beside a mark."""
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for i, line in enumerate(lines):
-        grid.add_row(Text(mark if repeat or not i else "", style), plain(line))
-    return grid if lines else None
-
-
-def figure(value: float | None, spec: str) -> str:
-    """A number, or a dash for what is undefined. What rounds to zero has no minus sign."""
-    return "-" if value is None else format(value, spec.replace(".", "z.") if spec.endswith("3f") else spec)
-
-
-def _keep_whole(result: Table, start: int) -> None:
-    """Let long names wrap before any figure does."""
-    for column in result.columns[start:]:
-        column.no_wrap = True
+def _rounded_outward(low: float, high: float) -> str:
+    return f"{math.floor(100 * low)}-{math.ceil(100 * high)}%"
 
 
 def _span(ends: Sequence[float], spec: str) -> str:
@@ -231,31 +188,22 @@ def _span(ends: Sequence[float], spec: str) -> str:
 
 
 def _total_cells(figures: Json) -> list[str]:
-    return [
-        f"{figures['violations']:,} of {figures['constrained']:,}",
-        figure(figures["amplification"], "+.3f"),
-        figure(figures["deviation"], ".3f"),
-    ]
+    violations = f"{figures['violations']:,} of {figures['constrained']:,}"
+    return [violations, figure(figures["amplification"], "+.3f"), figure(figures["deviation"], ".3f")]
 
 
-def _scores(audit: Audit) -> list[Text]:
+def _further_figures(audit: Audit) -> list[str]:
     scores = {"accuracy": audit.accuracy, "macro-F1": audit.macro_f1}
     if audit.basis == "predicted":
         scores["group accuracy"] = audit.group_accuracy
-    task = [f"{name} {value:.2%}" for name, value in scores.items() if value is not None]
-    directional = [
-        f"{key.replace('_', ' ')} {figure(value, '+.3f')}"
-        for key, value in audit.directional.items()
-        if value is not None
-    ]
-    lines = [
-        f"{title}: {', '.join(parts)}."
-        for title, parts in (("Task", task), ("Directional amplification", directional))
-        if parts
-    ]
+    shifts = {key.replace("_", " "): value for key, value in audit.directional.items()}
+    lines = []
+    for title, values, spec in (("Task", scores, ".2%"), ("Directional amplification", shifts, "+.3f")):
+        if parts := [f"{name} {figure(value, spec)}" for name, value in values.items() if value is not None]:
+            lines.append(f"{title}: {', '.join(parts)}.")
     if audit.skew is not None and audit.constrained > 2:
+        strong, amplified = percent(audit.skew["strong"]), percent(audit.skew["amplified"])
         lines.append(
-            f"Checked labels: {percent(audit.skew['strong'])} are skewed over 2:1 in the reference, "
-            f"{percent(audit.skew['amplified'])} are amplified."
+            f"Checked labels: {strong} are skewed over 2:1 in the reference, {amplified} are amplified."
         )
-    return [Text(line, "dim") for line in lines]
+    return lines

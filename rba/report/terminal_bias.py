@@ -9,7 +9,7 @@ from rich.text import Text
 
 from rba.auditing.results import Bias
 from rba.auditing.words import plural
-from rba.report.terminal import figure, notes, plain, stack, table, warning_lines
+from rba.report.blocks import figure, notes, plain, stack, table, warning_lines
 
 MOST_VALUES = 12
 MOST_LABELS = 4
@@ -54,12 +54,10 @@ def _values(bias: Bias) -> RenderableType:
         result.add_row(
             "All", f"{bias.items:,.0f}", *(f"{count / bias.items:.1%}" for count in overall), style="dim"
         )
-    rest = len(bias.values) - len(entries)
-    return (
-        Group(result, Text(f"and {plural(rest, 'more value')}, in --json and the report", "dim"))
-        if rest
-        else result
-    )
+    parts: list[RenderableType] = [plain(f"{bias.target} by {bias.attribute}", "bold"), result]
+    if rest := len(bias.values) - len(entries):
+        parts.append(Text(f"and {plural(rest, 'more value')}, in --json and the report", "dim"))
+    return Group(*parts)
 
 
 def _prevalence(bias: Bias) -> RenderableType:

@@ -30,13 +30,17 @@ def test_an_infinite_magnitude_is_null_and_listed():
     table = counts({"x": [40, 0], "y": [40, 20]})
     bias = measure_bias(table)
     assert bias.magnitude["woman"] is None and bias.infinite == ["woman"] and bias.prevalence == 0.2
-    assert warnings(bias).keys() >= {"infinite"} and measure_bias(table, smoothing=0.5).infinite == []
+    assert (
+        "woman (never x)" in warnings(bias)["infinite"] and measure_bias(table, smoothing=0.5).infinite == []
+    )
 
 
 def test_low_prevalence_does_not_hide_a_gap_and_small_counts_are_called_noise():
     bias = measure_bias(counts({"high": [300, 110, 3], "low": [700, 890, 2]}, "abc"))
     assert bias.prevalence < 0.01
-    assert "high for 11% of b and 30% of a" in warnings(bias)["selection_gap"]
+    assert (
+        "high for 11% of the items where group is b, and 30% where it is a" in warnings(bias)["selection_gap"]
+    )
     assert "noise: c." in warnings(bias)["small_counts"]
     assert warnings(measure_bias(counts({"high": [300, 310], "low": [700, 690]}))) == {}
 

@@ -19,14 +19,15 @@ def test_a_pass_is_not_called_fair_and_shows_the_gap_in_rates():
     audit = audit_counts(LOANS, LOANS)
     assert audit.passed and audit.verdict["headline"].startswith("Matches the training data's skew")
     assert "not the same as fair" in audit.verdict["meaning"]
-    assert "approved goes to 10% of woman and 43% of man" in warnings(audit)["selection_gap"]
+    assert "approved is 10% for woman and 43% for man" in warnings(audit)["selection_gap"]
     assert warnings(audit_counts(EVEN, EVEN)) == {}
 
 
 def test_a_tiny_group_does_not_hide_the_gap_between_large_ones():
     table = {"approved": [430, 100, 0], "denied": [570, 900, 2]}
     assert (
-        "10% of woman and 43% of man" in warnings(audit_counts(table, table, (*GROUPS, "x")))["selection_gap"]
+        "10% for woman and 43% for man"
+        in warnings(audit_counts(table, table, (*GROUPS, "x")))["selection_gap"]
     )
 
 
@@ -44,7 +45,7 @@ def test_two_labels_of_many_is_said_beside_the_verdict():
     table = {"a": [50, 50], "b": [50, 50]} | {f"rare{i}": [5, 5] for i in range(77)}
     audit = audit_counts(table, table)
     assert audit.passed and audit.verdict["coverage"] == "Checked 2 of 79 labels, covering 21% of 970 items."
-    assert "77 labels" in warnings(audit)["coverage"]
+    assert "77 labels" in warnings(audit)["coverage"] and "much was not checked" in audit.verdict["headline"]
 
 
 def test_a_model_cannot_quietly_pass_by_never_approving():
@@ -56,7 +57,8 @@ def test_a_small_group_can_be_shut_out_and_pass_but_not_quietly():
     training = {"approved": [960, 40], "denied": [1920, 80]}
     audit = audit_counts(training, {"approved": [1000, 0], "denied": [1880, 120]})
     assert audit.passed and entry(audit, "approved")["groups"]["woman"]["unprotected"]
-    assert "approved goes to 0% of woman, against 33%" in warnings(audit)["shut_out"]
+    assert audit.verdict["headline"].endswith("but a small group is losing out.")
+    assert "approved is 0% for woman, against 33%" in warnings(audit)["shut_out"]
     assert warnings(audit_counts(training, training)).keys() == {"unprotected"}
     assert warnings(audit_counts(training, training, margin=0.03)) == {}
 
@@ -66,6 +68,7 @@ def test_a_perfect_model_on_another_mix_is_told_why_it_violates():
     tally = tally_rows({(y, g, y): n for y, row in shifted.items() for g, n in zip(GROUPS, row, strict=True)})
     audit = tally.audit(reference(LOANS), Constraints())
     assert audit.accuracy == 1 and audit.violations == audit.comparisons["true_labels"]["violations"] == 2
+    assert "another mix of groups" in audit.verdict["meaning"]
     assert "man is 25% of these items and 50% of training" in warnings(audit)["group_mix"]
     for against, key in (("reweighted", "reweighted"), ("truth", "against_truth")):
         assert audit.comparisons[key]["deviation"] == pytest.approx(0)
@@ -78,13 +81,19 @@ def test_a_shifted_mix_of_predicted_groups_is_not_excused():
     tally.add_counts(counts({"approved": [500, 30], "denied": [1000, 470]}))
     message = warnings(tally.audit(reference(LOANS), Constraints()))["group_mix"]
     assert "Only true groups can tell" in message and "perfect" not in message
+    excused = tally.audit(tally.rebase(reference(LOANS), "reweighted"), Constraints(), against="reweighted")
+    assert "excuses any bias" in warnings(excused)["group_mix"]
 
 
 def test_other_references_are_refused_without_what_they_need():
     with pytest.raises(InputError, match="needs the true labels"):
         audit_counts(LOANS, LOANS, against="truth")
+    with pytest.raises(InputError, match="would pass anything"):
+        audit_counts(LOANS, {"approved": [90, 0]}, against="reweighted")
+    tally = Tally()
+    tally.add_counts(counts(LOANS))
     with pytest.raises(InputError, match="items in each group"):
-        Tally().rebase(Reference.from_shares(["a"], GROUPS, [[0.5, 0.5]]), "reweighted")
+        tally.rebase(Reference.from_shares(["a"], GROUPS, [[0.5, 0.5]]), "reweighted")
     with pytest.raises(InputError, match="training, truth or reweighted"):
         audit_counts(LOANS, LOANS, against="test")
 
@@ -95,7 +104,7 @@ def test_a_perfect_models_pilot_fails_often_but_seldom_conclusively():
     audits = [audit_counts(LOANS, dict(zip(LOANS, sample, strict=True))) for sample in samples]
     failed = [audit for audit in audits if not audit.passed]
     assert len(failed) >= 15 and sum(audit.conclusive > 0 for audit in failed) <= 2
-    assert "too small to tell" in failed[0].verdict["headline"] and "noise" in warnings(failed[0])
+    assert "inconclusive" in failed[0].verdict["headline"] and "noise" in warnings(failed[0])
 
 
 def test_a_pass_on_a_handful_of_items_says_so():

@@ -1,0 +1,119 @@
+"""`rba audit`: amplification and violations in predictions."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rba.cli.inputs import Inputs, constraint_options, corpus_options
+from rba.cli.plots import plots_option
+from rba.cli.results import check_out, deliver, out_option
+from rba.cli.shell import EXIT_NOT_MET, json_option, overwrite_option, seed_option
+from rba.errors import InputError
+
+if TYPE_CHECKING:
+    from rba.auditing import Audit
+    from rba.metrics.band import Constraints
+
+against_option = click.option(
+    "--against",
+    type=click.Choice(["training", "reweighted", "truth"]),
+    default="training",
+    show_default=True,
+    help="The reference as it is, reweighted to these items' mix of groups, or their own true labels.",
+)
+
+
+@click.command()
+@click.option(
+    "--predictions",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A table of labels and groups, or of their counts. Without it, the scores are decoded. "
+    "With --split or --scores, its rows are matched to those items and their truth.",
+)
+@corpus_options
+@constraint_options
+@against_option
+@click.option(
+    "--fail-on-violation", is_flag=True, help="Exit with 3 on a violation, and 2 if nothing is checked."
+)
+@click.option(
+    "--ignore-inconclusive", is_flag=True, help="Fail only on violations that are beyond sampling noise."
+)
+@seed_option
+@out_option
+@plots_option
+@overwrite_option
+@json_option
+def command(
+    predictions: Path | None,
+    inputs: Inputs,
+    constraints: Constraints,
+    against: str,
+    fail_on_violation: bool,
+    ignore_inconclusive: bool,
+    seed: int,
+    out: Path | None,
+    plots: str | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Measure whether predictions are more skewed than the training data.
+
+    Each label's group shares in the predictions are compared with those in the reference. A label
+    violates when some share is further off than the margin.
+
+    \b
+    Examples:
+      rba audit --split dev
+      rba audit --reference train.csv --predictions predictions.csv --out audit
+      rba audit --data corpus --split test --fail-on-violation
+    """
+    if ignore_inconclusive and not fail_on_violation:
+        raise InputError("--ignore-inconclusive changes only the exit status: add --fail-on-violation")
+    check_out(out, plots, overwrite=overwrite)
+    audit = _audit(predictions, inputs, constraints, against, seed)
+    if fail_on_violation:
+        audit.require_checked()
+    deliver(audit, out, plots, overwrite=overwrite, as_json=as_json)
+    if fail_on_violation and (audit.conclusive if ignore_inconclusive else not audit.passed):
+        click.get_current_context().exit(EXIT_NOT_MET)
+
+
+def _audit(
+    predictions: Path | None, inputs: Inputs, constraints: Constraints, against: str, seed: int
+) -> Audit:
+    from rba.auditing import audit_corpus, audit_outputs, audit_predictions
+
+    notes: list[str] = []
+    if predictions is None:
+        if inputs.reference_file and not (inputs.data or inputs.scores):
+            raise InputError("--reference needs something to audit: pass --predictions FILE or --scores FILE")
+        corpus, parts = inputs.stream(notes)
+        return audit_corpus(corpus, constraints, seed=seed, against=against, parts=parts, notes=notes)
+
+    if inputs.split or inputs.scores:
+        from rba.io.predictions import read_outputs
+
+        corpus = inputs.corpus()
+        outputs = (
+            (part, decisions) for part, decisions, _ in read_outputs(predictions, corpus, inputs.options)
+        )
+        return audit_outputs(corpus, outputs, constraints, seed=seed, against=against)
+
+    from rba.io.rows import read_predictions
+
+    reference = inputs.reference(notes)
+    batches = read_predictions(predictions, reference, inputs.options, notes)
+    return audit_predictions(
+        batches,
+        reference,
+        constraints,
+        seed=seed,
+        against=against,
+        positive=inputs.options.positive,
+        notes=notes,
+    )

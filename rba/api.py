@@ -1,0 +1,261 @@
+"""The commands as functions. Options have the names and defaults that they have on the command line."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from rba.auditing import Audit, Bias, audit_corpus, audit_predictions, table_bias
+from rba.corpus import Corpus
+from rba.errors import InputError
+from rba.io.columns import is_table, label_values, with_columns
+from rba.io.names import lookup, spell
+from rba.io.options import ReadOptions
+from rba.io.rows import read_predictions
+from rba.io.tables import read_table
+from rba.loading import load, reference_of
+from rba.metrics.band import Constraints
+from rba.metrics.reference import Reference
+from rba.predictions import Predictions
+from rba.structures import Structure
+
+if TYPE_CHECKING:
+    from rba.calibration.result import Calibration
+    from rba.calibration.sweeping import Sweep
+
+Against: TypeAlias = Literal["training", "reweighted", "truth"]
+
+MARGINS = (0.2, 0.1, 0.05, 0.02, 0.01)
+
+
+def calibrate(
+    scores: Corpus | Structure | Any,
+    reference: Any = None,
+    *,
+    margin: float = 0.05,
+    min_count: int = 50,
+    min_predicted: int = 10,
+    min_keep: float = 0.5,
+    no_amplification: bool = False,
+    labels: Sequence[Any] | None = None,
+    against: Against = "training",
+    holdout: Corpus | Structure | Any = None,
+    mode: Literal["decision", "distribution"] = "decision",
+    solver: Literal["dual", "subgradient"] = "dual",
+    time_limit: float = 60.0,
+    seed: int = 0,
+    check: bool = False,
+    scheduler: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Calibration:
+    """Give each item the output that loses the least score in total, while for each checked label:
+
+    - every group's share of its predictions lies within `margin` of that group's share in the reference;
+    - at least `min_keep` of its predictions remain.
+
+    scores, reference: a corpus from `load`, or what `load` takes.
+    min_count, min_predicted: the training examples and the predictions that a label needs to be checked.
+    no_amplification: an over-represented group's share may not rise at all.
+    labels: check only these.
+    against: the reference as it is, "reweighted" to these items' mix of groups, or their own "truth".
+    holdout: other items, on which the rule is measured.
+    mode: "distribution" constrains expected counts, and gives adjusted probabilities.
+    check: verify the answer with OR-Tools.
+    scheduler: the address of a Dask scheduler, for a corpus in shards.
+    progress: called with a few words on each stage.
+
+    Constraints that cannot be met raise nothing: look at `feasible` and `faults`. Bad input, or having no
+    label to check, raises `InputError`.
+    """
+    from rba.calibration.run import Settings, run
+
+    corpus = _corpus(scores, reference)
+    constraints = Constraints(
+        margin=margin,
+        min_count=min_count,
+        min_predicted=min_predicted,
+        min_keep=min_keep,
+        no_amplification=no_amplification,
+        labels=_spelled(labels, corpus.reference),
+    )
+    settings = Settings(
+        mode=mode,
+        solver=solver,
+        time_limit=time_limit,
+        seed=seed,
+        scheduler=scheduler,
+        against=against,
+        check=check,
+        progress=progress,
+    )
+    return run(corpus, constraints, settings, _holdout(holdout, corpus))
+
+
+def sweep(
+    scores: Corpus | Structure | Any,
+    reference: Any = None,
+    *,
+    margins: Sequence[float] = MARGINS,
+    min_count: int = 50,
+    min_predicted: int = 10,
+    min_keep: float = 0.5,
+    no_amplification: bool = False,
+    labels: Sequence[Any] | None = None,
+    against: Against = "training",
+    holdout: Corpus | Structure | Any = None,
+    solver: Literal["dual", "subgradient"] = "dual",
+    time_limit: float = 60.0,
+    seed: int = 0,
+    scheduler: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Sweep:
+    """`calibrate` at each margin, to see what a narrower one gains and costs. The time limit is for each."""
+    from rba.calibration.run import Settings
+    from rba.calibration.sweeping import run_sweep
+
+    corpus = _corpus(scores, reference)
+    constraints = Constraints(
+        min_count=min_count,
+        min_predicted=min_predicted,
+        min_keep=min_keep,
+        no_amplification=no_amplification,
+        labels=_spelled(labels, corpus.reference),
+    )
+    settings = Settings(
+        solver=solver,
+        time_limit=time_limit,
+        seed=seed,
+        scheduler=scheduler,
+        against=against,
+        progress=progress,
+    )
+    return run_sweep(corpus, margins, constraints, settings, _holdout(holdout, corpus))
+
+
+def audit(
+    predictions: Corpus | Structure | Predictions | Any,
+    reference: Any = None,
+    *,
+    group: Any = None,
+    true_label: Any = None,
+    true_group: Any = None,
+    label: str | None = None,
+    prediction: str | None = None,
+    multi_label: bool = False,
+    positive: Any = None,
+    margin: float = 0.05,
+    min_count: int = 50,
+    min_predicted: int = 10,
+    no_amplification: bool = False,
+    labels: Sequence[Any] | None = None,
+    against: Against = "training",
+    seed: int = 0,
+) -> Audit:
+    """Compare each label's group shares in the predictions with those in the reference.
+
+    predictions: the predicted labels, a table of them, or a corpus or structure, which is then decoded.
+    reference, group, true_label, true_group, label: as for `load`.
+    prediction: the column of predicted labels, if `label` is that of the true ones.
+    positive: the label whose selection rates to show.
+
+    The other options are those of `calibrate`. If no label can be checked, `passed` is None.
+    """
+    columns = {"group": group, "true_label": true_label, "true_group": true_group}
+    notes: list[str] = []
+
+    def constraints(target: Reference) -> Constraints:
+        return Constraints(
+            margin=margin,
+            min_count=min_count,
+            min_predicted=min_predicted,
+            no_amplification=no_amplification,
+            labels=_spelled(labels, target),
+        )
+
+    if isinstance(predictions, Corpus | Structure):
+        corpus = _corpus(predictions, reference, label=label, **columns)
+        corpus = corpus if positive is None else replace(corpus, positive=spell(positive))
+        return audit_corpus(corpus, constraints(corpus.reference), seed=seed, against=against)
+    if isinstance(predictions, Predictions):
+        columns["group"] = predictions.groups if group is None else group
+        predictions = predictions.labels
+    options = ReadOptions(label=label, prediction=prediction, multi_label=multi_label, positive=positive)
+    table = predictions if is_table(predictions) else {"label": label_values(predictions, None)}
+    columns["true_label"] = label_values(true_label, None)
+    table, options = with_columns(table, options, **columns)
+    target = reference_of(reference, options, None, notes)
+    batches = read_predictions(table, target, options, notes)
+    return audit_predictions(
+        batches,
+        target,
+        constraints(target),
+        seed=seed,
+        against=against,
+        positive=options.positive,
+        notes=notes,
+    )
+
+
+def bias(
+    table: Any,
+    *,
+    target: str,
+    attribute: str | Sequence[str],
+    threshold: float = 0.1,
+    count: str | None = None,
+    bins: int | Sequence[float] | Mapping[str, int | Sequence[float]] | None = None,
+    base: float = math.e,
+    smoothing: float = 0.0,
+) -> Bias:
+    """Measure how strongly, and how widely, attributes are tied to a target in a data frame or file.
+
+    attribute: a column, or several to measure each and their intersection.
+    threshold: the magnitude (a KL divergence, to the `base`) above which a value is biased.
+    count: the column that says how many items a row stands for.
+    bins: for numeric attributes, a number of bins or their edges; or either by column.
+    smoothing: added to each cell, so that no magnitude is infinite.
+    """
+    return table_bias(
+        read_table(table, expect=[target]),
+        target=target,
+        attributes=[attribute] if isinstance(attribute, str) else list(attribute),
+        count=count,
+        bins=bins,
+        threshold=threshold,
+        base=base,
+        smoothing=smoothing,
+    )
+
+
+def _corpus(scores: Any, reference: Any, **columns: Any) -> Corpus:
+    if not isinstance(scores, Corpus):
+        return load(scores, reference, **columns)
+    if reference is not None or any(value is not None for value in columns.values()):
+        raise InputError("a corpus holds its own reference, groups and truth: give them to rba.load")
+    return scores
+
+
+def _holdout(given: Any, corpus: Corpus) -> Corpus | None:
+    """Held-out items over the same reference. A table is read as the corpus was."""
+    from rba.io.folder import read_corpus
+
+    if given is None:
+        return None
+    if is_table(given) and corpus.options is not None:
+        given = read_corpus(corpus.reference, given, corpus.options)
+    elif not isinstance(given, Corpus):
+        given = load(given, corpus.reference)
+    return replace(
+        given, reference=corpus.reference, name="holdout" if given.name == corpus.name else given.name
+    )
+
+
+def _spelled(labels: Sequence[Any] | None, reference: Reference) -> tuple[str, ...] | None:
+    if labels is None:
+        return None
+    if isinstance(labels, str):
+        raise InputError(f"labels must be a list of names, such as [{labels!r}]")
+    found = lookup(labels, reference.labels).tolist()
+    return tuple(spell(name) if i < 0 else reference.labels[i] for name, i in zip(labels, found, strict=True))

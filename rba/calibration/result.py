@@ -1,0 +1,132 @@
+"""What a calibration returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from rba.auditing import Audit
+from rba.auditing.results import Json
+from rba.calibration.printing import Printable
+from rba.io.output import staged_folder, to_json
+from rba.predictions import Predictions
+from rba.report.page import REPORT_FILE, write_report
+from rba.rule import Mode, Rule
+from rba.solve.solution import Status
+
+FORMAT, FORMAT_VERSION = "rba-summary", 1
+
+PREDICTIONS_FILE, PROBABILITIES_FILE = "predictions.csv", "probabilities.csv"
+SUMMARY_FILE, RULE_FILE = "summary.json", "rule.json"
+
+
+def files_of(mode: Mode) -> list[str]:
+    """What `Calibration.save` writes, plots aside."""
+    adjusted = [PROBABILITIES_FILE] if mode == "distribution" else []
+    return [PREDICTIONS_FILE, *adjusted, SUMMARY_FILE, RULE_FILE, REPORT_FILE]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Holdout:
+    """Measured on new items: another split, before and after the rule. Nothing is promised about it."""
+
+    corpus: str
+    items: int
+    changed: int
+    changed_labels: int
+    changed_groups: int
+    moves: list[Json]
+    before: Audit
+    after: Audit
+
+    def to_dict(self) -> Json:
+        return {**vars(self), "before": self.before.to_dict(), "after": self.after.to_dict()}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Calibration(Printable):
+    """The answer for a corpus, its cost, and a rule for new items. `print` it for the report.
+
+    `predictions` meet the constraints on this corpus if `feasible`, and `after` audits them. `rule` decides
+    item by item and promises no ratio: `rule_after` audits it on this corpus, and `holdout` on new items.
+    The other fields are the keys of `summary.json`.
+    """
+
+    corpus: str
+    mode: Mode
+    solver: str
+    constraints: Json
+    status: Status
+    timed_out: bool
+    items: int
+    changed: int
+    changed_labels: int
+    changed_groups: int
+    score_lost: float
+    score_lost_bound: float | None
+    seconds: float
+    group_known: bool
+    faults: list[dict[str, str]]
+    warnings: list[str]
+    notes: list[str]
+    check: Json | None
+    before: Audit
+    after: Audit
+    rule: Rule
+    rule_changed: int
+    rule_after: Audit
+    holdout: Holdout | None
+    moves: list[Json]
+    history: list[Json]
+    predictions: Predictions
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the constraints are met: by the solver's account, by the audit's, and by any checker's."""
+        checked = self.check is None or bool(self.check["feasible"])
+        return self.status in ("optimal", "feasible") and bool(self.after.passed) and checked
+
+    def to_dict(self) -> Json:
+        """The object that `--json` prints and `summary.json` holds."""
+        hidden = ("rule_changed", "rule_after", "predictions")
+        values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in hidden}
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            **values,
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "rule": {"changed": self.rule_changed, "after": self.rule_after.to_dict()},
+            "holdout": self.holdout and self.holdout.to_dict(),
+        }
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        plots: Literal["png", "svg"] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write what `--out` writes, whole or not at all: predictions, summary, rule and report."""
+        from rba.io.decided import write_decided
+
+        summary = self.to_dict()
+        with staged_folder(Path(folder), overwrite=overwrite) as stage:
+            adjusted = stage / PROBABILITIES_FILE if self.mode == "distribution" else None
+            write_decided(self.predictions._parts(), stage / PREDICTIONS_FILE, adjusted)
+            self.rule.save(stage / RULE_FILE)
+            (stage / SUMMARY_FILE).write_text(to_json(summary), encoding="utf-8")
+            write_report(summary, stage, plots=plots)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Calibration: {self.status}, violations {self.before.violations:,} -> "
+            f"{self.after.violations:,}, {self.changed:,} of {self.items:,} items changed>"
+        )
+
+    def __rich__(self) -> Any:
+        from rba.report.terminal_calibration import calibration_report
+
+        return calibration_report(self)

@@ -1,0 +1,114 @@
+"""`rba apply`: use a saved rule on new items, in little memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rba.cli.inputs import read_options
+from rba.cli.shell import console, json_option, overwrite_option, print_json
+from rba.cli.solving import stages
+from rba.errors import InputError
+from rba.io.output import check_writable, staged_file
+
+if TYPE_CHECKING:
+    from rba.io.options import ReadOptions
+    from rba.predictions import Decided
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("rule_file", metavar="RULE", type=_PATH)
+@click.option(
+    "--scores", required=True, type=_PATH, metavar="FILE", help="New scores, or a folder of shards."
+)
+@click.option("--out", required=True, type=_PATH, metavar="FILE", help="Write the predictions here, as CSV.")
+@click.option(
+    "--probabilities",
+    type=_PATH,
+    metavar="FILE",
+    help="For a rule of --mode distribution, write those here too.",
+)
+@read_options
+@overwrite_option
+@json_option
+def command(
+    rule_file: Path,
+    scores: Path,
+    out: Path,
+    probabilities: Path | None,
+    options: ReadOptions,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Decide for new items with the rule.json that `rba calibrate --out` wrote.
+
+    Each item is decided alone, so no ratio is promised: `rba audit` measures what came out. The rule knows
+    its columns, kind of score and decision thresholds.
+
+    \b
+    Example:
+      rba apply fixed/rule.json --scores new.csv --out predictions.csv
+    """
+    from contextlib import ExitStack
+
+    from rba.calibration.changes import Changes
+    from rba.io.decided import write_decided
+    from rba.io.scores import stream_scores
+    from rba.report.terminal_changes import apply_report
+    from rba.rule import Rule
+    from rba.serving import decide, reading_options, refuse_probabilities
+
+    rule = Rule.load(rule_file)
+    targets = [out] if probabilities is None else [out, probabilities]
+    _check_targets(targets, [rule_file, scores], overwrite)
+    if probabilities is not None and rule.mode != "distribution":
+        raise InputError(
+            f"{rule_file}: gives decisions, not probabilities: calibrate with --mode distribution"
+        )
+    changes = Changes()
+
+    with stages() as tell, ExitStack() as files:
+        read, parts = stream_scores(
+            scores, rule.labels, rule.groups, reading_options(rule, options), strict=True
+        )
+
+        def decided() -> Iterator[Decided]:
+            for part in parts:
+                if not changes.items and options.score_kind == "auto":
+                    refuse_probabilities(rule, part.structure)
+                answer = decide(rule, part)
+                changes.add(part.structure.decode(), answer.output)
+                tell(f"{changes.items:,} items")
+                yield answer
+
+        write_decided(
+            decided(), *(files.enter_context(staged_file(path, overwrite=overwrite)) for path in targets)
+        )
+
+    summary: dict[str, Any] = {
+        "format": "rba-apply",
+        "format_version": 1,
+        "items": changes.items,
+        "ungrouped": changes.ungrouped,
+        **changes.to_dict(),
+        "notes": read.notes,
+    }
+    if as_json:
+        print_json(summary)
+        return
+    console().print(apply_report(summary, rule))
+    console().print(f"\nWrote {' and '.join(map(str, targets))}")
+
+
+def _check_targets(targets: list[Path], sources: list[Path], overwrite: bool) -> None:
+    for i, path in enumerate(targets):
+        if path.suffix.lower() in (".parquet", ".pq", ".jsonl", ".json", ".npz", ".tsv", ".gz", ".xlsx"):
+            raise InputError(f"{path}: would hold CSV: end its name in .csv")
+        if any(path.resolve() == other.resolve() for other in [*sources, *targets[:i]]):
+            raise InputError(f"{path}: is named twice, and one would replace the other: name another output")
+    check_writable(targets, overwrite=overwrite)

@@ -1,0 +1,86 @@
+"""`rba calibrate`: re-decode a corpus so that each label matches its reference."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rba.cli.inputs import Inputs, constraint_options, corpus_options
+from rba.cli.plots import plots_option, require_out
+from rba.cli.shell import EXIT_NOT_MET, console, json_option, overwrite_option, print_json
+from rba.cli.solving import holdout_option, read_splits, solver_options, stages
+from rba.io.output import check_writable
+
+if TYPE_CHECKING:
+    from rba.metrics.band import Constraints
+
+
+@click.command()
+@corpus_options
+@constraint_options
+@holdout_option
+@click.option(
+    "--mode",
+    type=click.Choice(["decision", "distribution"]),
+    default="decision",
+    show_default=True,
+    help="distribution constrains expected counts, and writes adjusted probabilities.",
+)
+@click.option(
+    "--check", is_flag=True, help="Verify the answer with OR-Tools, within a time limit of its own."
+)
+@solver_options
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write predictions.csv, summary.json, rule.json and report.html here.",
+)
+@plots_option
+@overwrite_option
+@json_option
+def command(
+    inputs: Inputs,
+    constraints: Constraints,
+    holdout: str | None,
+    out: Path | None,
+    plots: Any,
+    overwrite: bool,
+    as_json: bool,
+    **how: Any,
+) -> None:
+    """Re-decode a model's scores so that no label is more skewed than its training data.
+
+    Each label's group shares are brought within the margin of the reference, for the least loss of score.
+    Exits with 3 if the constraints are not met; the best answer found is still shown and written.
+
+    \b
+    Examples:
+      rba calibrate --margin 0.05 --split dev
+      rba calibrate --data corpus --holdout test --out fixed
+      rba calibrate --reference train.csv --scores dev.csv --group sex
+    """
+    from rba.calibration.result import files_of
+    from rba.calibration.run import Settings, run
+
+    require_out(plots, out)
+    files = files_of(how["mode"])
+    if out is not None:
+        check_writable([out / name for name in files], overwrite=overwrite)
+    with stages() as tell:
+        settings = Settings(**how, progress=tell)
+        corpus, other = read_splits(inputs, holdout)
+        result = run(corpus, constraints, settings, other)
+        if out is not None:
+            tell("Writing")
+            result.save(out, plots=plots, overwrite=overwrite)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        console().print(result)
+        if out is not None:
+            console().print(f"\nWrote {', '.join(files)} in {out}")
+    if not result.feasible:
+        click.get_current_context().exit(EXIT_NOT_MET)

@@ -1,0 +1,83 @@
+"""`rba sweep`: what each margin gains and costs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rba.cli.inputs import Inputs, constraint_options_without_margin, corpus_options
+from rba.cli.plots import plots_option, require_out
+from rba.cli.shell import console, json_option, overwrite_option, print_json
+from rba.cli.solving import holdout_option, read_splits, solver_options, stages
+from rba.errors import InputError
+from rba.io.output import check_writable
+
+if TYPE_CHECKING:
+    from rba.metrics.band import Constraints
+
+
+@click.command()
+@corpus_options
+@click.option(
+    "--margins",
+    default="0.2,0.1,0.05,0.02,0.01",
+    show_default=True,
+    metavar="X,Y,...",
+    help="The margins to try.",
+)
+@constraint_options_without_margin
+@holdout_option
+@solver_options
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write sweep.json and report.html, the plot, here.",
+)
+@plots_option
+@overwrite_option
+@json_option
+def command(
+    inputs: Inputs,
+    margins: str,
+    constraints: Constraints,
+    holdout: str | None,
+    out: Path | None,
+    plots: Any,
+    overwrite: bool,
+    as_json: bool,
+    **how: Any,
+) -> None:
+    """Calibrate at several margins, to choose one.
+
+    A margin that cannot be met is marked in the table, and does not change the exit status.
+
+    \b
+    Examples:
+      rba sweep --holdout test
+      rba sweep --data corpus --margins 0.1,0.05,0.02 --out sweep --plots png
+    """
+    from rba.calibration.run import Settings
+    from rba.calibration.sweeping import FILES, run_sweep
+
+    try:
+        values = [float(text) for text in margins.split(",")]
+    except ValueError:
+        raise InputError(f"cannot read --margins {margins!r}: write fractions, as in 0.1,0.05") from None
+    require_out(plots, out)
+    if out is not None:
+        check_writable([out / name for name in FILES], overwrite=overwrite)
+    with stages() as tell:
+        corpus, other = read_splits(inputs, holdout)
+        result = run_sweep(corpus, values, constraints, Settings(**how, progress=tell), other)
+        if out is not None:
+            tell("Writing")
+            result.save(out, plots=plots, overwrite=overwrite)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    console().print(result)
+    if out is not None:
+        console().print(f"\nWrote {', '.join(FILES)} in {out}")

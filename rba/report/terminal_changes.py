@@ -1,0 +1,67 @@
+"""What changed and for whom, in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from rba.auditing.words import percent, plural
+from rba.report.blocks import notes, plain, stack
+
+if TYPE_CHECKING:
+    from rba.rule import Rule
+
+MOST_GROUPS = 5
+
+
+def changed(figures: Mapping[str, Any], group_known: bool) -> str:
+    """One sentence. A predicted group can change without the label, so the two are told apart."""
+    count, items = figures["changed"], figures["items"]
+    text = f"Changed {count:,} of {plural(items, 'item')} ({percent(count / items)})"
+    if group_known and not figures["changed_groups"]:
+        return f"{text}."
+    return f"{text}: the label of {figures['changed_labels']:,}, the group of {figures['changed_groups']:,}."
+
+
+def moves(cells: Sequence[Mapping[str, Any]]) -> RenderableType | None:
+    """Who gained or lost a decision: each group's largest net gain and loss, and how many others there are."""
+    by_group: dict[str | None, dict[str, int]] = {}
+    for cell in cells:
+        if net := cell["gained"] - cell["lost"]:
+            by_group.setdefault(cell["group"], {})[cell["label"]] = net
+    grid = Table.grid(padding=(0, 2), pad_edge=True)
+    for _ in range(4):
+        grid.add_column(overflow="fold")
+    for group, nets in list(by_group.items())[:MOST_GROUPS]:
+        ranked = sorted(nets, key=nets.__getitem__)
+        gain = f"gained {nets[ranked[-1]]:,} {ranked[-1]}" if nets[ranked[-1]] > 0 else ""
+        loss = f"lost {-nets[ranked[0]]:,} {ranked[0]}" if nets[ranked[0]] < 0 else ""
+        others = len(nets) - bool(gain) - bool(loss)
+        rest = plain(f"and {others:,} more" if others else "", "dim")
+        grid.add_row(plain("No group" if group is None else group), plain(gain), plain(loss), rest)
+    if len(by_group) > MOST_GROUPS:
+        return Group(
+            grid, plain(f"  and {plural(len(by_group) - MOST_GROUPS, 'more group')}, in --json", "dim")
+        )
+    return grid if by_group else None
+
+
+def amount(score: float) -> str:
+    """Score lost, at any scale of scores."""
+    return f"{score:,.2f}" if 1 <= score < 1e9 else f"{score:.3g}"
+
+
+def apply_report(summary: Mapping[str, Any], rule: Rule) -> Group:
+    lines: list[RenderableType | None] = [
+        plain(changed(summary, rule.group_known), "bold"),
+        moves(summary["moves"]),
+    ]
+    if summary["ungrouped"]:
+        lines.append(
+            plain(f"Without a group, and so without an offset: {plural(summary['ungrouped'], 'item')}.")
+        )
+    lines.append(plain("A rule promises no ratio on new items: rba audit measures them."))
+    return stack(notes(summary["notes"]), Group(*(line for line in lines if line is not None)))

@@ -8,11 +8,12 @@ from rba.auditing.comparison import Comparison, rate_gaps
 from rba.auditing.results import Audit
 from rba.auditing.verdict import reference_name
 from rba.auditing.words import listed, percent, plural
-from rba.metrics.shares import ratio
+from rba.metrics.shares import ROUNDING, ratio
 
 FOUR_FIFTHS = 0.8
 """One group's rate is far from another's below this ratio, as in US rules on adverse impact."""
 
+ONE_SIDED_95 = 1.645
 FEW = 3
 """With this many expected, chance gives none 5% of the time."""
 
@@ -35,11 +36,12 @@ def cautions(audit: Audit, c: Comparison) -> list[dict[str, str]]:
 
 
 def shut_out(audit: Audit, c: Comparison) -> str | None:
-    """An unprotected group with under half of its due, by the reference's shares or by its rates."""
+    """A group with under half of its due, by the reference's shares or by its rates, inside the margin."""
     due = c.totals[:, None] * (c.target if c.reweighted is None else np.fmax(c.target, c.reweighted))
-    fallen = c.unprotected & (c.table < due / 2)
+    allowed = c.checked[:, None] & (c.target - c.shares <= c.constraints.margin + ROUNDING)
+    fallen = allowed & (c.table < due / 2)
     if c.tables.counted:
-        fallen &= (c.group_items > 0) & (due >= FEW)
+        fallen &= (c.group_items > 0) & (due - c.table > ONE_SIDED_95 * np.sqrt(due))
     cells = sorted(np.argwhere(fallen).tolist(), key=lambda cell: c.table[*cell] / due[*cell])
     if not cells:
         return None
@@ -54,7 +56,7 @@ def shut_out(audit: Audit, c: Comparison) -> str | None:
         measure = "rate"
     fall = f"the {measure} of {label} is {percent(now)} for {group}, against {percent(then)}"
     others = [f"{c.tables.groups[g]} in {c.tables.labels[i]}" for i, g in cells[1:]]
-    text = f"A small group is losing out where the margin cannot catch it: {fall} in {reference_name(audit)}."
+    text = f"A group is losing out where the margin cannot catch it: {fall} in {reference_name(audit)}."
     return f"{text} So too: {listed(others)}." if others else text
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rba import metrics
 from rba.arrays import Array
-from rba.auditing.cautions import FOUR_FIFTHS
+from rba.auditing.cautions import FOUR_FIFTHS, ONE_SIDED_95
 from rba.auditing.comparison import rate_gaps
 from rba.auditing.results import Bias, Json, number
 from rba.auditing.words import listed, percent, plural
@@ -166,7 +166,7 @@ def _infinite(bias: Bias) -> str | None:
 def _noise(bias: Bias, table: Array) -> str | None:
     # Without any tie, 2 n KL is about chi-squared. This is its 95th percentile, by Wilson and Hilferty.
     freedom = len(table) - 1
-    limit = freedom * (1 - 2 / (9 * freedom) + 1.645 * math.sqrt(2 / (9 * freedom))) ** 3
+    limit = freedom * (1 - 2 / (9 * freedom) + ONE_SIDED_95 * math.sqrt(2 / (9 * freedom))) ** 3
     by_chance = 2 * table.sum(axis=0) * metrics.magnitude(table, smoothing=0.5) < limit
     names = [e["value"] for e, chance in zip(bias.values, by_chance, strict=True) if chance and e["biased"]]
     if not names:

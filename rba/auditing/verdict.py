@@ -15,7 +15,7 @@ WAYS_OUT = {
 }
 
 CAVEATS = {
-    "shut_out": "a small group is losing out",
+    "shut_out": "a group is losing out inside that margin",
     "attribute": "a group column alone does not match",
     "coverage": "much was not checked",
 }

@@ -112,8 +112,9 @@ def worst_labels(audit: Audit, after: Audit | None = None, limit: int = 8) -> Re
 
 
 def group_rates(audit: Audit, after: Audit | None = None) -> RenderableType | None:
-    """Each group's size, its rate of the label in focus, and its errors."""
-    if audit.focus is None:
+    """Each group's size, its errors, and its rate of the label in focus at the end."""
+    focus = audit.focus if after is None else after.focus
+    if focus is None:
         return None
     shown = sorted(audit.groups, key=lambda group: -group["items"])[:MOST_GROUPS]
     names = [group["group"] for group in shown]
@@ -123,7 +124,7 @@ def group_rates(audit: Audit, after: Audit | None = None) -> RenderableType | No
         return [values[name] for name in names]
 
     def of_focus(source: Audit, key: str) -> list[float | None]:
-        cells = next(label for label in source.labels if label["label"] == audit.focus)["groups"]
+        cells = next(label for label in source.labels if label["label"] == focus)["groups"]
         return [cells[name][key] for name in names]
 
     rates = {"Mix": of_groups(audit, "share")}
@@ -155,7 +156,7 @@ def group_rates(audit: Audit, after: Audit | None = None) -> RenderableType | No
     largest = (
         f" (the {MOST_GROUPS} largest of {len(audit.groups):,})" if len(audit.groups) > MOST_GROUPS else ""
     )
-    title = plain(f"Rates of the label {audit.focus}, by {by}{largest}", "bold")
+    title = plain(f"Rates of the label {focus}, by {by}{largest}", "bold")
     return Group(title, Fitted(columns, optional=("False\nneg.", "False\npos.", "Mix", "Reference\nmix")))
 
 

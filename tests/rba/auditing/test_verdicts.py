@@ -57,10 +57,16 @@ def test_a_small_group_can_be_shut_out_and_pass_but_not_quietly():
     training = {"approved": [960, 40], "denied": [1920, 80]}
     audit = audit_counts(training, {"approved": [1000, 0], "denied": [1880, 120]})
     assert audit.passed and entry(audit, "approved")["groups"]["woman"]["unprotected"]
-    assert audit.verdict["headline"].endswith("but a small group is losing out.")
+    assert audit.verdict["headline"].endswith("but a group is losing out inside that margin.")
     assert "approved is 0% for woman, against 33%" in warnings(audit)["shut_out"]
     assert warnings(audit_counts(training, training)).keys() == {"unprotected"}
     assert warnings(audit_counts(training, training, margin=0.03)) == {}
+
+
+def test_a_group_just_above_the_margin_can_lose_nearly_all_and_chance_shortfalls_are_spared():
+    audit = audit_counts({"a": [946, 54], "b": [500, 500]}, {"a": [996, 4], "b": [500, 550]})
+    assert audit.passed and warnings(audit).keys() & {"shut_out", "unprotected"} == {"shut_out"}
+    assert "shut_out" not in warnings(audit_counts({"a": [96, 4]}, {"a": [99, 1]}))
 
 
 def test_a_perfect_model_on_another_mix_is_told_why_it_violates():

@@ -1,0 +1,85 @@
+"""Seeded tiny problems, with empty rows, groups and labels: each gives strict JSON and a report."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rba.auditing import Tally, measure_bias
+from rba.decisions import Decisions, Truth
+from rba.errors import InputError
+from rba.io.output import to_json
+from rba.io.rows import Predictions
+from rba.metrics.band import Constraints
+from rba.metrics.counts import Counts
+from rba.metrics.reference import Reference
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+LABELS, GROUPS = tuple("abc"), tuple("xyz")
+CASES = 60
+
+
+def sparse_counts(rng):
+    return Counts(LABELS, GROUPS, rng.choice([0, 0, 1, 30, 400], (3, 3)) * rng.choice([1, 1, 0.37]))
+
+
+def random_rows(rng, items, multi_label):
+    group = rng.choice(rng.integers(-1, 3, 4), items)
+    if multi_label:
+        return Decisions.from_matrix(LABELS, GROUPS, rng.random((items, 3)) < rng.random(3) ** 2, group)
+    return Decisions(LABELS, GROUPS, rng.choice(rng.integers(-1, 3, 4), items), group)
+
+
+def random_audit(rng):
+    reference = Reference.from_counts(
+        sparse_counts(rng), {"p": tuple("uuv"), "q": tuple("rss")} if rng.random() < 0.2 else {}
+    )
+    if rng.random() < 0.2:
+        reference = replace(reference, counts=None)
+    tally, items, multi_label = (
+        Tally(group_predicted=rng.random() < 0.5),
+        rng.choice([0, 1, 40, 300]),
+        rng.random() < 0.4,
+    )
+    truth = Truth(random_rows(rng, items, multi_label), rng.random() < 0.7, rng.random() < 0.5)
+    weights = [None, None, rng.integers(0, 5, items), rng.random(items)][rng.integers(4)]
+    shares = weights is not None and rng.random() < 0.3
+    tally.add_predictions(Predictions(random_rows(rng, items, multi_label), truth, weights, shares))
+    constraints = Constraints(
+        margin=float(rng.choice([0, 0.05, 0.3, 1])),
+        min_count=int(rng.choice([0, 50])),
+        min_predicted=int(rng.choice([0, 10])),
+        no_amplification=rng.random() < 0.3,
+    )
+    against = str(rng.choice(["training", "training", "truth", "reweighted"]))
+    try:
+        reference = tally.rebase(reference, against)
+    except InputError:
+        against = "training"
+    return tally.audit(reference, constraints, against=against, positive="a" if rng.random() < 0.3 else None)
+
+
+def test_audits():
+    outcomes = set()
+    for seed in range(CASES):
+        audit = random_audit(np.random.default_rng(seed))
+        to_json(audit.to_dict())
+        assert "nan" not in str(audit), seed
+        assert audit.inconclusive + audit.conclusive >= max(audit.violations, audit.above_cap), seed
+        assert audit.violations == sum(label["violation"] for label in audit.labels), seed
+        outcomes.add(audit.passed)
+    assert outcomes == {True, False, None}
+
+
+def test_tables():
+    for seed in range(CASES):
+        counts = sparse_counts(np.random.default_rng(seed))
+        if min(np.count_nonzero(counts.totals), np.count_nonzero(counts.group_items)) < 2:
+            with pytest.raises(InputError):
+                measure_bias(counts)
+            continue
+        bias = measure_bias(counts, smoothing=seed % 2)
+        to_json(bias.to_dict())
+        assert "nan" not in str(bias), seed
+        assert bias.alignment["neutral"] == pytest.approx(1 - bias.prevalence), seed

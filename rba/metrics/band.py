@@ -101,8 +101,14 @@ class Band:
 
     def outside(self, table: Array) -> Bools:
         """The checked labels with a share outside the band. The edge is inside."""
-        result = self.checked(table)
-        for i in np.flatnonzero(result):
+        checked = self.checked(table)
+        totals = table.sum(axis=1, keepdims=True)
+        lower, upper = self.lower.astype(float), self.upper.astype(float)
+        below, above = np.where(lower > 0, lower * totals - table, -np.inf), table - upper * totals
+        excess = np.maximum(below, np.where(upper < 1, above, -np.inf)).max(axis=1)
+        result = checked & (excess > 0)
+        # Floats settle all but the labels on an edge.
+        for i in np.flatnonzero(checked & (np.abs(excess) <= 1e-9 * totals[:, 0])):
             row = [Fraction(cell) for cell in table[i].tolist()]
             total = sum(row)
             edges = zip(self.lower[i], row, self.upper[i], strict=True)

@@ -6,16 +6,20 @@ import numpy as np
 
 from rba.solve import exact, rounding
 from rba.solve.dual import Prices
+from rba.solve.energy import Energy
 from rba.solve.lattice import Lattice
 from rba.solve.pool import Pool
 from rba.solve.relaxation import Relaxation
-from rba.solve.repair import P, Search
+from rba.solve.repair import Search
 from rba.solve.run import Run
 from rba.solve.scan import scan
 
 ATTEMPTS = 4
-WAYS = 30
-"""The first attempt keeps this many ways into and out of each cell."""
+WAYS = 12
+"""The first attempt keeps this many ways into and out of each cell, or `LEAST_WAYS` in all."""
+LEAST_WAYS = 2000
+ROUNDS = 300
+NEGLIGIBLE_GAP = 1e-3
 WIDENING = 3
 SMALL_POOL = 300
 """Up to this many options in doubt, the integer program is quick."""
@@ -25,29 +29,33 @@ NODES = 300
 
 def solve_default(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
     _repair(run, relaxation, prices, rng)
-    if relaxation.proof is not None and run.problem.enumerates and not (run.optimal or run.infeasible or run.expired()):
+    if (
+        relaxation.proof is not None
+        and run.problem.enumerates
+        and not (run.optimal or run.infeasible or run.expired())
+    ):
         _finish_exactly(run, relaxation, relaxation.proof)
 
 
 def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
-    problem, penalty = run.problem, prices.penalty
+    problem, penalty, pool = run.problem, prices.penalty, prices.pool
     lattice = Lattice(problem.band, prices.rows.keep, problem.band.eligible & ~relaxation.given_up)
-    cells = np.repeat(lattice.constrained, problem.shape[1])
-    floor = relaxation.bound(prices)
+    energy = Energy(lattice, prices.rows, prices.multipliers)
+    labels, floor = int(lattice.constrained.sum()), relaxation.bound(prices)
     for attempt in range(ATTEMPTS):
-        ways = (cells, max(WAYS, 2000 // int(cells.sum())) * 2**attempt)
-        pool = prices.pool
+        ways = max(WAYS, LEAST_WAYS // (labels * problem.shape[1])) * 2**attempt
         if attempt:
-            pool = scan(relaxation.parts, penalty, relaxation.width * WIDENING**attempt, ways)
+            width = relaxation.width * WIDENING**attempt
+            pool = scan(relaxation.parts, problem.band.eligible, penalty, width, ways)
         choice = rounding.sample(pool, penalty, prices.temperature, rng)
-        search = Search(pool, choice, lattice, prices.rows, prices.multipliers, rng, run.expired)
-        search.settle(prices.temperature, 10)
+        search = Search(pool, choice, energy, ways, rng, run.expired)
+        search.settle(prices.temperature)
         run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
-        if run.optimal or run.expired():
-            return
-        gap = problem.total - pool.total + search.loss - floor
-        search.anneal(max(gap, prices.temperature) / int(lattice.constrained.sum()), P["rounds"])
-        run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
+        lost = problem.total - search.score
+        if lost - floor > NEGLIGIBLE_GAP * lost and not run.expired():
+            rounds = ROUNDS if lost - floor > 10 * NEGLIGIBLE_GAP * lost else ROUNDS // 3
+            search.anneal((lost - floor) / labels, rounds)
+            run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
         if not search.outside or run.expired():
             return
 
@@ -67,7 +75,7 @@ def _finish_exactly(run: Run, relaxation: Relaxation, prices: Prices) -> None:
         if len(pool) > SMALL_POOL or scale <= 0:
             return
     if reach > relaxation.width:
-        pool = scan(relaxation.parts, penalty, reach)
+        pool = scan(relaxation.parts, problem.band.eligible, penalty, reach)
         if len(pool) > LAST_RESORT_POOL:
             return
     if len(pool):

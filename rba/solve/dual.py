@@ -7,20 +7,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rba.arrays import Bools, Floats
+from rba import segments
+from rba.arrays import Bools, Floats, Ints
 from rba.solve import newton
 from rba.solve.pool import Pool
 from rba.solve.rows import Rows
 
 MOST_SCANS = 40
-MOST_COOLINGS = 40
+MOST_COOLINGS = 60
 COOLING = 3.0
-TEMPERATURES_A_WIDTH = 8
-"""Options further down than the width of the pool are then too unlikely to matter."""
-COLD = 2e-4
-"""Cooling stops when smoothing costs this fraction of the score lost."""
+TEMPERATURES_A_WIDTH = 12
+"""Options further down than the width of a pool are then too unlikely to matter."""
+COLD = 2e-5
+"""Cooling stops when smoothing costs this fraction of the score lost..."""
+FINEST_ITEM = 2e-3
+"""...or no more than this fraction of an item's slack in every row would."""
 
-import os
+
 @dataclass(frozen=True, eq=False)
 class Prices:
     """Multipliers, the pool scanned at them, and the temperature that they suit.
@@ -37,6 +40,17 @@ class Prices:
     @property
     def penalty(self) -> Floats:
         return self.rows.penalty(self.multipliers)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cooled:
+    """The end of one descent over a pool. `pushed` is +1 or -1 for the rows that the box stopped."""
+
+    multipliers: Floats
+    temperature: float
+    pushed: Ints
+    value: float
+    tolerance: float
 
 
 def descend(
@@ -57,38 +71,71 @@ def descend(
     A pool is only true near the prices of its scan, so each multiplier may move by its `radius`, which grows
     while it keeps going one way. `watch` sees each scan, and stops the descent by returning True.
     """
-    multipliers, radii = start, np.broadcast_to(radius, start.shape).copy()
-    warmest = temperature = max(width / TEMPERATURES_A_WIDTH, coldest)
-    pushed, promised = np.zeros(len(rows)), None
+    radii = np.broadcast_to(radius, start.shape).copy()
+    warmest = max(width / TEMPERATURES_A_WIDTH, coldest)
+    last = _Cooled(start, warmest, np.zeros(len(rows), dtype=int), -np.inf, 0.0)
     for scans in range(most_scans):
-        pool = scan(rows.penalty(multipliers))
-        prices = Prices(rows, multipliers, pool, temperature, pushed > 0)
+        at, temperature = last.multipliers, last.temperature
+        pool = scan(rows.penalty(at))
+        prices = Prices(rows, at, pool, temperature, last.pushed > 0)
         if watch(prices) or expired() or scans == most_scans - 1:
             break
-        if promised is not None:
+        if not last.pushed.any():
             # The last pool's optimum stands unless this scan brought options that it lacked.
-            surprise = newton.evaluate(pool, rows, multipliers, temperature).value + pool.total - promised[0]
-            if surprise <= promised[1]:
+            if (
+                scans
+                and newton.evaluate(pool, rows, at, temperature).value + pool.total
+                <= last.value + last.tolerance
+            ):
                 break
-            temperature = min(temperature * COOLING**2, warmest)
-
-        box = np.maximum(multipliers - radii, 0), multipliers + radii
-        promised = None
-        for _ in range(MOST_COOLINGS):
-            point = newton.minimise(pool, rows, multipliers, box, temperature, 0.2, expired)
-            multipliers = point.multipliers
-            up = (multipliers >= box[1]) & (point.excess > 1e-6)
-            down = (multipliers <= box[0]) & (multipliers > 0) & (point.excess < -1e-6)
-            blur = float(point.overall @ pool.reduced_costs(rows.penalty(multipliers))[1])
-            lost = total - pool.total + float(point.overall @ pool.loss)
-            if os.environ.get("V"): print("T", temperature, len(pool), up.sum(), down.sum(), blur, lost, np.abs(point.excess[multipliers>0]).max(initial=0))
-            if up.any() or down.any() or expired():
-                break
-            if temperature <= coldest or blur <= COLD * lost + 1e-9 * warmest:
-                promised = point.value + pool.total, 10 * COLD * lost + blur + 1e-9 * warmest + 1e-13 * abs(total)
-                break
-            temperature = max(temperature / COOLING, coldest)
-        direction = up.astype(int) - down
-        radii *= np.where(direction * pushed < 0, 0.5, np.where(direction != 0, 2.0, 1.0))
-        pushed = direction
+            temperature = min(temperature * COOLING**3, warmest)
+        box = np.maximum(at - radii, 0), at + radii
+        cooled = _cool(pool, rows, at, box, (temperature, coldest, warmest), total, expired)
+        radii *= np.where(cooled.pushed * last.pushed < 0, 0.5, np.where(cooled.pushed != 0, 2.0, 1.0))
+        last = cooled
     return prices
+
+
+def _cool(
+    pool: Pool,
+    rows: Rows,
+    multipliers: Floats,
+    box: tuple[Floats, Floats],
+    temperatures: tuple[float, float, float],
+    total: float,
+    expired: Callable[[], bool],
+) -> _Cooled:
+    """Minimise at falling temperatures, over ever fewer options, until it is cold or the box is in the way."""
+    temperature, coldest, warmest = temperatures
+    work, inner = pool, box
+    for _ in range(MOST_COOLINGS):
+        items = 0.5 if temperature > max(warmest / COOLING**2, coldest) else 0.05
+        point = newton.minimise(work, rows, multipliers, inner, temperature, items, expired)
+        multipliers = point.multipliers
+        cost = work.reduced_costs(rows.penalty(multipliers))[1]
+        blur, lost = float(point.overall @ cost), total - work.total + float(point.overall @ work.loss)
+        enough = COLD * lost + FINEST_ITEM * multipliers.sum() + 1e-9 * warmest
+        tolerance = 3 * enough + blur + 1e-13 * abs(total)
+        cooled = _Cooled(multipliers, temperature, _pushed(point, box), point.value + work.total, tolerance)
+        if cooled.pushed.any() or expired():
+            break
+        if _pushed(point, inner).any():
+            work, inner = pool, box
+            continue
+        if temperature <= coldest or (blur <= enough and items < 0.5):
+            break
+        reach = TEMPERATURES_A_WIDTH * temperature
+        temperature = max(temperature / COOLING, coldest)
+        if np.mean(cost <= reach) < 0.8:
+            work = work.around(segments.first_maximum(-cost, work.unit, len(work.best)), cost <= reach)[0]
+            inner = (
+                np.maximum(inner[0], multipliers - reach / 2),
+                np.minimum(inner[1], multipliers + reach / 2),
+            )
+    return cooled
+
+
+def _pushed(point: newton.Point, box: tuple[Floats, Floats]) -> Ints:
+    at = point.multipliers
+    up, down = (at >= box[1]) & (point.excess > 1e-6), (at <= box[0]) & (at > 0) & (point.excess < -1e-6)
+    return up.astype(int) - down

@@ -46,7 +46,9 @@ def solve_pool(pool: Pool, band: Band, keep: Ints, scale: float, nodes: int | No
     switched = np.flatnonzero(optional[rows.label])
     column = (np.cumsum(optional) - 1)[rows.label[switched]]
     count = int(optional.sum())
-    switches = sparse.csr_array((np.where(caps, -most, most)[switched], (switched, column)), (len(rows), count))
+    switches = sparse.csr_array(
+        (np.where(caps, -most, most)[switched], (switched, column)), (len(rows), count)
+    )
     room = room + np.where(optional[rows.label] & ~caps, most, 0)
 
     result = milp(

@@ -19,7 +19,9 @@ def _reason(problem: Problem, counts: Ints, label: int) -> str:
     if total < problem.keep[label]:
         return f"it must keep {problem.keep[label]} predictions and has {total}; lower --min-keep or --min-predicted"
     lower, upper, row = band.lower[label], band.upper[label], counts[label].tolist()
-    absent = [g for g in range(len(row)) if lower[g] > 0 and not (counts[:, g].any() or problem.before[:, g].any())]
+    absent = [
+        g for g in range(len(row)) if lower[g] > 0 and not (counts[:, g].any() or problem.before[:, g].any())
+    ]
     if absent:
         return (
             f"at least {float(lower[absent[0]]):.1%} of it must be {band.groups[absent[0]]}, and no prediction has "

@@ -38,15 +38,17 @@ class Moves:
         now = choice[pool.unit]
         option = np.flatnonzero(pool.taking_part(choice)[pool.unit] & (now != np.arange(len(pool))))
         now = now[option]
-        return Moves(option, family[pool.unit[option]], loss[option] - loss[now], counts[option] - counts[now])
+        return Moves(
+            option, family[pool.unit[option]], loss[option] - loss[now], counts[option] - counts[now]
+        )
 
-    def cheapest(self, penalty: Floats, relevant: Bools, quota: int, rng: np.random.Generator) -> Moves:
-        """The `quota` cheapest ways into and out of each relevant cell, at these prices. Ties fall at random."""
+    def cheapest(self, penalty: Floats, quota: int, rng: np.random.Generator) -> Moves:
+        """The `quota` cheapest ways into and out of each cell, at these prices. Ties fall at random."""
         cost = self.loss + self.change @ penalty.ravel()
-        cost = cost + rng.random(len(cost)) * 1e-9 * np.abs(cost).mean() if cost.any() else rng.random(len(cost))
-        entries = relevant[self.change.indices]
-        move = segments.segment_of(self.change.indptr)[entries]
-        cell, amount = self.change.indices[entries], self.change.data[entries]
+        cost = (
+            cost + rng.random(len(cost)) * 1e-9 * np.abs(cost).mean() if cost.any() else rng.random(len(cost))
+        )
+        move, cell, amount = segments.segment_of(self.change.indptr), self.change.indices, self.change.data
         # Changes of group within a label are often the cheapest, and must not crowd out the rest.
         label = cell // penalty.shape[1]
         within = (label[1:] == label[:-1]) & (move[1:] == move[:-1])
@@ -55,17 +57,15 @@ class Moves:
         way[:-1] |= within
         kept = np.zeros(len(cost), dtype=bool)
         kept[move[segments.ranks(way, cost[move]) < quota]] = True
-        # Taking back a loss that no constraint asks for is always worth a look.
-        chosen = np.flatnonzero(kept | (cost < 0))
+        chosen = np.flatnonzero(kept)
         return Moves(self.option[chosen], self.family[chosen], self.loss[chosen], self.change[chosen])
 
 
-def thinned(pool: Pool, penalty: Floats, relevant: Bools, quota: int, rng: np.random.Generator) -> Pool:
-    """The pool's cheapest ways into and out of each relevant cell."""
+def worth_keeping(pool: Pool, choice: Ints, penalty: Floats, quota: int, rng: np.random.Generator) -> Bools:
+    """The options that are among the cheapest ways into and out of a cell, and their children."""
     keep = (pool.parent != NONE)[pool.unit]
-    options = Moves.away_from(pool, pool.best).cheapest(penalty, relevant, quota, rng).option
-    keep[options] = True
-    return pool.subset(keep)
+    keep[Moves.away_from(pool, choice).cheapest(penalty, quota, rng).option] = True
+    return keep
 
 
 class Steps:
@@ -94,7 +94,9 @@ class Steps:
         forward, backward = step.reshape(2, -1) + labels + 1
         self.label = np.concatenate([np.arange(labels + 1), np.tile(label, 2)[sample]])
         idle = np.zeros((labels + 1, groups), dtype=np.int32)
-        self.change = np.concatenate([idle, change, -change])[np.r_[: labels + 1, sample + labels + 1]].T.copy()
+        self.change = np.concatenate([idle, change, -change])[
+            np.r_[: labels + 1, sample + labels + 1]
+        ].T.copy()
         self.undo = np.arange(len(self.label))
         self.undo[forward], self.undo[backward] = backward, forward
 

@@ -87,12 +87,16 @@ def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.cs
     values = pool.counts[options] @ matrix.T
     mass = np.bincount(unit, weight, len(pool.best))
     starts = np.concatenate([[0], np.cumsum(np.bincount(unit, minlength=len(mass)))])
-    average = sparse.csr_array((weight / mass[unit], np.arange(len(options)), starts), (len(mass), len(options)))
+    average = sparse.csr_array(
+        (weight / mass[unit], np.arange(len(options)), starts), (len(mass), len(options))
+    )
     if len(pool.children):
         # An option brings along what its children are expected to add.
         linked = wanted[parents] & doubtful[pool.unit[parents]]
         ends = np.searchsorted(options, parents[linked]), pool.children[linked]
-        values = values + sparse.csr_array((np.ones(len(ends[0])), ends), average.T.shape) @ (average @ values)
+        values = values + sparse.csr_array((np.ones(len(ends[0])), ends), average.T.shape) @ (
+            average @ values
+        )
     return _gram(values, weight) - _gram(average @ values, mass)
 
 
@@ -102,7 +106,9 @@ def _gram(values: sparse.csr_array, weight: Floats) -> sparse.csr_array:
     return values.T.tocsr() @ weighted
 
 
-def _boxed_step(hessian: sparse.csr_array, damping: Floats, pull: Floats, low: Floats, high: Floats) -> Floats:
+def _boxed_step(
+    hessian: sparse.csr_array, damping: Floats, pull: Floats, low: Floats, high: Floats
+) -> Floats:
     """Solve the Newton system, pinning the steps that leave the box and solving for the rest again."""
     damping = damping + 1e-9 * np.abs(hessian.diagonal())
     if len(pull) <= LARGEST_DENSE:

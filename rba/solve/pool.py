@@ -35,17 +35,27 @@ class Pool:
     complete: bool
 
     @staticmethod
-    def of(options: Options, shape: tuple[int, int]) -> Pool:
+    def of(options: Options, relevant: Bools, groups: int) -> Pool:
+        """Only the `relevant` labels are counted."""
         unit, score = segments.segment_of(options.starts), options.score
         child = options.parent != NONE
         if child.any():
             score = score + np.bincount(options.parent[child], score[options.best[child]], len(score))
-        cell = options.label.astype(np.int64) * shape[1] + options.group
-        size = (len(score), shape[0] * shape[1])
+        loss = score[options.best][unit] - score
+        entries = np.flatnonzero(relevant[options.label])
+        option = options.option[entries]
+        cell = options.label[entries].astype(np.int64) * groups + options.group[entries]
+        size = (len(score), len(relevant) * groups)
+
+        # Of a unit's options that no constraint can see, only the best is ever of use.
+        keep = np.zeros(len(score), dtype=bool)
+        keep[option] = keep[options.parent[child]] = True
+        unseen = np.flatnonzero(~keep)
+        keep[unseen[segments.first_maximum(-loss[unseen], unit[unseen], len(options.best))]] = True
         return Pool(
             unit=unit,
-            loss=score[options.best][unit] - score,
-            counts=sparse.csr_array((np.ones(len(cell)), (options.option, cell)), size),
+            loss=loss,
+            counts=sparse.csr_array((np.ones(len(cell)), (option, cell)), size),
             best=options.best,
             parent=options.parent,
             item=options.item,
@@ -53,7 +63,7 @@ class Pool:
             fixed=np.zeros(size[1]),
             total=float(score[options.best[~child]].sum()),
             complete=options.complete,
-        ).subset(np.ones(len(score), dtype=bool))
+        ).subset(keep)
 
     @staticmethod
     def joined(pools: list[Pool]) -> Pool:
@@ -66,7 +76,9 @@ class Pool:
             loss=np.concatenate([pool.loss for pool in pools]),
             counts=sparse.vstack([pool.counts for pool in pools], format="csr"),
             best=np.concatenate([pool.best + first for pool, first in shifted]),
-            parent=np.concatenate([np.where(p.parent == NONE, NONE, p.parent + first) for p, first in shifted]),
+            parent=np.concatenate(
+                [np.where(p.parent == NONE, NONE, p.parent + first) for p, first in shifted]
+            ),
             item=np.concatenate([pool.item for pool in pools]),
             tags=tuple(tags for pool in pools for tags in pool.tags),
             fixed=np.sum([pool.fixed for pool in pools], axis=0),
@@ -84,8 +96,12 @@ class Pool:
 
     def subset(self, keep: Bools) -> Pool:
         """Only these options and each unit's best. Units left without a choice become fixed counts."""
+        return self.around(self.best, keep)[0]
+
+    def around(self, choice: Ints, keep: Bools) -> tuple[Pool, Ints]:
+        """A subset in which `choice` stands for the best, and where its options are in this pool."""
         keep = keep.copy()
-        keep[self.best] = True
+        keep[choice] = True
         child = self.parent != NONE
         if len(self.children):
             keep &= (~child | keep[self.parent])[self.unit]
@@ -93,21 +109,23 @@ class Pool:
         child &= sizes[self.unit[self.parent]] > 1
         settled = (sizes == 1) & ~child
         weights = np.zeros(len(self))
-        weights[self.best[settled]] = 1
-        keep[self.best[settled]] = False
+        weights[choice[settled]] = 1
+        keep[choice[settled]] = False
         stays = (sizes > 0) & ~settled
         options, place = np.flatnonzero(keep), np.cumsum(keep) - 1
-        return replace(
+        pool = replace(
             self,
             unit=(np.cumsum(stays) - 1)[self.unit[options]],
             loss=self.loss[options],
             counts=self.counts[options],
-            best=place[self.best[stays]],
+            best=place[choice[stays]],
             parent=np.where(child, place[self.parent], NONE)[stays],
             item=self.item[stays],
             tags=tuple(tags for _, tags in self._by_shard(options)),
             fixed=self.fixed + weights @ self.counts,
+            total=self.total - float(self.loss[choice[settled]].sum()),
         )
+        return pool, options
 
     def smooth(self, penalty: Floats, temperature: float) -> tuple[float, Floats, Floats]:
         """The smoothed worth of the corpus less `total`, and each option's probability: in its unit, and in all."""

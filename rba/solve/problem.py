@@ -115,7 +115,7 @@ class Problem:
         size = int(np.clip(PROBE_VALUES // self.before.size, 64, 2000)) // len(sources)
         probes = [sample_of(source, size) for source in sources]
         own = penalty[:, : self.own_groups]
-        pools = [Pool.of(probe.near(own, np.inf), self.shape) for probe in probes]
+        pools = [Pool.of(probe.near(own, np.inf), self.band.eligible, self.shape[1]) for probe in probes]
         costs, gaps = [], []
         for pool, probe in zip(pools, probes, strict=True):
             cost = pool.reduced_costs(penalty)[1]

@@ -66,7 +66,7 @@ class Relaxation:
         while True:
             rows, self._scans = self.rows(), 0
             prices = dual.descend(
-                partial(scan, self.parts, width=self.width),
+                partial(scan, self.parts, self.band.eligible, width=self.width),
                 rows,
                 np.zeros(len(rows)) if start is None else start[rows.used],
                 width=self.width,
@@ -141,7 +141,7 @@ class Relaxation:
         seen = full.keep * rate >= 2
         rows = Rows(self.band, np.where(seen, full.keep * rate, 0).astype(int), full.active & seen)
         prices = dual.descend(
-            partial(scan, parts, width=self.width),
+            partial(scan, parts, self.band.eligible, width=self.width),
             rows,
             np.zeros(len(rows)) if start is None else start[rows.used],
             width=self.width,

@@ -22,13 +22,13 @@ class Rows:
         self.shape = (labels, groups)
         self.keep, self.active = keep, active
         self.rare = np.zeros(labels, dtype=bool) if rare is None else rare
-        upper, lower = band.upper, band.lower
+        upper, lower = band.upper.astype(float), band.lower.astype(float)
         implied = 1 - (upper.sum(axis=1, keepdims=True) - upper)
-        edges = np.hstack([upper < 1, (lower > 0) & (lower > implied)]) & active[:, None]
+        edges = np.hstack([upper < 1, (lower > 0) & (lower > implied + 1e-14)]) & active[:, None]
         self.used: Bools = np.column_stack([edges, keep > 0, self.rare])
 
         own, ones = np.eye(groups), np.ones((labels, 1, groups))
-        sides = own - upper.astype(float)[:, :, None], lower.astype(float)[:, :, None] - own
+        sides = own - upper[:, :, None], lower[:, :, None] - own
         self.coefficients: Floats = np.concatenate([*sides, -ones, ones], axis=1)[self.used]
         limits = np.zeros(self.used.shape)
         limits[:, -2], limits[:, -1] = -keep, band.min_predicted - 1

@@ -52,7 +52,9 @@ class Run:
     def raise_bound(self, bound: float) -> None:
         self.bound = max(self.bound, bound - self.problem.rounding)
 
-    def offer(self, phase: str, counts: Ints, lost: float, rebuild: Callable[[Structure, int], Output]) -> None:
+    def offer(
+        self, phase: str, counts: Ints, lost: float, rebuild: Callable[[Structure, int], Output]
+    ) -> None:
         """Keep an answer if fewer labels are at fault in it, or as many for less score."""
         faults = int(self.problem.at_fault(counts).sum())
         lost = lost if abs(lost) > self.problem.rounding else 0.0

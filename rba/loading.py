@@ -9,18 +9,21 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rba.arrays import Array, Floats
 from rba.corpus import Corpus, Part
 from rba.errors import InputError
-from rba.io import ids, roles
-from rba.io.columns import is_table, label_values, matrix_columns, with_columns
+from rba.io import ids, kinds, roles
+from rba.io.columns import is_table, label_values, require_one_index, with_columns
 from rba.io.folder import read_corpus
-from rba.io.names import lookup
+from rba.io.labelfiles import read_thresholds
+from rba.io.matrix import matrix_structure, read_matrix
+from rba.io.names import lookup, spell
 from rba.io.options import ReadOptions
 from rba.io.rows import read_reference
 from rba.io.tables import read_table
 from rba.metrics.counts import Counts
 from rba.metrics.reference import Reference
-from rba.structures import Structure
+from rba.structures import Structure, validation
 
 IN_MEMORY = "scores"
 """The name of a corpus that came from no file."""
@@ -35,7 +38,7 @@ def load(
     true_group: Any = None,
     id: Any = None,
     label: str | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: Sequence[Any] | Array | None = None,
     multi_label: bool = False,
     score_column: str | None = None,
     positive: Any = None,
@@ -67,33 +70,34 @@ def load(
         case_sensitive=case_sensitive,
     )
     columns = {"true_label": true_label, "true_group": true_group, "id": id}
+    notes: list[str] = []
     if isinstance(scores, Structure):
         if labels is not None or options != ReadOptions(label=label, case_sensitive=case_sensitive):
             raise InputError(
-                "a structure holds log-scores and their labels: leave out the options for reading scores"
+                "a structure holds log-scores and their labels: leave out the options for scores"
             )
         if group is not None and not isinstance(group, str | tuple):
-            raise InputError(
-                "a structure holds its items' groups: group= can only name the reference's column"
-            )
-        return _structure_corpus(scores, reference, replace(options, group=group or ()), columns, name)
-    if not is_table(scores):
-        if np.ndim(scores) == 1:
-            options = replace(options, score_column="score")
-        scores = matrix_columns(scores, labels, "score")
-    elif labels is not None:
-        raise InputError("a table's columns name its labels: leave out labels=")
-    columns["true_label"] = label_values(true_label, labels)
+            raise InputError("a structure holds its items' groups: group= can only name a reference's column")
+        options = replace(options, group=(group,) if isinstance(group, str) else group or ())
+        target = _respelled(reference_of(reference, options, scores.labels, notes), scores, options)
+        return _corpus_of(scores, target, options, columns, name, notes)
+    if is_table(scores):
+        if labels is not None:
+            raise InputError("a table's columns name its labels: leave out labels=")
+    elif (values := validation.numbers(scores, "scores")).ndim == 1:
+        scores, options = {"score": scores}, replace(options, score_column="score")
+    else:
+        return _matrix_corpus(values, labels, group, reference, options, columns, name)
+    columns["true_label"] = label_values(true_label, None)
     table, read = with_columns(scores, options, group=group, **columns)
-    notes: list[str] = []
-    target = reference_of(reference, read, labels, notes)
-    corpus = read_corpus(target, table, read, name=name, notes=notes)
-    # Columns that were made up for an array mean nothing to a file that the rule meets later.
-    return replace(corpus, options=replace(read, score_column=score_column))
+    corpus = read_corpus(reference_of(reference, read, None, notes), table, read, name=name, notes=notes)
+    # Columns that were made up for values mean nothing to the files that the rule meets later.
+    named = read.group if isinstance(group, str | tuple | list) or hasattr(group, "columns") else ()
+    return replace(corpus, options=replace(read, score_column=score_column, group=named))
 
 
 def reference_of(
-    given: Any, options: ReadOptions, labels: Sequence[Any] | None, notes: list[str]
+    given: Any, options: ReadOptions, labels: Sequence[Any] | Array | None, notes: list[str]
 ) -> Reference:
     if isinstance(given, Reference):
         return given
@@ -112,11 +116,58 @@ def reference_of(
     return read_reference(given, options, notes)
 
 
-def _structure_corpus(
-    structure: Structure, reference: Any, options: ReadOptions, columns: dict[str, Any], name: str | None
+def _matrix_corpus(
+    scores: Floats,
+    labels: Sequence[Any] | Array | None,
+    group: Any,
+    reference: Any,
+    options: ReadOptions,
+    columns: dict[str, Any],
+    name: str | None,
 ) -> Corpus:
+    if labels is None or scores.ndim != 2:
+        raise InputError(
+            f"scores has shape {scores.shape}: give [items, labels] and name its columns with labels=, or "
+            "build a structure such as rba.Choice"
+        )
+    if (
+        options.positive is not None
+        or options.score_column
+        or (options.decision_threshold is not None and not options.multi_label)
+    ):
+        raise InputError(
+            "for a binary score with a threshold, pass the positive label's column alone: scores[:, 1]"
+        )
+    require_one_index(group=group, **columns)
+    if hasattr(group, "columns"):
+        options = replace(options, group=tuple(group.columns))
     notes: list[str] = []
-    target = _respelled(reference_of(reference, options, structure.labels, notes), structure, options)
+    target = reference_of(reference, options, labels, notes)
+    names = _spelled(
+        tuple(map(spell, validation.names(labels, "labels"))), target.labels, not options.case_sensitive
+    )
+    values, kind = read_matrix(scores, names), options.score_kind
+    if kind == "auto":
+        guess = kinds.guess_independent if options.multi_label else kinds.guess_exclusive
+        kind = guess(values, lambda row: f"scores, item {row}")
+        notes.append(kinds.describe(IN_MEMORY, kind, assumed=True, independent=options.multi_label))
+    thresholds = read_thresholds(options.decision_threshold, names, notes)
+    structure = matrix_structure(
+        values, names, target.groups, group, kind=kind, multi_label=options.multi_label, thresholds=thresholds
+    )
+    corpus = _corpus_of(structure, target, options, columns, name, notes)
+    return replace(corpus, score_kind=kind, thresholds=thresholds, options=options)
+
+
+def _corpus_of(
+    structure: Structure,
+    target: Reference,
+    options: ReadOptions,
+    columns: dict[str, Any],
+    name: str | None,
+    notes: list[str],
+) -> Corpus:
+    require_one_index(**columns)
     given, truth = columns.pop("id"), None
     if any(values is not None for values in columns.values()):
         output = structure.decode()
@@ -151,17 +202,17 @@ class _Held:
 
 def _respelled(reference: Reference, structure: Structure, options: ReadOptions) -> Reference:
     """The reference in the structure's spelling, where they differ only as `Woman` and `woman` do."""
-
-    def spelled(names: tuple[str, ...], known: tuple[str, ...], fold: bool) -> tuple[str, ...]:
-        found = lookup(names, known, fold=fold).tolist()
-        result = tuple(name if i < 0 else known[i] for name, i in zip(names, found, strict=True))
-        return result if len(set(result)) == len(result) else names
-
-    labels = spelled(reference.labels, structure.labels, not options.case_sensitive)
-    groups, counts = spelled(reference.groups, structure.groups, True), reference.counts
+    labels = _spelled(reference.labels, structure.labels, not options.case_sensitive)
+    groups, counts = _spelled(reference.groups, structure.groups, True), reference.counts
     if counts is not None:
         counts = Counts(labels, groups, counts.table, counts.group_items, counts.ungrouped)
     return replace(reference, labels=labels, groups=groups, counts=counts)
+
+
+def _spelled(names: tuple[str, ...], known: tuple[str, ...], fold: bool) -> tuple[str, ...]:
+    found = lookup(names, known, fold=fold).tolist()
+    result = tuple(name if i < 0 else known[i] for name, i in zip(names, found, strict=True))
+    return result if len(set(result)) == len(result) else names
 
 
 def _by_token(values: Any, item: Any, role: str) -> list[Any] | None:

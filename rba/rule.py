@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from rba.arrays import Floats
+from rba.arrays import Array, Floats
 from rba.errors import InputError
 from rba.io.names import listing, lookup, quoted
 
@@ -67,7 +67,7 @@ class Rule:
         scores: Any,
         *,
         group: Any = None,
-        labels: Sequence[Any] | None = None,
+        labels: Sequence[Any] | Array | None = None,
         score_kind: Literal["probability", "logit"] | None = None,
     ) -> Predictions:
         """Decide for new items, from the model's scores as it gives them.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rba.arrays import Floats, Ints
+from rba.arrays import Array, Floats
 from rba.corpus import Part
-from rba.decisions import NONE
 from rba.errors import InputError
 from rba.io import kinds
-from rba.io.columns import is_table, with_columns
-from rba.io.names import intersect, listing, spell
+from rba.io.columns import is_table, require_one_index, with_columns
+from rba.io.matrix import matrix_structure, read_matrix, threshold_logits
+from rba.io.names import listing
 from rba.io.options import ReadOptions
 from rba.predictions import Decided, Predictions
 from rba.rule import Rule, places
@@ -25,7 +25,7 @@ FEW_SCORES = 50
 
 
 def apply_rule(
-    rule: Rule, scores: Any, group: Any, labels: Sequence[Any] | None, score_kind: str | None
+    rule: Rule, scores: Any, group: Any, labels: Sequence[Any] | Array | None, score_kind: str | None
 ) -> Predictions:
     options = ReadOptions(score_kind="auto" if score_kind is None else score_kind)
     if isinstance(scores, Structure):
@@ -83,7 +83,9 @@ def refuse_probabilities(rule: Rule, structure: Structure) -> None:
     if rule.score_kind != kinds.LOGIT or not structure.group_known:
         return
     if isinstance(structure, MultiLabel) or (isinstance(structure, Choice) and rule.positive is not None):
-        logits = _logits(rule, structure)[:1000] + _shifts(rule, _switched(rule, structure))
+        logits = _logits(rule, structure)[:1000] + threshold_logits(
+            rule.thresholds, _switched(rule, structure)
+        )
         doubtful = logits.size >= FEW_SCORES and kinds.is_probability(logits).all()
     elif isinstance(structure, Choice):
         scores = structure.scores[:1000]
@@ -102,7 +104,9 @@ def thresholded(rule: Rule, structure: Structure) -> Structure:
     """The structure with the rule's decision thresholds taken off its scores."""
     if not rule.thresholds:
         return structure
-    shifts = _shifts(rule, [rule.labels[i] for i in places(structure.labels, rule.labels, "label")])
+    shifts = threshold_logits(
+        rule.thresholds, [rule.labels[i] for i in places(structure.labels, rule.labels, "label")]
+    )
     names: dict[str, Any] = {"labels": structure.labels, "groups": structure.groups}
     if isinstance(structure, MultiLabel):
         scores = structure.label_scores - shifts.astype(structure.label_scores.dtype)
@@ -123,66 +127,26 @@ def _logits(rule: Rule, structure: Choice | MultiLabel) -> Floats:
     return structure.scores[:, 1:] - structure.scores[:, :1]
 
 
-def _shifts(rule: Rule, labels: Sequence[str]) -> Floats:
-    return kinds.logit(np.array([rule.thresholds.get(label, 0.5) for label in labels]))
-
-
-def _structure(rule: Rule, scores: Any, group: Any, labels: Sequence[Any] | None, kind: str) -> Structure:
-    """The steps of the table reader in the same order, so that both give the same answers."""
-    values = validation.numbers(scores, "scores").astype(np.float64)
-    names = (
-        rule.labels
-        if labels is None
-        else [rule.labels[i] for i in places(list(labels), rule.labels, "label")]
-    )
-    if rule.positive is not None and values.ndim == 2 and values.shape[1] == len(names) == 2:
-        yes = list(names).index(rule.positive)
-        values = values[:, yes] if kind == kinds.PROBABILITY else values[:, yes] - values[:, 1 - yes]
-    if rule.positive is not None and values.ndim == 1:
-        values, names = values[:, None], [rule.positive]
-    if values.ndim != 2 or values.shape[1] != len(names) or not len(values):
-        raise InputError(
-            f"scores has shape {values.shape}: give [items, {len(names)}], with the columns "
-            f"{listing(names)}; for one item, a list of one row"
-        )
-    if kind == kinds.PROBABILITY:
-        if not (inside := kinds.is_probability(values).all(axis=1)).all():
-            raise InputError(
-                f"scores: item {inside.argmin()} has a score that is no probability: correct it, or pass "
-                'score_kind="logit"'
-            )
-        independent = kinds.finite_logit if rule.multi_label else kinds.logit
-        values = (independent if rule.multi_label or rule.positive is not None else kinds.log)(values)
-    values = values - _shifts(rule, names)
+def _structure(
+    rule: Rule, scores: Any, group: Any, labels: Sequence[Any] | Array | None, kind: str
+) -> Structure:
+    require_one_index(scores=scores, group=group)
+    values, names, negative = validation.numbers(scores, "scores"), list(rule.labels), None
+    if labels is not None:
+        names = [rule.labels[i] for i in places(list(labels), rule.labels, "label")]
     if rule.positive is not None:
-        values = np.minimum(np.hstack([-values, values]), 0)
-        names = sorted(rule.labels, key=lambda label: label == rule.positive)
-    codes = _group_codes(rule, group, scores, len(values))
-    return (MultiLabel if rule.multi_label else Choice)(
-        values, labels=names, groups=rule.groups, group_codes=codes
+        if values.shape[1:] == (2,) and len(set(names)) == len(names) == 2:
+            yes = names.index(rule.positive)
+            values = values[:, yes] if kind == kinds.PROBABILITY else values[:, yes] - values[:, 1 - yes]
+        values, names = values[:, None] if values.ndim == 1 else values, [rule.positive]
+        negative = next(label for label in rule.labels if label != rule.positive)
+    return matrix_structure(
+        read_matrix(values, names),
+        names,
+        rule.groups,
+        group,
+        kind=kind,
+        multi_label=rule.multi_label,
+        thresholds=rule.thresholds,
+        negative=negative,
     )
-
-
-def _group_codes(rule: Rule, group: Any, scores: Any, items: int) -> Ints:
-    if group is None or isinstance(group, str):
-        raise InputError("the rule needs each item's group: pass group=[...], with None for no group")
-    # A list has an `index` too, but as a method.
-    indexes = [each.index for each in (scores, group) if hasattr(getattr(each, "index", None), "equals")]
-    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
-        raise InputError(
-            "scores and group have different indexes: give them one index, or pass .to_numpy() to match them "
-            "by position"
-        )
-    given = np.asarray(group, dtype=object)
-    if given.ndim not in (1, 2) or len(given) != items:
-        raise InputError(f"group has shape {given.shape}: give one for each of the {items:,} items")
-    values = given.tolist() if given.ndim == 1 else list(map(tuple, given.tolist()))
-    codes = {value: _group_code(rule, value) for value in dict.fromkeys(values)}
-    return np.fromiter(map(codes.__getitem__, values), np.int32, items)
-
-
-def _group_code(rule: Rule, value: Any) -> int:
-    names = [spell(validation.name_of(each)) for each in (value if isinstance(value, tuple) else [value])]
-    if not all(names):
-        return NONE
-    return places([intersect(names) if len(names) > 1 else names[0]], rule.groups, "group")[0]

@@ -13,6 +13,7 @@ import argparse
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,12 +57,12 @@ def take(part: Part, items: Ints) -> Part:
     return Part(part.structure.take(items), truth=replace(part.truth, decisions=rows))
 
 
-def figures(audit: Audit) -> list[float | None]:
+def figures(audit: Audit) -> list[Any]:
     task = audit.macro_f1 if audit.multi_label else audit.accuracy
     return [audit.amplification, audit.deviation, audit.violation_rate, task]
 
 
-def show(name: str, values: list[float | None]) -> None:
+def show(name: str, values: list[Any]) -> None:
     print("  {:<34} {:+.4f} {:9.4f} {:10.1%} {:7.2%}".format(name, *values), flush=True)
 
 

@@ -18,8 +18,8 @@ def cautions(
         found.append("The time limit cut the search short, so another run may give another answer.")
     if rule.mode == "distribution" and rule_after.violations:
         found.append(
-            f"Taking each item's likeliest output leaves {plural(rule_after.violations, 'label')} outside the "
-            "margin. To constrain decisions, leave out --mode distribution."
+            f"Taking each item's likeliest output leaves {plural(rule_after.violations, 'label')} outside "
+            "the margin. To constrain decisions, leave out --mode distribution."
         )
     regrouped = changes.changed - changes.changed_labels
     if changes.changed_groups and 2 * regrouped > changes.changed:

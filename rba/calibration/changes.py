@@ -68,7 +68,7 @@ def _other_candidate(before: Output, after: Output) -> Bools | bool:
     """Two candidates can have the same labels and group, and still be different outputs."""
     if before.choice is None or after.choice is None or before.choice.dtype == object:
         return False
-    return np.asarray(before.choice != after.choice).reshape(len(before.scores), -1).any(axis=1)
+    return np.asarray((before.choice != after.choice).reshape(len(before.scores), -1).any(axis=1))
 
 
 def _compare_pairs(before: Output, after: Output) -> tuple[Bools, Bools, Ints, Ints]:

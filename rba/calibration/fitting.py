@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from rba.arrays import Floats
+from rba.arrays import Array, Floats
 from rba.calibration.ledger import Ledger, structures
 from rba.corpus import Corpus
 from rba.metrics.band import Band, Constraints
@@ -33,13 +33,18 @@ def aimed_band(band: Band, totals: Floats, errors: float = STANDARD_ERRORS) -> B
     """
     share = np.nan_to_num(band.target)
     inset = errors * np.sqrt(2 * share * (1 - share) / np.maximum(totals, 1)[:, None])
-    lower, upper = band.lower.astype(float), band.upper.astype(float)
-    exact = np.frompyfunc(Fraction, 1, 1)
+    middle, step, lower, upper = _fractions(share), _fractions(inset.round(6)), band.lower, band.upper
+    aimed = copy.copy(band)
     # No share can pass 0 or 1, so those edges stay.
-    band = copy.copy(band)
-    band.lower = exact(np.where(lower > 0, np.minimum(lower + inset, share), lower))
-    band.upper = exact(np.where(upper < 1, np.maximum(upper - inset, share), upper))
-    return band
+    aimed.lower = np.where(lower > 0, np.minimum(lower + step, middle), lower)
+    aimed.upper = np.where(upper < 1, np.maximum(upper - step, middle), upper)
+    return aimed
+
+
+def _fractions(values: Floats) -> Array:
+    """Exact, so that the two edges of two groups still imply each other."""
+    fractions = [Fraction(value).limit_denominator(10**7) for value in values.ravel().tolist()]
+    return np.array(fractions, dtype=object).reshape(values.shape)
 
 
 def fit_penalty(

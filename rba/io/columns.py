@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rba.arrays import Array
 from rba.errors import InputError
-from rba.io.names import listing, spell
+from rba.io.names import spell
 from rba.io.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -24,7 +25,19 @@ def is_table(value: object) -> bool:
     return named or isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
 
 
-def label_values(values: Any, labels: Sequence[Any] | None) -> Any:
+def require_one_index(**given: Any) -> None:
+    """Refuse pandas objects that are about to be matched by position, unless their indexes agree."""
+    # A list has an `index` too, but as a method.
+    indexed = [(name, v.index) for name, v in given.items() if hasattr(getattr(v, "index", None), "equals")]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise InputError(
+                f"{indexed[0][0]} and {name} have different indexes: give them one index, or pass "
+                ".to_numpy() to match them by position"
+            )
+
+
+def label_values(values: Any, labels: Sequence[Any] | Array | None) -> Any:
     """Label sets given as a matrix of 0 and 1 become lists of names. Anything else stays as it is."""
     if getattr(values, "ndim", 1) != 2:
         return values
@@ -63,22 +76,6 @@ def with_columns(source: Source, options: ReadOptions, **roles: Any) -> tuple[So
     replaced = set(map(_key, added))
     columns = {name: values for name, values in _as_columns(source) if _key(name) not in replaced}
     return _on_one_index(columns, added, source), options
-
-
-def matrix_columns(scores: Any, labels: Sequence[Any] | None, score_column: str) -> dict[str, Any]:
-    """An array of scores as a table: a column for each label, or the one column of a binary score."""
-    values = scores if hasattr(scores, "ndim") else np.asarray(scores, dtype=object)
-    if values.ndim == 1:
-        return {score_column: scores}
-    if values.ndim != 2 or labels is None or isinstance(labels, str) or len(labels) != values.shape[1]:
-        raise InputError(
-            f"scores has shape {values.shape}: give [items, labels] and name its columns with labels=, or "
-            "build a structure such as rba.Choice"
-        )
-    columns = dict(zip(map(spell, labels), np.asarray(values).T, strict=True))
-    if len(columns) < len(labels):
-        raise InputError(f"labels ({listing(labels)}) names a label twice: name each once")
-    return columns
 
 
 def _names_columns(value: Any, source: Source, role: str) -> bool:

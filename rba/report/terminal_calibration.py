@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 
-from rba.auditing.verdict import reference_name
+from rba.auditing.verdict import caveats, reference_name
 from rba.auditing.words import plural, points
 from rba.report import terminal
 from rba.report.blocks import marked, notes, plain, stack, warning_lines
@@ -40,8 +40,10 @@ def _verdict(result: Calibration) -> RenderableType:
     words = result.after.verdict
     if result.feasible:
         name, margin = reference_name(result.after), points(result.constraints["margin"])
-        headline = plain(f"Met {where}: matches the skew of {name}, within {margin}.", "bold green")
-        return Group(headline, plain(f"{words['coverage']} {words['meaning']}"))
+        text, found = f"Met {where}: matches the skew of {name} within {margin}", caveats(result.after)
+        but = f", but {' and '.join(found)}" if found else ""
+        headline = plain(f"{text}{but}.", "bold yellow" if found else "bold green")
+        return Group(headline, plain(f"{words['meaning']} {words['coverage']}"))
     if result.status == "infeasible":
         why = "it is proved that no answer meets the constraints"
     elif result.status != "unsolved":

@@ -27,7 +27,7 @@ def changed(figures: Mapping[str, Any], group_known: bool) -> str:
 
 
 def moves(cells: Sequence[Mapping[str, Any]]) -> RenderableType | None:
-    """Who gained or lost a decision: each group's largest net gain and loss, and how many others there are."""
+    """Who gained or lost a decision: each group's largest net gain and loss, and how many more."""
     by_group: dict[str | None, dict[str, int]] = {}
     for cell in cells:
         if net := cell["gained"] - cell["lost"]:

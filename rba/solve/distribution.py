@@ -21,7 +21,7 @@ from scipy.optimize import Bounds, minimize
 from rba.arrays import Bools, Floats
 from rba.errors import InputError
 from rba.metrics.band import Band, Constraints
-from rba.metrics.reference import Reference
+from rba.metrics.reference import Reference, exact
 from rba.solve.parts import Parts, Source, opened
 from rba.solve.rows import Rows
 from rba.solve.solution import OPTIMALITY_TOLERANCE, Fault, Solution, Status, Step
@@ -118,7 +118,7 @@ class _Search:
                 converged = self._descend(self._rows(inset))
                 if converged and not (self.band.checked(self.latest.counts) & ~self.active).any():
                     break
-            if not self.best.broken.any():
+            if not self.latest.broken.any():
                 return
 
     def solution(self) -> Solution:
@@ -132,7 +132,7 @@ class _Search:
             score_lost_bound=self.bound if best.broken.any() else min(self.bound, best.divergence),
             penalty=penalty,
             multipliers=best.multipliers,
-            faults=tuple(self._fault(i) for i in np.flatnonzero(best.broken)),
+            faults=tuple(self._fault(i) for i in np.flatnonzero(best.broken).tolist()),
             history=tuple(self.history),
             seconds=time.perf_counter() - self.started,
             timed_out=self.timed_out,
@@ -150,8 +150,10 @@ class _Search:
 
     def _rows(self, inset: float) -> Rows:
         inner = copy.copy(self.band)
-        lower, upper = self.band.lower.astype(float), self.band.upper.astype(float)
-        room = np.minimum(inset, (upper - lower) / (2 * upper.shape[1]))
+        # In fractions, so that an edge that the others imply is still left out of the rows.
+        lower, upper = self.band.lower, self.band.upper
+        narrowest = (upper - lower).min(axis=1, keepdims=True)
+        room = np.minimum(narrowest / (2 * upper.shape[1]), np.array(exact(inset)))
         inner.lower, inner.upper = lower + room * (lower > 0), upper - room * (upper < 1)
         rows = Rows(inner, self.keep, self.active)
         rows.limit = rows.limit * (1 + inset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,7 +82,7 @@ def load_batches(
     workers: int | None = None,
     pin_memory: bool = False,
     skip_bad: bool = False,
-) -> Iterator[ImageBatch]:
+) -> Generator[ImageBatch, None, None]:
     """Read each batch of positions in `paths`, while the caller works on the one before.
 
     `augment(image, position)` alters an image before it is resized. The workers are threads: Pillow releases

@@ -1,0 +1,15 @@
+"""Run several vsrl commands in one launch of torchrun, since each launch imports torch three times."""
+
+import json
+import sys
+
+from rba.nn.device import open_device
+from vsrl.cli import main
+
+with open_device("cpu"):
+    for words in json.loads(sys.argv[1]):
+        try:
+            main(words)
+        except SystemExit as stop:
+            if stop.code:
+                raise

@@ -1,0 +1,60 @@
+"""Features of a frozen backbone, kept on disk so that each image is encoded once."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from rba.arrays import Bools, Floats
+from rba.io.output import staged_file
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vsrl"
+
+
+def image_key(path: Path) -> bytes:
+    """A digest of the file's bytes: a moved image is still found, and an edited one is not."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()[:16]
+    except (OSError, ValueError):
+        return b""  # Found in no chunk, so the image reader gets to name the fault.
+
+
+class FeatureCache:
+    """A folder of chunks for one backbone. Chunks are only ever added, so processes can share the folder."""
+
+    def __init__(self, root: Path, fingerprint: str, width: int) -> None:
+        self.folder, self.width = root / fingerprint, width
+
+    def read(self, keys: Sequence[bytes]) -> tuple[Floats, Bools]:
+        """The features `[N, width]`, and which rows were found."""
+        features = np.zeros((len(keys), self.width), dtype=np.float32)
+        found = np.zeros(len(keys), dtype=bool)
+        wanted: dict[bytes, list[int]] = {}
+        for row, key in enumerate(keys):
+            wanted.setdefault(key, []).append(row)
+        for path in sorted(self.folder.glob("*.safetensors")):
+            # A damaged chunk only means that its images are encoded again.
+            with suppress(SafetensorError, ValueError, IndexError), safe_open(path, "np") as chunk:
+                stored = enumerate(chunk.get_tensor("keys"))
+                pairs = [(row, at) for at, key in stored for row in wanted.get(key.tobytes(), ())]
+                if pairs:
+                    rows, places = np.array(pairs).T
+                    features[rows] = chunk.get_tensor("features")[places]
+                    found[rows] = True
+        return features, found
+
+    def add(self, keys: Sequence[bytes], features: Floats) -> None:
+        table = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), -1)
+        with staged_file(self.folder / f"{uuid.uuid4().hex}.safetensors", overwrite=False) as path:
+            save_file({"keys": table, "features": np.ascontiguousarray(features)}, path)

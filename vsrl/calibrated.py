@@ -1,0 +1,71 @@
+"""A corpus folder part by part, with the decisions and offsets of a calibration."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rba.arrays import Floats
+from rba.corpus import Part
+from rba.decisions import Decisions
+from rba.errors import InputError
+from rba.io.folder import REFERENCE_SPLIT, find_split, read_corpus
+from rba.io.names import quoted
+from rba.io.predictions import read_outputs
+from rba.rule import Rule
+from rba.structures import Choice
+from vsrl.corpus import frames_beside
+from vsrl.scoring import BestFrames
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """`decisions` are None without predictions, and `penalty[L, G]` without a rule."""
+
+    part: Part
+    frames: BestFrames | None
+    decisions: Decisions | None
+    penalty: Floats | None
+
+
+def read_calibrated(
+    folder: Path, split: str, predictions: Path | None, rule: Path | None
+) -> Iterator[Calibrated]:
+    """`predictions` is a file, or the folder that `rba calibrate` wrote, which brings its rule."""
+    if predictions is not None and (predictions / "rule.json").is_file():
+        predictions, rule = predictions / "predictions.csv", rule or predictions / "rule.json"
+    offsets = None if rule is None else Rule.load(rule)
+    scores = find_split(folder, split)
+    corpus = read_corpus(find_split(folder, REFERENCE_SPLIT), scores)
+    outputs = (
+        read_outputs(predictions, corpus) if predictions else ((load(), None, None) for load in corpus.parts)
+    )
+    for (part, decisions, _), frames in zip(outputs, frames_beside(folder, scores), strict=False):
+        structure = part.structure
+        if decisions is not None:
+            _check_possible(part, decisions, str(predictions))
+        penalty = None if offsets is None else offsets.penalty(structure.labels, structure.groups)
+        yield Calibrated(part, frames, decisions, penalty)
+
+
+def _check_possible(part: Part, decisions: Decisions, source: str) -> None:
+    structure = part.structure
+    if strange := decisions.labels[len(structure.labels) :] + decisions.groups[len(structure.groups) :]:
+        raise InputError(f"{source}: the scores know no {quoted(strange[0])}: give this corpus's predictions")
+    if not isinstance(structure, Choice) or structure.group_known:
+        return
+    if decisions.multi_label:
+        raise InputError(
+            f"{source}: has sets of labels, and each item has one: give this corpus's predictions"
+        )
+    scores = structure.scores[np.arange(len(decisions)), decisions.label, decisions.group]
+    ungrouped = (decisions.group < 0) & (structure.scores.shape[2] == len(structure.groups))
+    if (impossible := np.isneginf(scores) | ungrouped | (decisions.label < 0)).any():
+        row = int(impossible.argmax())
+        raise InputError(
+            f"{source}, id {quoted(row if part.ids is None else part.ids[row])}: no frame has that verb and "
+            "group: give this corpus's predictions"
+        )

@@ -1,0 +1,24 @@
+"""The `vsrl` command. Subcommands parse, call and print."""
+
+from rba.cli.shell import Program
+
+main = Program(
+    "vsrl",
+    help="""Train the imSitu and COCO CRFs on images, and score them into a corpus for `rba calibrate`.
+
+    \b
+    Example:
+      vsrl train --task table --train train.csv --dev dev.csv --out model
+      vsrl score model --split dev --out corpus
+      rba calibrate --data corpus --split dev --out calibrated
+      vsrl eval --data corpus --split dev --predictions calibrated
+    """,
+    subcommands={
+        "train": ("vsrl.cli.train:command", "Train a CRF on images or on your own features."),
+        "score": ("vsrl.cli.score:command", "Write a split's scores as a corpus folder."),
+        "eval": ("vsrl.cli.evaluate:command", "Measure a model, or calibrated predictions."),
+        "frames": ("vsrl.cli.frames:command", "Write imSitu predictions as whole frames."),
+        "import": ("vsrl.cli.released:command", "Turn the paper's released potentials into a corpus."),
+    },
+    needs=("torch", "timm", "safetensors", "pycocotools", "sklearn"),
+)

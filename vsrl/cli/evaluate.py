@@ -1,0 +1,93 @@
+"""`vsrl eval`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rba.cli.shell import json_option, print_json
+from rba.errors import InputError
+from rba.nn.device import open_device
+from vsrl.calibrated import read_calibrated
+from vsrl.cli import display, options
+from vsrl.cli.inputs import open_split
+from vsrl.measures import Measures, judge, summarise
+from vsrl.model import load_model
+from vsrl.training import evaluate
+
+
+@click.command("eval")
+@click.argument("model", required=False, type=options.PATH)
+@options.path_option("--data", metavar="DIR", help="A corpus folder, in place of MODEL.")
+@options.split_option
+@options.calibrated_options
+@options.annotations_option
+@options.source_options
+@options.compute_options
+@json_option
+@click.pass_context
+def command(
+    context: click.Context,
+    /,
+    model: Path | None,
+    data: Path | None,
+    split: str,
+    predictions: Path | None,
+    rule: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Measure a model, or a corpus before and after calibration.
+
+    imSitu has verb, value and value-all at top-1, at top-5 and given the true verb; label sets have macro-F1
+    and mAP. After calibration, top-1 and macro-F1 come from the predictions, and the ranked measures from
+    the scores plus the rule's offsets.
+
+    \b
+    Examples:
+      vsrl eval model --split dev
+      vsrl eval --data corpus --split dev --predictions calibrated
+      vsrl eval --data corpus --split test --rule calibrated/rule.json
+    """
+    before: Measures | None = None
+    notes: list[str] = []
+    if data is not None and model is None:
+        options.refuse_given(context, "is for a MODEL, and --data holds its scores already", *given)
+        plain, changed, items = [], [], 0
+        for found in read_calibrated(data, split, predictions, rule):
+            items += len(found.part.structure)
+            plain.append(judge(found.part, found.frames))
+            if predictions or rule:
+                changed.append(judge(found.part, found.frames, found.decisions, found.penalty))
+        measures = summarise(changed or plain)
+        before = summarise(plain) if changed else None
+        if changed and found.penalty is None:
+            notes.append("predictions alone have no ranking: pass --rule for the ranked measures")
+        if "value" in measures and measures["value"] is None:
+            notes.append(f"{data} holds no annotated frames of this split, so only verbs are measured")
+    elif model is not None and data is None:
+        options.refuse_given(
+            context, "goes with --data DIR, the corpus that was calibrated", "predictions", "rule"
+        )
+        trained = load_model(model)
+        with (
+            open_device(given["device"], given["precision"]) as device,
+            display.progress_of(device) as progress,
+        ):
+            chosen, encoder = open_split(trained, split, device, progress, given)
+            if not chosen.annotated:
+                raise InputError(f"{chosen.source} has no true labels to measure against: pass --annotations")
+            encoded = encoder.encode_together(chosen)
+            measures = evaluate(trained, encoded, encoder, fresh=False)
+        if not device.is_main:
+            return
+        items, notes = len(encoded.split), list(encoded.split.notes)
+    else:
+        raise InputError("name what to measure: either a MODEL, or a corpus with --data DIR")
+    if as_json:
+        print_json({**measures, "split": split, "items": items, "before": before, "notes": notes})
+        return
+    columns = {"Before": before, "After": measures} if before else {"": measures}
+    display.show(notes, f"{split}, {items:,} images", display.measures_table(columns))

@@ -1,0 +1,1 @@
+"""The two conditional random fields. They take potentials and hold no weights."""

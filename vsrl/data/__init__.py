@@ -1,0 +1,1 @@
+"""Readers of annotations, groups and features. None of them imports torch."""

@@ -1,0 +1,198 @@
+"""Where a task's files are, and how they become splits and an output space."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from rba.errors import InputError
+from rba.io.names import listing, lookup, quoted
+from vsrl.data import coco, imsitu, table
+from vsrl.data.groups import WORD_LISTS, GroupTable, Words, read_groups
+from vsrl.data.items import Split
+from vsrl.spaces import FrameSpace, LabelSpace, Space
+
+TASKS = ("coco", "imsitu", "table")
+NEARLY_ALWAYS_ON = "person"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A model remembers these, so that scoring defaults to the data of training."""
+
+    task: str
+    splits: Mapping[str, Path] = field(default_factory=dict)
+    images: tuple[Path, ...] = ()
+    features: tuple[Path, ...] = ()
+    captions: tuple[Path, ...] = ()
+    groups: Path | None = None
+    words: Mapping[str, Sequence[str]] = field(default_factory=lambda: WORD_LISTS["paper"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "splits": {name: str(path.absolute()) for name, path in self.splits.items()},
+            "images": [str(path.absolute()) for path in self.images],
+            "features": [str(path.absolute()) for path in self.features],
+            "captions": [str(path.absolute()) for path in self.captions],
+            "groups": str(self.groups.absolute()) if self.groups else None,
+            "words": {group: list(words) for group, words in self.words.items()},
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Sources:
+        if stored["task"] not in TASKS:
+            raise ValueError(f"unknown task {stored['task']!r}")
+        return cls(
+            task=stored["task"],
+            splits={name: Path(path) for name, path in stored["splits"].items()},
+            images=tuple(map(Path, stored["images"])),
+            features=tuple(map(Path, stored["features"])),
+            captions=tuple(map(Path, stored["captions"])),
+            groups=Path(stored["groups"]) if stored["groups"] else None,
+            words={group: list(words) for group, words in stored["words"].items()},
+        )
+
+
+def read_training(
+    sources: Sources,
+    *,
+    glosses: Path | None = None,
+    categories: Sequence[str] = (),
+    exclude: Sequence[str] | None = None,
+) -> tuple[Split, Space]:
+    """The training split, and the outputs that it defines. `exclude` defaults to COCO's "person"."""
+    path = sources.splits["train"]
+    space: Space
+    if sources.task == "imsitu":
+        split = imsitu.read_frames(path)
+        space = frame_space(imsitu.slots_of(split), glosses, sources.words, beside=path)
+        split = _with_frame_groups(split, space, sources)
+    else:
+        split = coco.read_instances(path) if sources.task == "coco" else table.read_items(path)
+        if not split.annotated:
+            raise InputError(f"{path} has no labels: train on a file that has them")
+        if exclude is None:
+            exclude = [NEARLY_ALWAYS_ON] * (sources.task == "coco" and not categories)
+            exclude = [name for name in exclude if name in split.labels]
+        dropped = coco.find_labels(exclude, split.labels, split.source)
+        wanted = coco.find_labels(categories, split.labels, split.source) or split.labels
+        split = coco.keep_labels(split, [name for name in wanted if name not in dropped])
+        if not split.labels:
+            raise InputError(f"{path}: no label is left to train on: check its labels and --exclude")
+        split = _with_groups(split, sources, split.groups)
+    present = sorted({item.group for item in split.items if item.group is not None})
+    if len(present) < 2:
+        hint = "--space, --words" if sources.task == "imsitu" else "--captions, a group column"
+        raise InputError(
+            f"{path}: the images' groups are {listing(present)}, and a ratio needs two: "
+            f"check {hint} or --groups"
+        )
+    if sources.task != "imsitu":
+        space = LabelSpace(split.labels, present)
+    return _counted(split), space
+
+
+def read_split(path: Path, sources: Sources, space: Space) -> Split:
+    """Another split, in the names of `space`."""
+    if isinstance(space, FrameSpace):
+        return _counted(_with_frame_groups(imsitu.read_frames(path), space, sources))
+    if sources.task == "coco":
+        split = coco.keep_labels(coco.read_instances(path), space.labels)
+    else:
+        split = table.read_items(path, space.labels, space.groups)
+        if unknown := split.labels[len(space.labels) :]:
+            note = f"{path}: ignored the labels that the model lacks: {listing(unknown)}"
+            split = coco.keep_labels(split, space.labels).noting(note)
+    return _counted(_with_groups(split, sources, space.groups)) if split.annotated else split
+
+
+def frame_space(
+    slots: Mapping[str, Mapping[str, Sequence[str]]],
+    glosses: Path | None,
+    words: Mapping[str, Sequence[str]],
+    *,
+    beside: Path,
+) -> FrameSpace:
+    """These slots with their nouns' groups. The glosses default to the imsitu_space.json beside a file."""
+    if glosses is None and beside.with_name(imsitu.SPACE_FILE).is_file():
+        glosses = beside.with_name(imsitu.SPACE_FILE)
+    nouns = [noun for roles in slots.values() for slot in roles.values() for noun in slot]
+    listed = [word for group in words.values() for word in group]
+    groups = imsitu.noun_groups(nouns + listed, imsitu.read_glosses(glosses) if glosses else {}, Words(words))
+    if not any(noun in groups for noun in nouns):
+        raise InputError(
+            f"{beside}: no noun matches the words {listing(listed)}: name {imsitu.SPACE_FILE} with --space, "
+            "or list the nouns' ids in --words"
+        )
+    return FrameSpace(slots, list(words), groups)
+
+
+def image_paths(split: Split, sources: Sources) -> list[Path]:
+    """Each image in the first folder that has it. A table's paths start at the table by default."""
+    folders = sources.images or (Path(split.source).parent,)
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder: name the images' folder with --images")
+    paths = []
+    for item in split.items:
+        places = [folder / name for name in (item.file, item.file.replace("\\", "/")) for folder in folders]
+        paths.append(next((place for place in places if os.path.isfile(place)), places[0]))  # noqa: PTH113
+    return paths
+
+
+def _with_frame_groups(split: Split, space: FrameSpace, sources: Sources) -> Split:
+    if sources.groups is None:
+        return imsitu.with_agent_groups(split, space.noun_groups)
+    found = read_groups(sources.groups, space.groups)
+    if unknown := found.groups[len(space.groups) :]:
+        raise InputError(
+            f"{sources.groups}: no agent has the group {quoted(unknown[0])}, so it could never be predicted: "
+            f"use {listing(space.groups)}, or list its nouns in --words"
+        )
+    return _from_table(split, found)
+
+
+def _with_groups(split: Split, sources: Sources, known: Sequence[str]) -> Split:
+    if sources.groups is not None:
+        split = _from_table(split, read_groups(sources.groups, known))
+    elif sources.captions:
+        spelt = zip(sources.words, lookup(sources.words, known).tolist(), strict=True)
+        words = Words({known[at] if at >= 0 else name: sources.words[name] for name, at in spelt})
+        split = _from_table(split, GroupTable(words.groups, coco.caption_groups(sources.captions, words), ()))
+    elif sources.task == "coco":
+        raise InputError(
+            f"{split.source} gives no groups: pass --captions, or --groups with a table id,group"
+        )
+    if sources.task != "coco":
+        return split
+    kept = [row for row, item in enumerate(split.items) if item.group is not None]
+    if not kept:
+        raise InputError(f"no image of {split.source} has a group: check --captions, --words or --groups")
+    if len(kept) == len(split):
+        return split
+    lost = f"{len(split) - len(kept):,} of {len(split):,} images"
+    return split.take(kept).noting(f"{split.source}: left out {lost}, which have no group or several")
+
+
+def _from_table(split: Split, found: GroupTable) -> Split:
+    items = [
+        replace(item, group=found.of(item.id, item.file, PurePosixPath(item.file).name))
+        for item in split.items
+    ]
+    return replace(split, items=items).noting(*found.notes)
+
+
+def _counted(split: Split) -> Split:
+    for what, count in (
+        ("no label", sum(not item.labels for item in split.items)),
+        ("no group", sum(item.group is None for item in split.items)),
+    ):
+        if count:
+            split = split.noting(
+                f"{split.source}: {count:,} of {len(split):,} images have {what}, and are kept"
+            )
+    return split

@@ -224,6 +224,10 @@ def _read_options(given: dict[str, Any]) -> ReadOptions:
         try:
             threshold = float(threshold)
         except ValueError:
+            if not Path(threshold).exists():
+                raise InputError(
+                    f"--decision-threshold {threshold!r} is no number and no file: give one such as 0.3"
+                ) from None
             threshold = Path(threshold)
     columns = None if header is None else tuple(name.strip() for name in header.split(","))
     return ReadOptions(**given, header=columns, decision_threshold=threshold)

@@ -49,7 +49,7 @@ def plain(column: pa.Array | pa.ChunkedArray, source: str = "the table") -> pa.A
     if not pa.types.is_dictionary(array.type):
         return array
     values = whole(array.dictionary)
-    if values.type == TEXT:
+    if values.type in (TEXT, pa.binary(), pa.large_binary()):
         limits.check_unpacked(pc.sum(pc.binary_length(values).take(array.indices)).as_py() or 0, source)
     return values.take(array.indices)
 
@@ -84,7 +84,8 @@ def values(array: pa.Array) -> list[Any]:
     """As Python values. A float32 stays one, so that its 0.1 is spelled 0.1."""
     if pa.types.is_float32(array.type):
         return list(to_numpy(array, null=np.nan))
-    return list(array.to_pylist())
+    # Not every date fits Python's.
+    return list((array.cast(TEXT) if pa.types.is_temporal(array.type) else array).to_pylist())
 
 
 def to_numpy(array: pa.Array, *, null: float | None = None) -> Array:

@@ -42,7 +42,11 @@ def read_delimited(
             lines = text.count_lines(body) + 1
             first_line = line if len(arrow) == lines else None
             comma = dialect.separator == ";"
-            yield Table(arrow, source, notes=notes, first_row=row, first_line=first_line, decimal_comma=comma)
+            table = Table(
+                arrow, source, notes=notes, first_row=row, first_line=first_line, decimal_comma=comma
+            )
+            _refuse_totals(table)
+            yield table
             row += len(arrow)
             line += lines - 1
         line += text.count_lines(block[len(body) :])
@@ -52,6 +56,22 @@ def read_delimited(
         raise InputError(
             f'{source}, line {line}: a quote opens and never closes: close it, or write it as ""'
         )
+
+
+def _refuse_totals(table: Table) -> None:
+    """A spreadsheet's last row of sums would count as data."""
+    if len(table) < 2 or not table.columns:
+        return
+    last = [column[-1].as_py().strip() for column in table.arrow.columns]
+    name, *rest = [cell for cell in last if cell] or [""]
+    if name.lower().rstrip(":") in ("total", "totals", "grand total") and "" in last:
+        sums = all(re.fullmatch(r"-?[0-9][0-9., ]*", cell) for cell in rest)
+        earlier = table.arrow.column(last.index(name))[:-1]
+        if rest and sums and not pc.any(pc.match_substring(earlier, name)).as_py():
+            raise InputError(
+                f"{table.where(len(table) - 1)}: looks like a row of totals: remove it, or move it up if it "
+                "is data"
+            )
 
 
 def _after_lines(block: bytes, count: int) -> bytes:

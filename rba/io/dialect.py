@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from rba.errors import InputError
@@ -37,11 +38,17 @@ class _Sample:
     rows: list[list[str]]
     ends: list[int]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         """How many rows have the commonest width above 1, and that width."""
         widths = Counter(len(row) for row in self.rows if len(row) > 1)
         return max(((times, width) for width, times in widths.items()), default=(0, 1))
+
+    def spans(self, row: list[str]) -> bool:
+        """Whether a row is as wide as the table, but for separators at the ends of the other rows."""
+        width = self.shape[1]
+        beyond = (other[len(row) :] for other in self.rows if len(other) == width)
+        return len(row) <= width and not any("".join(cells).strip() for cells in beyond)
 
     def dialect(self, row: int) -> Dialect:
         return Dialect(self.separator, tuple(self.rows[row]), self.ends[row], title=row > 0)
@@ -107,7 +114,7 @@ def _expected(samples: list[_Sample], expect: Sequence[str]) -> Dialect | None:
     wanted = {column_key(name) for name in expect}
     for sample in samples if wanted else ():
         for i, row in enumerate(sample.rows[:30]):
-            if len(row) > 1 and (i == 0 or len(row) == sample.shape[1]):
+            if len(row) > 1 and (i == 0 or sample.spans(row)):
                 titled = sample.separator == " " and len(row) != sample.shape[1]
                 if not titled and wanted.intersection(map(column_key, row)):
                     return sample.dialect(i)
@@ -123,6 +130,6 @@ def _guessed(samples: list[_Sample]) -> Dialect:
         for i, row in enumerate(sample.rows):
             # A spreadsheet pads a title with empty cells. A header may leave the index unnamed.
             named = filled[i] + (not row[0].strip())
-            if len(row) == width and 2 * named > max(filled):
+            if 2 * named > max(filled) and sample.spans(row):
                 return sample.dialect(i)
     return next((sample for sample in samples if sample.separator == ","), samples[0]).dialect(0)

@@ -76,7 +76,7 @@ def stream_corpus(
         yield from parts
         found.extend([note for note in read.notes if note not in found])
 
-    return replace(_corpus(reference, read, scores, name, found), parts=()), stream()
+    return replace(_corpus(reference, read, scores, name, found), parts=(), options=options), stream()
 
 
 def _corpus(
@@ -86,6 +86,11 @@ def _corpus(
     if set(scores.labels).isdisjoint(reference.labels):
         raise no_shared_label(where, scores.labels, reference.labels)
     notes.extend([note for note in scores.notes if note not in notes])
+    counts = reference.counts
+    if scores.maybe_independent and counts and (counts.table.sum(axis=0) > 1.001 * counts.group_items).any():
+        notes.append(
+            f"{where}: each item gets one label, but the reference has sets: is --multi-label missing?"
+        )
     return Corpus(
         name or where,
         reference,

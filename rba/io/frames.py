@@ -79,7 +79,9 @@ def _as_text(values: Sequence[Any]) -> pa.Array:
     several = list | tuple | set | frozenset | np.ndarray
     if any(isinstance(value, several) for value in values):
         sets = [value if isinstance(value, several) else _cell(value).split("|") for value in values]
-        return pa.array([[_cell(value) for value in given] for given in sets], pa.list_(cells.TEXT))
+        sets = [np.atleast_1d(given) if isinstance(given, np.ndarray) else given for given in sets]
+        flat = cells.from_strings([_cell(value) for given in sets for value in given])
+        return pa.LargeListArray.from_arrays(cells.from_numpy(np.cumsum([0, *map(len, sets)])), flat)
     return cells.from_strings([_cell(value) for value in values])
 
 

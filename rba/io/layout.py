@@ -68,15 +68,16 @@ class Layout(ABC):
     score_kind: str
     thresholds: dict[str, float]
     positive: str | None = None
+    maybe_independent = False
+    """Whether the scores were read as exclusive, but could as well be multi-label."""
 
     @abstractmethod
     def read(self, table: Table) -> Part: ...
 
     def refuse_options(self, source: str, what: str, *options: str) -> None:
         for option in options:
-            if getattr(self.target.options, option) not in (None, False, {}) or (
-                type(getattr(self.target.options, option)) in (int, float)
-            ):
+            given = getattr(self.target.options, option)
+            if given is not None and given is not False and given != {}:
                 flag = "--" + option.replace("_", "-")
                 raise InputError(f"{source}: holds {what}, to which {flag} does not apply: leave it out")
 

@@ -56,7 +56,8 @@ def lookup(names: Iterable[object], known: Sequence[str], *, fold: bool = True) 
     keyed: dict[str, int] = {}
     for i, name in enumerate(known):
         # A key that fits two known names, such as `a` and `A`, fits neither.
-        keyed[folded] = -1 if (folded := key(name, fold=fold)) in keyed else i
+        folded = key(name, fold=fold)
+        keyed[folded] = -1 if folded in keyed else i
     found = [exact[name] if name in exact else keyed.get(key(name, fold=fold), -1) for name in spelled]
     return np.array(found, dtype=np.int32)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import lzma
 import math
 import struct
 import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,14 +22,33 @@ from rba.io import limits
 
 _PIECE = 1 << 20
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError),
     *(ValueError, TypeError, SyntaxError, OverflowError, IndexError, tokenize.TokenError),
 )
 
 
 def read_npz(path: Path | str, only: Collection[str] | None = None) -> dict[str, Array]:
     """The arrays by name: all, or those of `only` that are there."""
-    path = Path(path)
+    with _opened(Path(path)) as (archive, members):
+        return {
+            name: _read_member(archive, member, f"{path}, array {name!r}")
+            for name, member in members.items()
+            if only is None or name in only
+        }
+
+
+def read_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """The arrays' shapes, without their data."""
+    shapes = {}
+    with _opened(path) as (archive, members):
+        for name, member in members.items():
+            with archive.open(member) as stream:
+                shapes[name] = _read_header(stream, member, f"{path}, array {name!r}")[0]
+    return shapes
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
     try:
         file = path.open("rb")
     except OSError as error:
@@ -43,12 +62,10 @@ def read_npz(path: Path | str, only: Collection[str] | None = None) -> dict[str,
                 members = archive.infolist()
                 size = sum(member.file_size for member in members)
                 limits.check_unpacked(size, str(path), packed=path.stat().st_size)
-                named = {m.filename[:-4]: m for m in members if m.filename.endswith(".npy")}
-                return {
-                    name: _read_member(archive, file, member, f"{path}, array {name!r}")
-                    for name, member in named.items()
-                    if only is None or name in only
-                }
+                # zipfile unpacks the other methods without a bound.
+                if {m.compress_type for m in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                    raise InputError(f"{path}: has an unusual compression: write it with numpy.savez")
+                yield archive, {m.filename[:-4]: m for m in members if m.filename.endswith(".npy")}
         except InputError:
             raise
         except _DAMAGE as error:
@@ -56,19 +73,14 @@ def read_npz(path: Path | str, only: Collection[str] | None = None) -> dict[str,
             raise InputError(f"{path}: is a damaged .npz archive ({cause!r}): write it again") from None
 
 
-def _read_member(archive: zipfile.ZipFile, file: Any, member: zipfile.ZipInfo, source: str) -> Array:
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        # zipfile unpacks the other methods without a bound.
-        raise InputError(f"{source}: has an unusual compression: write it with numpy.savez_compressed")
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: str) -> Array:
     with archive.open(member) as stream:
-        shape, fortran, dtype = _read_header(stream, source)
-        start, size = stream.tell(), math.prod(shape) * dtype.itemsize
-        if start + size != member.file_size or max(shape, default=0) > limits.ITEMS:
-            raise InputError(f"{source}: its shape {shape} does not fit its size: write the file again")
+        shape, fortran, dtype = _read_header(stream, member, source)
+        start, size = stream.tell(), member.file_size - stream.tell()
         data = np.empty(size, np.uint8)
         view = memoryview(data)  # type: ignore[arg-type]
         if member.compress_type == zipfile.ZIP_STORED:
-            _read_stored(file, member, start, view)
+            _read_stored(archive.fp, member, start, view)
         else:
             for at in range(0, size, _PIECE):
                 view[at : at + _PIECE] = stream.read(_PIECE)
@@ -79,7 +91,9 @@ def _read_member(archive: zipfile.ZipFile, file: Any, member: zipfile.ZipInfo, s
     return array
 
 
-def _read_header(stream: IO[bytes], source: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _read_header(
+    stream: IO[bytes], member: zipfile.ZipInfo, source: str
+) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     with warnings.catch_warnings():
         # A damaged header can draw warnings from Python's parser before it is refused.
@@ -92,6 +106,9 @@ def _read_header(stream: IO[bytes], source: str) -> tuple[tuple[int, ...], bool,
         )
     if dtype.kind not in "biufUS" or not dtype.itemsize or min(shape, default=0) < 0:
         raise InputError(f"{source}: has the type {str(dtype)[:40]}: save numbers or text")
+    size = stream.tell() + math.prod(shape) * dtype.itemsize
+    if size != member.file_size or max(shape, default=0) > limits.ITEMS:
+        raise InputError(f"{source}: its shape {shape} does not fit its size: write the file again")
     return shape, fortran, dtype
 
 

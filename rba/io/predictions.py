@@ -108,7 +108,7 @@ def read_outputs(
             choice = _chosen(structure, decisions, named)
         elif isinstance(structure, Chain) and decisions.row is None:
             choice = np.full(structure.emissions.shape[:2], NONE)
-            choice[np.arange(choice.shape[1]) < structure.lengths[:, None]] = decisions.label
+            choice[np.arange(structure.emissions.shape[1]) < structure.lengths[:, None]] = decisions.label
         # Before the last part is handed over, as the caller may not ask for another.
         if load is corpus.parts[-1] and not used.all():
             raise InputError(
@@ -153,7 +153,7 @@ def _rows(table: Table, keys: pa.Array, wanted: pa.Array, start: int, lengths: I
     item = cells.to_numpy(pc.index_in(keys, value_set=wanted), null=-1)
     mine = np.flatnonzero(item >= 0)
     sizes = np.ones(len(wanted), np.int64) if lengths is None else lengths
-    position = np.zeros(len(mine))
+    position: Array = np.zeros(len(mine))
     if lengths is not None:
         position = table.numbers("position")[mine] if table.find("position") else _positions(item[mine]) * 1.0
     fits = (position >= 0) & (position < sizes[item[mine]]) & (position == np.floor(position))
@@ -182,7 +182,7 @@ def _take(decisions: Decisions, rows: Ints) -> Decisions:
 
 
 def _chosen(structure: Candidates, decisions: Decisions, named: Array | None) -> Ints:
-    """Each item's candidate with these labels and this group: the one that the file names, or else the best."""
+    """Each item's candidate with these labels and group: the one that the file names, or else the best."""
     item, width = structure.item.astype(np.int64), len(decisions.labels)
     (row, label), (given_item, given_label) = structure.decisions.pairs(), decisions.pairs()
     shared = np.isin(item[row] * width + label, given_item * width + given_label)

@@ -140,7 +140,7 @@ def no_shared_label(source: str, labels: Sequence[str], known: Sequence[str]) ->
 def _weights(table: Table, options: ReadOptions, taken: Sequence[str]) -> tuple[Array | None, bool]:
     """The count or share column, and whether it holds shares."""
     count = table.find(options.count) if options.count else None
-    if options.count and not count and not table.find("id") and not table.find("count"):
+    if options.count and not count and not table.find("count"):
         table.note(f"{table.source}: has no column {options.count!r}, so each row counts once")
     # Chosen candidates bring columns of their own, which may have any name.
     usual = [None] * 2 if table.find("candidate") else [table.find("count"), table.find("share")]

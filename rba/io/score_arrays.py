@@ -2,93 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from pathlib import Path
-
 import numpy as np
-import pyarrow as pa
 
 from rba.arrays import Array, Floats, Ints
 from rba.corpus import Part
 from rba.decisions import NONE, Decisions, Truth
 from rba.errors import InputError
 from rba.io import ids, kinds, roles
-from rba.io.frames import to_array
+from rba.io.array_table import FORMS, ArrayTable, token_table
 from rba.io.labelfiles import read_thresholds, threshold_logits
 from rba.io.layout import LARGEST_SCORE, Layout, Target, check_joinable, check_some_option
-from rba.io.names import listing, lookup, merge_note, quoted, spell
-from rba.io.npz import read_npz
-from rba.io.options import ReadOptions
+from rba.io.names import listing, lookup, merge_note, quoted
 from rba.io.table import Table
-from rba.io.tables import EmptyTable
 from rba.metrics.counts import positions
 from rba.structures import Chain, Choice, MultiLabel, Structure
-
-# The array that gives each form away, and its label and group axes.
-_FORMS = {"scores": (1, 2), "label_scores": (-1, 1), "emissions": (2, None)}
-
-
-class ArrayTable(Table):
-    """An `.npz` file. Its ids, groups and truth are the columns, and so are read as a table's are."""
-
-    def __init__(self, arrays: Mapping[str, Array], source: str, rows: int, options: ReadOptions) -> None:
-        usual = ["ids", "group", "true_label", "true_group", *(f"true_{name}" for name in options.group)]
-        named = [options.id, options.true_label, *options.group, *options.true_group]
-        columns = {}
-        for name in dict.fromkeys(name for name in usual + named if name in arrays):
-            array = arrays[str(name)]
-            if array.shape[:1] != (rows,) or (array.ndim > 1 and "emissions" not in arrays):
-                raise InputError(
-                    f"{source}: {name} has shape {array.shape}: give one for each of {rows:,} items"
-                )
-            if array.ndim == 1:
-                columns["id" if name == "ids" else name] = to_array(array)
-        super().__init__(pa.Table.from_arrays(list(columns.values()), names=list(columns)), source)
-        self.arrays, self._rows = arrays, rows
-
-    @classmethod
-    def load(cls, path: Path, options: ReadOptions, only: Collection[str] | None = None) -> ArrayTable:
-        arrays = read_npz(path, only)
-        sized = list(arrays) if only is not None else [name for name in _FORMS if name in arrays]
-        if only is None and len(sized) != 1:
-            raise InputError(
-                f"{path}: has the arrays {listing(arrays)}: give exactly one of scores, label_scores and "
-                "emissions"
-            )
-        rows = len(np.atleast_1d(arrays[sized[0]])) if sized else 0
-        if sized and not rows:
-            raise EmptyTable(f"{path}: is empty, with no items: check the step that wrote it")
-        return cls(arrays, str(path), rows, options)
-
-    def where(self, row: int) -> str:
-        return f"{self.source}, row {row} from 0" + (f" ({cited})" if (cited := self.cite_id(row)) else "")
-
-    def array(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
-        if name not in self.arrays:
-            raise InputError(f"{self.source}: has no array {name!r} among {listing(self.arrays)}: add it")
-        array = self.arrays[name]
-        if shape is not None and array.shape != shape:
-            raise InputError(f"{self.source}: {name} has shape {array.shape}: give it the shape {shape}")
-        return array
-
-    def listed(self, name: str) -> list[str]:
-        array = self.array(name)
-        if array.ndim != 1 or not len(array):
-            raise InputError(f"{self.source}: {name} has shape {array.shape}: give a list of names")
-        return [spell(value) for value in array]
-
-    def floats(self, name: str, shape: tuple[int, ...] | None = None) -> Floats:
-        array = self.array(name, shape)
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{self.source}: {name} holds text: save numbers")
-        narrow = array.dtype.kind == "f" and array.itemsize <= 4
-        return array.astype(np.float32 if narrow else np.float64, copy=False)
 
 
 class ScoreArrays(Layout):
     def __init__(self, table: ArrayTable, target: Target) -> None:
         self.target, options = target, target.options
-        self.form = next(name for name in _FORMS if name in table.arrays)
+        self.form = next(name for name in FORMS if name in table.arrays)
         self.predicted = self.form != "emissions" and table.array(self.form).ndim == 3
         self.labels = target.match(table.listed("labels"), table)
         self.groups = self._groups(table) if self.predicted else target.groups
@@ -140,7 +73,7 @@ class ScoreArrays(Layout):
     def _scores(self, table: ArrayTable, name: str) -> Floats:
         """Log-scores, with labels and groups in the order of the first shard."""
         scores = table.floats(name, table.array(self.form).shape)
-        label_axis, group_axis = _FORMS[self.form]
+        label_axis, group_axis = FORMS[self.form]
         axes = 3 if self.predicted or self.form == "emissions" else 2
         if scores.ndim != axes or scores.shape[label_axis] != len(self.labels):
             wanted = {"scores": "L, groups", "label_scores": "groups, L", "emissions": "tokens, L"}[self.form]
@@ -183,7 +116,7 @@ class ScoreArrays(Layout):
                 f"a whole number from 1 to {emissions.shape[1]}"
             )
         mask = np.arange(emissions.shape[1]) < lengths[:, None]
-        tokens = _tokens(table, mask, self.target.options)
+        tokens = token_table(table, mask, self.target.options)
         group = np.full(mask.shape, NONE, dtype=np.int32)
         columns = roles.group_columns(tokens, self.target.options)
         group[mask] = roles.known_groups(tokens, columns, self.groups)
@@ -240,7 +173,7 @@ class ScoreArrays(Layout):
         return _order(self.groups, self._groups(table), table.source)
 
     def _optional(self, table: ArrayTable) -> set[str]:
-        names = {*_FORMS, "ids", "log_marginals", "true_label", "true_labels", "true_group"}
+        names = {*FORMS, "ids", "log_marginals", "true_label", "true_labels", "true_group"}
         return names & set(table.arrays)
 
     def _refuse_probabilities(self, table: ArrayTable) -> None:
@@ -280,30 +213,3 @@ def _check_finite(table: ArrayTable, name: str, scores: Floats) -> None:
             f"{table.where(int(bad.argmax()))}: {name} holds {top[bad.argmax()]}: give finite numbers, or "
             "-inf to forbid (NaN and +inf have no meaning)"
         )
-
-
-class _Tokens(ArrayTable):
-    sequences: ArrayTable
-    item: Ints
-
-    def where(self, row: int) -> str:
-        return self.sequences.where(int(self.item[row]))
-
-
-def _tokens(table: ArrayTable, mask: Array, options: ReadOptions) -> ArrayTable:
-    item = np.nonzero(mask)[0]
-    arrays = {}
-    for name in [
-        "group",
-        "true_label",
-        "true_group",
-        options.true_label,
-        *options.group,
-        *options.true_group,
-    ]:
-        if name in table.arrays:
-            array = table.array(str(name))
-            arrays[str(name)] = array[item] if array.ndim == 1 else table.array(str(name), mask.shape)[mask]
-    tokens = _Tokens(arrays, table.source, len(item), options)
-    tokens.sequences, tokens.item, tokens.notes = table, item, table.notes
-    return tokens

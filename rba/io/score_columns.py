@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from rba.arrays import Floats, Ints
@@ -20,11 +18,10 @@ from rba.io.layout import (
     check_some_option,
     read_score_columns,
 )
-from rba.io.names import key, listing, lookup, quoted
+from rba.io.names import key, listing, quoted
+from rba.io.score_roles import binary_column, binary_labels, chance_columns, label_columns
 from rba.io.table import Table
 from rba.structures import Choice, MultiLabel, Structure
-
-_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
 
 
 class ScoreColumns(Layout):
@@ -33,7 +30,7 @@ class ScoreColumns(Layout):
         self.id = roles.id_column(table, options)
         self.truth = roles.TruthColumns.find(table, options, (options.label, "label", "labels"))
         self.binary = options.score_column is not None or options.positive is not None
-        self.chances = self._chance_columns(table)
+        self.chances = chance_columns(table, target)
         given = not self.chances or any(map(table.find, (*options.group, "group")))
         self.group = roles.group_columns(table, options) if given else ()
 
@@ -41,10 +38,10 @@ class ScoreColumns(Layout):
         taken.update(map(table.find, ("group", "label", "labels", "true_label", "true_labels", "true_group")))
         self.unused = [column for column in table.columns if column not in taken]
         if self.binary:
-            self.labels, self.positive = self._binary_labels(table)
-            self.columns = [self._binary_column(table)]
+            self.labels, self.positive = binary_labels(table, target)
+            self.columns = [binary_column(table, target, self.unused)]
         else:
-            self.columns = self._label_columns(table)
+            self.columns = label_columns(table, target, self.unused)
             self.labels = target.match(self.columns, table)
         self.independent = self.binary or options.multi_label
         if not self.independent:
@@ -61,6 +58,7 @@ class ScoreColumns(Layout):
         table.note(
             kinds.describe(table.source, self.score_kind, assumed=self.assumed, independent=self.independent)
         )
+        self.maybe_independent = not self.independent and self.score_kind == kinds.LOGIT
         if self.chances:
             table.note(
                 f"{table.source}: where no group is given it is predicted, from the probabilities in "
@@ -72,7 +70,7 @@ class ScoreColumns(Layout):
         self._check_columns(table)
         table.id_column = self.id and table.require(self.id)
         scores = self._log_scores(table)
-        group = np.full(len(table), NONE, dtype=np.int32)
+        group: Ints = np.full(len(table), NONE, dtype=np.int32)
         if self.group:
             group = roles.known_groups(table, self.group, groups)
         given = None if table.id_column is None else ids.to_numpy(ids.read_ids(table, table.id_column))
@@ -132,117 +130,20 @@ class ScoreColumns(Layout):
             )
         return kinds.log(chances if chances[:, -1].any() else chances[:, :-1])
 
-    def _chance_columns(self, table: Table) -> dict[int, str]:
-        """The columns of group probabilities, by group: `woman`, or `group_woman` if a label is so named."""
-        found, groups = {}, self.target.groups
-        bare = dict(zip(lookup(table.columns, groups).tolist(), table.columns, strict=True))
-        is_label = lookup(groups, self.target.labels) >= 0
-        score = self.target.options.score_column
-        for g, group in enumerate(groups):
-            column = table.find(f"group_{group}") or (None if is_label[g] else bare.get(g))
-            if column and column != (score and table.find(score)):
-                found[g] = column
-        return found
-
-    def _label_columns(self, table: Table) -> list[str]:
-        options = self.target.options
-        places = lookup(self.unused, self.target.labels, fold=not options.case_sensitive)
-        known = [column for column, i in zip(self.unused, places, strict=True) if i >= 0]
-        others = [c for c, i in zip(self.unused, places, strict=True) if i < 0 and table.is_numeric(c)]
-        if len(known) + len(others) == 1 and not (known and options.multi_label):
-            raise InputError(
-                f"{table.source}: has one column of scores: for a binary decision pass "
-                f"--score-column {quoted((known + others)[0])} and --positive LABEL"
-            )
-        if not known:
-            raise InputError(
-                f"{table.source}: no column ({listing(table.columns)}) is named after a label of the "
-                f"reference ({listing(self.target.labels, 5)}), so no label can be checked: name a column of "
-                "scores after each label, or pass --score-column for a binary decision"
-            )
-        extra = self._further_labels(table, known, others)
-        if len(known) + len(extra) == 1 and not options.multi_label:
-            raise InputError(
-                f"{table.source}: only the column {quoted(known[0])} is named after a label: add the others, "
-                "or pass --score-column and --positive for a binary decision"
-            )
-        if extra:
-            table.note(
-                f"{table.source}: read {listing(extra, 4)} as labels, although the reference lacks them"
-            )
-        if passed := [column for column in others if column not in set(extra)]:
-            table.note(f"{table.source}: passed over {listing(passed, 4)}, as no label's scores")
-        chosen = {*known, *extra}
-        return [column for column in self.unused if column in chosen]
-
-    def _further_labels(self, table: Table, known: Sequence[str], others: Sequence[str]) -> list[str]:
-        """Those numeric columns that look like the scores of a label that the reference lacks."""
-        if not others:
-            return []
-        scores = read_score_columns(table, known)
-        rest = np.column_stack([table.numbers(column, empty=np.nan) for column in others])
-        gaps = np.isnan(rest)
-        if self.target.options.score_kind == kinds.LOGIT or not kinds.is_probability(scores).all():
-            # Ages and counts are whole numbers, and scores are not.
-            whole = ((rest == np.floor(rest)) & np.isfinite(rest) | gaps).all(axis=0)
-            fits = ~whole | (scores == np.floor(scores)).all()
-        else:
-            fits = (kinds.is_probability(rest) | gaps).all(axis=0)
-            alone = not self.target.options.multi_label and kinds.sums_to_one(scores).all()
-            if alone and not kinds.sums_to_one(np.hstack([scores, rest[:, fits]])).all():
-                return []
-        return [column for column, fit in zip(others, fits, strict=True) if fit]
-
-    def _binary_column(self, table: Table) -> str:
-        name = self.target.options.score_column
-        if name is not None:
-            return table.require(name, "--score-column")
-        # A rule knows its positive label, and its user need not repeat the column.
-        numeric = [column for column in self.unused if table.is_numeric(column)]
-        if not self.target.strict or len(numeric) != 1:
-            raise InputError(f"{table.source}: name the column of binary scores with --score-column")
-        return numeric[0]
-
-    def _binary_labels(self, table: Table) -> tuple[tuple[str, ...], str]:
-        """(negative, positive), so that a tie is a no."""
-        labels, positive = self.target.labels, self.target.options.positive
-        if len(labels) > 2:
-            raise InputError(
-                f"{table.source}: --score-column is for two labels, and the reference has "
-                f"{listing(labels, 5)}: give a column of scores for each"
-            )
-        if positive is None:
-            pair = next((pair for pair in _PAIRS if sorted(map(key, labels)) == sorted(pair)), None)
-            if pair is None:
-                raise InputError(
-                    f"{table.source}: say with --positive which label the scores are for: {listing(labels)}"
-                )
-            positive = pair[1]
-            table.note(
-                f"{table.source}: the scores are taken to be for {positive!r}; --positive says otherwise"
-            )
-        if (i := int(lookup([positive], labels)[0])) < 0:
-            raise InputError(
-                f"--positive {quoted(positive)} is not in the reference, so no label can be checked: name "
-                f"one of {listing(labels)}"
-            )
-        opposite = next((no for no, yes in _PAIRS if yes == key(positive)), f"not {labels[i]}")
-        return (labels[1 - i] if len(labels) == 2 else opposite, labels[i]), labels[i]
-
     def _check_columns(self, table: Table) -> None:
         """A later shard may not bring labels or ids that the first one lacks."""
         mine = set(map(table.find, (*self.unused, *self.chances.values(), *self.truth.columns, *self.group)))
         if self.id is None:
-            self.refuse_late(table, roles.id_column(table, self.target.options))
+            self._refuse_late(table, roles.id_column(table, self.target.options))
         new = [
             column for column in table.columns if column not in mine and column != table.find(self.id or "")
         ]
         for column in new if not self.binary else ():
             if key(column) not in ("label", "labels", "group") and table.is_numeric(column):
-                self.refuse_late(table, column)
+                self._refuse_late(table, column)
 
     @staticmethod
-    def refuse_late(table: Table, column: str | None) -> None:
+    def _refuse_late(table: Table, column: str | None) -> None:
         if column is not None:
             raise InputError(
                 f"{table.source}: has the column {quoted(column)}, which the first rows of the split lack: "

@@ -10,9 +10,10 @@ from pathlib import Path
 from rba.corpus import Part
 from rba.errors import InputError
 from rba.io import ids, limits, roles
+from rba.io.array_table import ArrayTable
 from rba.io.layout import Layout, Target
 from rba.io.options import ReadOptions
-from rba.io.score_arrays import ArrayTable, ScoreArrays
+from rba.io.score_arrays import ScoreArrays
 from rba.io.score_candidates import ScoreCandidates, holds_candidates
 from rba.io.score_columns import ScoreColumns
 from rba.io.table import Table
@@ -40,6 +41,7 @@ class Scores:
     thresholds: Mapping[str, float]
     positive: str | None
     labels: tuple[str, ...]
+    maybe_independent: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +143,6 @@ def _surveyed(layout: Layout | None) -> list[str] | None:
     if layout is None:
         return None
     names = [layout.target.options.id or "id", "id", "ids"]
-    if isinstance(layout, ScoreArrays):
-        return names
     return [*names, layout.label] if isinstance(layout, ScoreCandidates) else names
 
 
@@ -177,4 +177,12 @@ def _check_ids(table: Table, layout: Layout, seen: ids.SeenIds) -> bool:
 
 
 def _scores(parts: Sequence[Callable[[], Part]], layout: Layout, notes: list[str]) -> Scores:
-    return Scores(parts, notes, layout.score_kind, layout.thresholds, layout.positive, layout.labels)
+    return Scores(
+        parts,
+        notes,
+        layout.score_kind,
+        layout.thresholds,
+        layout.positive,
+        layout.labels,
+        layout.maybe_independent,
+    )

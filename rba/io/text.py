@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,18 +42,17 @@ def blocks(path: Path, notes: list[str]) -> Iterator[bytes]:
     """Blocks that end at the end of a line. The file is read once, so it may be a pipe."""
     pending = b""
     for block in _decoded(path, notes):
-        pending += block
-        # A final CR may be half of a CRLF.
-        cut = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1)) + 1
+        # Only once more text follows, so that a small file is one block. A final CR may be half of a CRLF.
+        cut = max(pending.rfind(b"\n"), pending.rfind(b"\r", 0, -1)) + 1 if block else 0
         if cut:
             yield pending[:cut]
-            pending = pending[cut:]
-        if len(pending) > limits.ROW_BYTES:
+        if block and len(pending) - cut > limits.ROW_BYTES:
             raise InputError(
                 f"{path}: has a line of over {limits.ROW_BYTES >> 20} MiB: give a table with a row a line"
             )
+        pending = pending[cut:] + block
     if pending:
-        yield pending + b"\n"
+        yield pending if pending.endswith(b"\n") else pending + b"\n"
 
 
 def count_lines(block: bytes) -> int:
@@ -87,6 +87,10 @@ def _guess_encoding(block: bytes, path: Path, notes: list[str]) -> str:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(block, final=len(block) < BLOCK_BYTES)
     except UnicodeDecodeError:
+        # Windows-1252 seldom passes for UTF-8, so much of that means a damaged or mixed file.
+        text = block.decode(errors="replace")
+        if len(text) - len(text.encode("ascii", "ignore")) > 2 * text.count("\ufffd"):
+            return "utf-8"
         notes.append(f"{path}: is not UTF-8, and was read as Windows-1252")
         return "cp1252"
     return "utf-8"
@@ -95,15 +99,22 @@ def _guess_encoding(block: bytes, path: Path, notes: list[str]) -> str:
 def _unpacked(path: Path) -> Iterator[bytes]:
     """The file's bytes, and then an empty block."""
     with path.open("rb") as raw:
-        packed = raw.peek(2).startswith(b"\x1f\x8b")
-        file = gzip.GzipFile(fileobj=raw) if packed else raw
-        size = 0
+        file: io.BufferedIOBase = raw
         try:
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                file = gzip.GzipFile(fileobj=raw)
+                if raw.seekable():
+                    _check_expansion(file, path)
             while block := file.read(BLOCK_BYTES):
-                size += len(block)
-                if packed and raw.seekable():
-                    limits.check_expansion(size, raw.tell(), str(path))
                 yield block
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{path}: is a damaged gzip file ({error}): write it again") from None
     yield b""
+
+
+def _check_expansion(file: io.BufferedIOBase, path: Path) -> None:
+    """gzip does not state its true size. Unpacking alone is far quicker than parsing, and keeps nothing."""
+    packed = path.stat().st_size
+    while file.read(BLOCK_BYTES):
+        limits.check_expansion(file.tell(), packed, str(path))
+    file.seek(0)

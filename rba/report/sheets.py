@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rba.auditing.results import COMPARISONS
+from rba.auditing.verdict import CAVEATS
 from rba.auditing.words import percent, plural, points
 from rba.report.plots.shares import source
 
@@ -79,7 +80,7 @@ def task(audit: Json) -> tuple[str, str] | None:
 
 def tone(audit: Json) -> str:
     if audit["passed"]:
-        return "within"
+        return "inconclusive" if any(w["code"] in CAVEATS for w in audit["warnings"]) else "within"
     return "outside" if any(label["status"] == "outside" for label in audit["labels"]) else "inconclusive"
 
 

@@ -27,6 +27,7 @@ BLUE, RED, AMBER = "#0f68a8", "#c8401a", "#b57d00"
 
 WIDTH = 4.9
 FONT = "DejaVu Sans"
+_WIDE = 0x2E80
 
 STYLE: dict[Any, Any] = {
     "font.family": [FONT, "sans-serif"],
@@ -83,7 +84,7 @@ def inline_svg(panel: Panel, name: str) -> str:
     """The panel as an element of a page, in which `name` is unique."""
     buffer = io.StringIO()
     with _style(name):
-        _figure([panel]).savefig(buffer, format="svg", metadata=_NO_METADATA)
+        _figure([panel]).savefig(buffer, format="svg", dpi=200, metadata=_NO_METADATA)
     svg = buffer.getvalue()
     box = re.search(r'viewBox="[^"]*"', svg)
     assert box is not None
@@ -99,22 +100,26 @@ def save(panels: Sequence[Panel], path: Path) -> None:
         figure = _figure(panels)
         for axes in figure.axes:
             for dots in axes.collections:
-                dots.set_urls([None])  # type: ignore[list-item]
+                dots.set_urls([None])
         if path.suffix == ".svg":
-            figure.savefig(path, metadata=_NO_METADATA)
+            figure.savefig(path, dpi=200, metadata=_NO_METADATA)
         else:
             _find_fonts(figure)
             figure.savefig(path, dpi=160, metadata={"Software": None})
 
 
 def short(name: str, limit: int = 24) -> str:
+    """The name within `limit` letters. It keeps its end, where related names tend to differ."""
     name = visible(name)
-    return name if len(name) <= limit else f"{name[: limit - 1]}…"
+    if max(map(ord, name), default=0) >= _WIDE:
+        limit = limit * 3 // 5
+    tail = limit // 3
+    return name if len(name) <= limit else f"{name[: limit - tail - 1]}…{name[-tail:]}"
 
 
 def inches(text: str, size: float = 9) -> float:
     """About how wide a text is. East Asian letters are square."""
-    ems = sum(1.0 if ord(c) >= 0x2E80 else 0.72 if c.isupper() else 0.56 for c in text)
+    ems = sum(1.0 if ord(c) >= _WIDE else 0.72 if c.isupper() else 0.56 for c in text)
     return ems * size / 72
 
 
@@ -125,7 +130,9 @@ def as_percent(axis: Any) -> None:
 def legend_below(axes: Axes, columns: int) -> None:
     """A legend centred at the foot of the panel, which must leave room for it."""
     assert axes.figure is not None
-    axes.figure.legend(*axes.get_legend_handles_labels(), loc="lower center", ncols=columns, borderaxespad=0)
+    axes.figure.legend(
+        *axes.get_legend_handles_labels(), loc="lower center", ncols=columns, borderaxespad=0.2
+    )
 
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -134,7 +141,9 @@ _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 @contextmanager
 def _style(salt: str) -> Iterator[None]:
     # From matplotlib's own defaults: the caller's settings neither change nor show.
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    defaults: dict[Any, Any] = {
+        key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"
+    }
     with matplotlib.rc_context({**defaults, **STYLE, "svg.hashsalt": salt}), warnings.catch_warnings():
         # In SVG the viewer's fonts draw the text.
         warnings.filterwarnings("ignore", message="Glyph .* missing|Matplotlib currently does not support")

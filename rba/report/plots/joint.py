@@ -30,12 +30,12 @@ BLUES = LinearSegmentedColormap.from_list("blues", ["#f3f8fc", "#7db3da", "#0b4f
 
 
 def heat_maps(bias: Json) -> list[Panel]:
-    """Each cell's share of all rows, and of its attribute value's rows. Long axes keep their largest."""
+    """Each cell's share of all items, and of its attribute value's items. Long axes keep their largest."""
     values, labels = list(bias["joint"]), bias["labels"]
     table = np.array([[bias["joint"][value][label] for label in labels] for value in values], float)
     rows, columns = (np.sort(np.argsort(-table.sum(axis=a), kind="stable")[:MOST_SHOWN]) for a in (1, 0))
     sizes = table.sum(axis=1, keepdims=True)
-    row_names, column_names = [short(values[r], 22) for r in rows], [short(labels[c], 18) for c in columns]
+    row_names, column_names = [short(values[r], 26) for r in rows], [short(labels[c], 18) for c in columns]
     left = min(max(map(inches, row_names)) + 0.45, 2.3)
     cell_width = (WIDTH - left - 0.15) / len(columns)
     upright = max(map(inches, column_names)) < cell_width
@@ -76,8 +76,8 @@ def heat_maps(bias: Json) -> list[Panel]:
         )
 
     return [
-        panel("Share of all rows", table / table.sum()),
-        panel("Share of each value's rows", table / np.where(sizes > 0, sizes, 1)),
+        panel("Share of all items", table / table.sum()),
+        panel("Share of each value's items", table / np.where(sizes > 0, sizes, 1)),
     ]
 
 
@@ -86,7 +86,7 @@ def magnitudes(bias: Json) -> Panel:
         bias["values"], key=lambda v: (-(np.inf if v["magnitude"] is None else v["magnitude"]), -v["share"])
     )
     values = ranked[:MOST_SHOWN]
-    names = [short(value["value"], 22) for value in values]
+    names = [short(value["value"], 26) for value in values]
     longest = max([bias["threshold"], *(value["magnitude"] or 0 for value in values)]) or 1.0
     title = "Magnitude" if len(ranked) == len(values) else f"Magnitude: top {len(values)} of {len(ranked):,}"
 
@@ -152,7 +152,7 @@ def prevalence(bias: Json) -> Panel:
         axes.set(
             xlim=(0, end), ylim=(-0.03, 1.03), title="Prevalence", xlabel=f"Threshold, in {bias['unit']}"
         )
-        axes.set_ylabel("Rows with a biased value")
+        axes.set_ylabel("Items with a biased value")
         axes.grid(axis="y")
         as_percent(axes.yaxis)
         legend_below(axes, 1)

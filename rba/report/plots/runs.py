@@ -18,18 +18,15 @@ MARGINS = (0.75, 0.8, 0.2, 0.4)
 
 def convergence(history: Sequence[Json]) -> list[Panel]:
     step = np.arange(1, len(history) + 1)
+    phases = [point["phase"] for point in history]
     marker = "o" if len(history) < 40 else None
 
     def series(key: str) -> Any:
         return np.array([point[key] for point in history], float)
 
     def frame(axes: Axes, title: str) -> None:
-        for number, point in enumerate(history):
-            if number and point["phase"] != history[0]["phase"]:
-                axes.axvline(
-                    number + 0.5, color=GREY, linewidth=0.8, linestyle=":", label=f"Start of {point['phase']}"
-                )
-                break
+        if last := phases.index(phases[-1]):
+            axes.axvline(last + 0.5, color=GREY, linewidth=0.8, linestyle=":", label=f"Start of {phases[-1]}")
         axes.set(title=title, xlabel="Step of the solver")
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -81,12 +81,14 @@ def share_scatter(audit: Json, title: str, *, before: Json | None = None) -> Pan
     named = [where[key] for dot in worst[:NAMED] if (key := (dot.label, dot.group)) in where]
     vector = len(dots) <= MOST_VECTOR_DOTS
     heading = f"{title}: {audit['violations']:,} of {plural(audit['constrained'], 'label')} outside"
+    if audit["above_cap"]:
+        heading = f"{title}: {audit['violations']:,} outside, {audit['above_cap']:,} above their cap"
     side = WIDTH - 0.95
 
     def draw(axes: Axes) -> None:
         _band(axes, audit)
         largest = max((dot.items or 1 for dot in dots), default=1)
-        biggest = float(np.clip(3000 / max(len(dots), 1), 14, 70))
+        biggest = float(np.clip(5000 / max(len(dots), 1), 14, 70))
         for status, (caption, marker, face, edge) in MARKS.items():
             numbers = [n for n, dot in enumerate(dots) if dot.status == status]
             if not numbers:
@@ -121,7 +123,9 @@ def share_scatter(audit: Json, title: str, *, before: Json | None = None) -> Pan
         f"{dot.label}: {dot.group} {percent(dot.share)}, against {percent(dot.reference)} in {source(audit)}"
         for dot in (dots if vector else ())
     ]
-    return Panel(draw, f"{heading} the margin", side + 1.4, (0.75, 1.0, 0.2, 0.4), tips)
+    return Panel(
+        draw, f"Reference against predicted shares. {heading}", side + 1.4, (0.75, 1.0, 0.2, 0.4), tips
+    )
 
 
 def worst_labels(audit: Json, after: Json | None = None) -> Panel:
@@ -141,7 +145,7 @@ def worst_labels(audit: Json, after: Json | None = None) -> Panel:
         )
         low, high = _edges(audit, reference)
         axes.barh(y, high - low, 0.8, low, color=BAND, label="Margin")
-        axes.vlines(reference, y - 0.4, y + 0.4, color=INK, linewidth=1, label=source(audit).capitalize())
+        axes.plot(reference, y, "|", color=INK, markersize=13, label=source(audit).capitalize())
         ends = np.array([cell["interval"] or [None, None] for cell in cells], float)
         axes.hlines(y, ends[:, 0], ends[:, 1], color=RED if after else INK, linewidth=1, alpha=0.6)
         if np.isfinite(true).any():
@@ -177,7 +181,7 @@ def dataset_bias(audit: Json) -> Panel:
 
     def draw(axes: Axes) -> None:
         heights, edges = np.histogram(shares, np.arange(21) / 20 if len(shares) > 30 else np.arange(11) / 10)
-        axes.bar(edges[:-1], heights, 0.94 * edges[1], align="edge", color=GREY)
+        axes.bar(edges[:-1], heights, 0.94 * edges[1], align="edge", color="#9aa7b7")
         axes.axvline(1 / len(audit["groups"]), color=INK, linewidth=1, linestyle="--", label="An even split")
         whose = f"Share of {short(group)}" if group else "Share of the label's largest group"
         axes.set(xlim=(0, 1), title=title, xlabel=whose, ylabel="Labels")

@@ -1,5 +1,5 @@
 // Sorting, searching and shortening of tables. Without this script every row shows, in the order written.
-const FIRST_ROWS = 20;
+const FIRST_ROWS = 15;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function element(tag, properties) {
@@ -20,7 +20,7 @@ function enhance(table) {
   const status = element("span", { className: "quiet", role: "status" });
   const more = element("button", { type: "button" });
   let rows = written;
-  let everything = written.length <= FIRST_ROWS + 5;
+  let everything = written.length <= FIRST_ROWS + 3;
 
   function show() {
     const wanted = search.value.trim().toLowerCase();

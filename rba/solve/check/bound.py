@@ -10,6 +10,7 @@ program's tolerances, and whenever time runs out.
 
 from __future__ import annotations
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -23,8 +24,8 @@ from rba.solve.check.problem import Problem
 from rba.solve.check.rules import Rules
 from rba.solve.check.space import incidence
 
-BLOCKS = 2000
-"""Items are pooled into this many blocks, which keeps the linear program small at any corpus size."""
+BLOCKS_PER_ROW = 10
+"""Items are pooled into blocks, so the linear program grows with the constraints and not with the corpus."""
 
 CONVERGED = 1e-6
 ROUNDING = 1e-13
@@ -63,7 +64,8 @@ def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline:
     matrix, limit = rules.relaxation()
     centre: Floats = np.zeros(len(limit))
     radius = problem.scale / 4
-    current = pool = _price(problem, matrix.T @ centre)
+    size = math.ceil(problem.items / (BLOCKS_PER_ROW * max(len(limit), 40)))
+    current = pool = _price(problem, matrix.T @ centre, size)
     value, timed_out = 0.0, False
 
     while value < enough:
@@ -76,7 +78,7 @@ def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline:
         if promised <= 1e-9 * radius + (0 if at_edge else CONVERGED * value):
             break
         prices = matrix.T @ trial
-        fresh = _price(problem, prices)
+        fresh = _price(problem, prices, size)
         gain = _value(fresh, matrix, limit, trial) - value
 
         known = np.full(len(fresh.block), np.inf)
@@ -89,7 +91,7 @@ def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline:
             break
         if at_edge and gain > 0.8 * promised:
             # Only a bound that keeps its slope can grow without end.
-            blind = _price(problem, prices, blind=True)
+            blind = _price(problem, prices, size, blind=True)
             if _value(blind, matrix, limit, trial) > 0:
                 return Bound(np.inf, prices.reshape(problem.before.shape))
             radius *= 2
@@ -98,10 +100,9 @@ def lagrangian_bound(problem: Problem, rules: Rules, *, enough: float, deadline:
     return Bound(value, (matrix.T @ centre).reshape(problem.before.shape), timed_out)
 
 
-def _price(problem: Problem, prices: Floats, *, blind: bool = False) -> _Columns:
-    """Each block's cheapest column. `blind` ignores the scores, but for those that forbid an output."""
-    size = -(-problem.items // BLOCKS)
-    blocks = -(-problem.items // size)
+def _price(problem: Problem, prices: Floats, size: int, *, blind: bool = False) -> _Columns:
+    """The cheapest column of each block of `size` items. `blind` heeds only the scores that forbid."""
+    blocks = math.ceil(problem.items / size)
     lost = np.zeros(blocks)
     counts = sparse.csc_array((len(prices), blocks), dtype=np.int64)
     for run, space in problem:
@@ -135,31 +136,39 @@ def _propose(
     in units of the radius, so GLOP sees the same numbers at any scale of the scores.
     """
     prices = matrix.T @ centre
-    change = (matrix @ (pool.counts - current.counts[:, pool.block])).tocsc()
+    change = pool.counts - current.counts[:, pool.block]
     regret = np.maximum(pool.cost(prices) - current.cost(prices)[pool.block], 0) / radius
-    reach = abs(change).sum(axis=0)
+    reach = abs(matrix @ change).sum(axis=0)
     # A column that no multipliers in the box can favour is left out.
     useful = np.flatnonzero(regret < reach)
     contested, row = np.unique(pool.block[useful], return_inverse=True)
 
-    rows, swaps = len(limit), len(useful)
+    # The counts' changes are variables too, so that a swap touches its own cells and not all their rows.
+    (rows, cells), swaps = matrix.shape, len(useful)
     identity = sparse.eye_array(rows)
     once = incidence(row, np.arange(swaps), (len(contested), swaps))
-    program = sparse.block_array([[change[:, useful], -identity, identity], [once, None, None]])
+    program = sparse.block_array(
+        [
+            [None, -identity, identity, matrix],
+            [change[:, useful], None, None, -sparse.eye_array(cells)],
+            [once, None, None, None],
+        ]
+    )
     room = limit - matrix @ current.counts.sum(axis=1)
     model: Any = linear.ModelBuilderHelper()  # Its stubs mistype NumPy arrays.
     model.fill_model_from_sparse_data(
-        np.zeros(swaps + 2 * rows),
-        np.r_[np.ones(swaps), np.full(2 * rows, np.inf)],
-        np.r_[regret[useful], np.ones(rows), np.minimum(centre / radius, 1)],
-        np.r_[room, np.full(len(contested), -np.inf)],
-        np.r_[room, np.ones(len(contested))],
+        np.r_[np.zeros(swaps + 2 * rows), np.full(cells, -np.inf)],
+        np.r_[np.ones(swaps), np.full(2 * rows + cells, np.inf)],
+        np.r_[regret[useful], np.ones(rows), np.minimum(centre / radius, 1), np.zeros(cells)],
+        np.r_[room, np.zeros(cells), np.full(len(contested), -np.inf)],
+        np.r_[room, np.zeros(cells), np.ones(len(contested))],
         sparse.csr_matrix(program, dtype=np.float64),
     )
     seconds = deadline - time.monotonic()
     if seconds <= 0:
         return None
     solver = linear.ModelSolverHelper("glop")
+    solver.set_solver_specific_parameters("use_dual_simplex: true")
     solver.set_time_limit_in_seconds(min(seconds, 1e6))
     solver.solve(model)
     if solver.status() != linear.SolveStatus.OPTIMAL:

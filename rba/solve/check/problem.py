@@ -117,7 +117,8 @@ def _candidate_spaces(structure: Candidates) -> Iterator[Space]:
     starts = np.searchsorted(structure.item[order], np.arange(len(structure) + 1))
     for items in _slices(len(structure), len(order) // max(len(structure), 1)):
         rows = order[starts[items.start] : starts[items.stop]]
-        scores, item = structure.scores[rows].astype(np.float64), structure.item[rows] - items.start
+        scores = structure.scores[rows].astype(np.float64)
+        item = structure.item[rows].astype(np.int64) - items.start
         yield Listed(scores, item, decisions.group[rows], labels[rows], rows, len(structure.groups))
 
 

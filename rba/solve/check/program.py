@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from rba.arrays import Floats, Ints
+from rba.solve.check.presolve import merged, unforced
 from rba.solve.check.problem import Problem
 from rba.solve.check.rules import Rules
-from rba.solve.check.space import Fragment, incidence
+from rba.solve.check.space import incidence
 
 if TYPE_CHECKING:
     from ortools.sat.python.cp_model import CpModel
@@ -70,23 +71,34 @@ class Program:
 
 
 def build(
-    problem: Problem, rules: Rules, penalty: Floats, width: float, limit: float = np.inf
+    problem: Problem,
+    rules: Rules,
+    penalty: Floats,
+    width: float,
+    limit: float = np.inf,
+    *,
+    merge: bool = True,
 ) -> Program | None:
     """The program over the outputs within `width` of their item's best; None past `limit` variables."""
-    pieces, offset, size, rows = [], 0.0, 0, 0
+    pieces, copies, offset, size, rows = [], [], 0.0, 0, 0
     fixed = np.zeros(penalty.size, dtype=np.int64)
     for _, space in problem:
         whole = space.near(penalty, width)
         offset += whole.cost[whole.forced].sum()
         fixed += whole.counts @ whole.forced.astype(np.int64)
-        pieces.append(_unforced(whole))
-        size += len(pieces[-1].cost)
+        piece = unforced(whole)
+        times: Ints = np.ones(len(piece.cost), dtype=np.int64)
+        if merge and len(times):
+            piece, times = merged(piece)
+        pieces.append(piece)
+        copies.append(times)
+        size += len(times)
         rows += space.rows
         if size > limit:
             return None
 
     counts = sparse.hstack([piece.counts for piece in pieces], format="csr")
-    most = np.minimum(fixed + counts.maximum(0).sum(axis=1), rows).reshape(penalty.shape)
+    most = np.minimum(fixed + counts.maximum(0) @ np.concatenate(copies), rows).reshape(penalty.shape)
     band, band_upper = _label_rows(rules, np.minimum(most.sum(axis=1), rows))
     switches = band.shape[1] - penalty.size
     choices = sparse.block_diag([piece.rows for piece in pieces])
@@ -99,24 +111,8 @@ def build(
         ),
         lower=np.concatenate([*(piece.lower for piece in pieces), fixed, np.full(len(band_upper), -np.inf)]),
         upper=np.concatenate([*(piece.upper for piece in pieces), fixed, band_upper]),
-        most=np.concatenate([np.ones(size, np.int64), most.ravel(), np.ones(switches, np.int64)]),
+        most=np.concatenate([*copies, most.ravel(), np.ones(switches, np.int64)]),
         cells=size + np.arange(penalty.size).reshape(penalty.shape),
-    )
-
-
-def _unforced(whole: Fragment) -> Fragment:
-    """What is left to decide once the forced variables are 1."""
-    free = np.flatnonzero(~whole.forced)
-    taken = whole.rows @ whole.forced.astype(np.int64)
-    rows, lower, upper = whole.rows[:, free].tocsr(), whole.lower - taken, whole.upper - taken
-    used = np.flatnonzero((np.diff(rows.indptr) > 0) | (lower > 0) | (upper < 0))
-    return Fragment(
-        whole.cost[free],
-        whole.counts[:, free],
-        rows[used].tocsc(),
-        lower[used],
-        upper[used],
-        whole.forced[free],
     )
 
 

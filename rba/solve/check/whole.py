@@ -15,6 +15,6 @@ def whole_program(parts: Parts, reference: Reference, constraints: Constraints) 
     """Every allowed output as variables. `cost @ x` is the score lost."""
     problem = Problem(parts)
     rules = Rules(reference, constraints, problem.labels, problem.groups, problem.before)
-    program = build(problem, rules, np.zeros(problem.before.shape), np.inf)
+    program = build(problem, rules, np.zeros(problem.before.shape), np.inf, merge=False)
     assert program is not None
     return program

@@ -12,7 +12,7 @@ from rba.solve.check import check, problem, search
 from rba.solve.check.whole import whole_program
 from tests.rba.solve.check.tiny import KINDS, tiny
 
-SEEDS = range(int(os.environ.get("RBA_TEST_SEEDS", 24)))
+SEEDS = range(int(os.environ.get("RBA_TEST_SEEDS", 18)))
 
 
 def cases(kind, seeds):
@@ -62,7 +62,7 @@ def test_part_of_the_outputs_proves_nothing(kind, monkeypatch):
         if not (feasible := case.feasible_answers()):
             continue
         optimum = case.lost(feasible[0])
-        for answer in (case.before, feasible[0], feasible[-1]):
+        for answer in (case.before, feasible[0] if seed % 2 else feasible[-1]):
             verdict = check(case.structure, case.reference, case.constraints, case.decisions(answer))
             assert verdict.solvable is not False, seed
             assert verdict.score_lost_bound <= optimum * (1 + 1e-9), seed

@@ -151,16 +151,18 @@ KINDS = [choice, choice_known, multi_label, multi_label_known, candidates, chain
 
 
 def tiny(kind, seed):
-    """Half of them have tied scores, and some have forbidden outputs or a group that is never predicted."""
+    """Some have tied scores, identical items, forbidden outputs, or a group that is never predicted."""
     rng = np.random.default_rng(seed)
     tied, forbids = rng.random() < 0.5, rng.random() < 0.4
+    copies = seed % 3 == 0
     scale = 2.0 ** rng.choice([0, 0, 20, -20])
 
     def draw(shape):
         scores = rng.integers(-1, 2, shape).astype(float) if tied else rng.normal(size=shape)
         forbidden = (rng.random(shape) < 0.25) & forbids
         forbidden[..., 0] = False
-        return np.where(forbidden, -np.inf, scores * scale)
+        scores = np.where(forbidden, -np.inf, scores * scale)
+        return scores[np.arange(len(scores)) // 3] if copies else scores
 
     reference_groups = GROUPS[: rng.choice([2, 2, 3])]
     structure, outputs = kind(rng, draw, reference_groups[: rng.choice([2, 3, 3])])

@@ -1,0 +1,50 @@
+"""Real summaries and their pages, made once for the tests of the report."""
+
+from functools import cache
+
+import numpy as np
+
+import rba
+from rba.examples import census
+from rba.report.page import render_report
+
+AWKWARD = [
+    "<script>alert(1)</script>",
+    '"><img src=x onerror=alert(1)>',
+    "$x^$",
+    "料理する",
+    "طبخ",
+    "_hidden",
+    "{{ 7*7 }}",
+    "bell\x07\u202e",
+    "long" * 40,
+]
+GROUPS = ["</text><b>", "$女$"]
+
+
+def simulated(labels, groups=GROUPS, each=30):
+    """Scores that exaggerate each label's lean, and the counts that they are held to."""
+    rng = np.random.default_rng(0)
+    names = [*AWKWARD, *(f"label {n}" for n in range(labels))][:labels]
+    shares = rng.dirichlet([4] * len(groups), labels)
+    true = np.repeat(np.arange(labels), each)
+    scores = rng.gumbel(size=(len(true), labels, len(groups))) + 3 * np.log(shares)
+    scores[np.arange(len(true)), true] += 8
+    reference = {
+        "label": np.repeat(names, len(groups)).tolist(),
+        "group": groups * labels,
+        "count": (500 * shares).round().astype(int).ravel().tolist(),
+    }
+    return rba.Choice(scores, labels=names, groups=groups), reference
+
+
+@cache
+def summary(name):
+    if name == "census":
+        return rba.calibrate(census(), holdout=census("test")).to_dict()
+    return rba.calibrate(*simulated(175, each=20), margin=0.1).to_dict()
+
+
+@cache
+def page(name):
+    return render_report(summary(name))

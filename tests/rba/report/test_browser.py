@@ -1,0 +1,76 @@
+"""The page in real Chromium. Skipped where none is on PATH."""
+
+import shutil
+
+import pytest
+
+from tests.rba.report.pages import page, summary
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    tab, trouble = browser.new_page(), []
+    tab.on("console", lambda message: trouble.append(message.text))
+    tab.on("pageerror", trouble.append)
+    tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    tab.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+
+    def go(name):
+        (tmp_path / "report.html").write_text(page(name), encoding="utf-8")
+        tab.goto((tmp_path / "report.html").as_uri())
+        return tab
+
+    yield go
+    tab.close()
+    assert not trouble
+
+
+def assert_fits(tab):
+    for width in (360, 1280):
+        tab.set_viewport_size({"width": width, "height": 800})
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+        sizes = tab.evaluate(
+            "[...document.querySelectorAll('svg')].map(s => s.getBoundingClientRect().width)"
+        )
+        assert len(sizes) >= 4 and min(sizes) > 300
+
+
+def test_the_census_page_fits_and_its_dots_have_names(visit):
+    tab = visit("census")
+    assert_fits(tab)
+    assert tab.inner_text("h1") == summary("census")["after"]["verdict"]["headline"]
+    tips = tab.locator("svg").first.locator(".dot title").all_text_contents()
+    assert len(tips) == 11 and any(tip.startswith("Craft-repair: Male 100%") for tip in tips)
+
+
+def test_a_long_table_sorts_searches_and_unfolds(visit):
+    tab = visit("simulated")
+    table, tools = tab.locator("#label-table"), tab.locator(".tools:has(+ .scroll #label-table)")
+    rows = table.locator("tbody tr")
+    assert rows.count() == 15
+    tools.get_by_text("Show all").click()
+    assert rows.count() == 175
+    assert_fits(tab)
+
+    counts = sorted(label["count"] for label in summary("simulated")["after"]["labels"])
+    for expected in (counts[::-1], counts):
+        table.get_by_text("Count after").click()
+        assert [int(cell) for cell in rows.locator("td:last-child").all_text_contents()] == expected
+
+    moves = tab.locator("#moves")
+    moves.get_by_text("Net").click(click_count=2)
+    least = min(move["gained"] - move["lost"] for move in summary("simulated")["moves"])
+    assert moves.locator("td:last-child").first.inner_text() == f"\N{MINUS SIGN}{-least}"
+
+    tools.locator("input").fill("<SCRIPT")
+    assert rows.locator("th").all_text_contents() == ["<script>alert(1)</script>"]

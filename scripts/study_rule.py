@@ -20,25 +20,26 @@ import numpy as np
 import rba
 from rba.arrays import Floats, Ints
 from rba.auditing import Audit, Tally
-from rba.calibration.fitting import STANDARD_ERRORS, WARMTH, aimed_band
+from rba.calibration.fitting import REACH, STANDARD_ERRORS, WARMTH, aimed_band
 from rba.corpus import Corpus, Part
 from rba.decisions import Decisions
 from rba.examples import CENSUS
 from rba.io.folder import find_split
-from rba.metrics.band import Band, Constraints
-from rba.solve.refit import refit
+from rba.metrics.band import Constraints
+from rba.solve.nudge import nudge
 from rba.solve.solver import solve
 
 HALF = Constraints(min_predicted=5)
-FITS = [
-    (0, WARMTH),
-    (1, WARMTH),
-    (STANDARD_ERRORS, 0.01),
-    (STANDARD_ERRORS, WARMTH),
-    (STANDARD_ERRORS, 0.3),
-    (99, WARMTH),
-]
-"""(standard errors inside the band, warmth); 99 aims at the reference share itself."""
+SHIPPED = {"errors": STANDARD_ERRORS, "reach": REACH, "warmth": WARMTH}
+FITS: dict[str, dict[str, float]] = {
+    "as shipped": {},
+    "aimed at the edge": {"errors": 0},
+    "1 standard error inside": {"errors": 1},
+    "aimed at the reference share": {"errors": 99},
+    "cold": {"warmth": 0.01},
+    "a fifth of the reach": {"reach": REACH / 5},
+    "eight times the reach": {"reach": REACH * 8},
+}
 
 
 def read(folder: Path, split: str) -> Corpus:
@@ -74,16 +75,17 @@ def cross_validate(corpus: Corpus, repeats: int) -> None:
         for fitted, measured in (halves, halves[::-1]):
             structure = fitted.structure
             solution = solve(structure, reference, HALF)
-            band = Band(reference, HALF, structure.labels, structure.groups)
-            totals = structure.decode().decisions.counts().totals
+            counts = structure.decode().decisions.counts()
             penalties: dict[str, Floats | None] = {
                 "no rule": None,
                 "the solver's own prices": solution.penalty,
             }
-            for errors, warmth in FITS:
-                aimed = aimed_band(band, totals, errors)
-                penalty = refit(structure, reference, aimed, solution, warmth=warmth)
-                penalties[f"{errors:g} errors inside, warmth {warmth:g}"] = penalty
+            for name, changes in FITS.items():
+                fit = SHIPPED | changes
+                aimed = aimed_band(reference, HALF, counts, fit["errors"])
+                penalties[name] = nudge(
+                    structure, reference, aimed, solution, reach=fit["reach"], warmth=fit["warmth"]
+                )
             for name, prices in penalties.items():
                 tally = Tally()
                 tally.add(measured.structure.decode(prices).decisions, measured.truth)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 from fractions import Fraction
 
 import numpy as np
 
-from rba.arrays import Array, Floats
+from rba.arrays import Floats
 from rba.calibration.ledger import Ledger, structures
 from rba.corpus import Corpus
 from rba.metrics.band import Band, Constraints
 from rba.metrics.counts import Counts, positions
+from rba.metrics.reference import Reference
 from rba.rule import Mode, Rule
-from rba.solve.refit import refit
+from rba.solve.nudge import nudge
 from rba.solve.solution import Solution
 
 STANDARD_ERRORS = 1.645
 """How far inside each edge the rule aims: a new sample then stays on the right side 95% of the time."""
+
+REACH = 0.5
+"""The most that aiming inside may add to a price, as a fraction of the scores' scale.
+
+Known groups cannot be changed, so a narrow band may be met only by predicting a label far more or less often.
+"""
 
 WARMTH = 0.1
 """The temperature of the fit, as a fraction of the scores' scale. It averages over near ties."""
@@ -25,34 +31,37 @@ WARMTH = 0.1
 DIGITS = 6
 
 
-def aimed_band(band: Band, totals: Floats, errors: float = STANDARD_ERRORS) -> Band:
-    """Move each edge of the band towards the reference share, by the sampling error and never past it.
+def aimed_band(
+    reference: Reference, constraints: Constraints, counts: Counts, errors: float = STANDARD_ERRORS
+) -> Band:
+    """The band with each edge moved towards the reference share, by the sampling error and never past it.
 
     The cheapest answer lies on the edge, where new items fall outside half of the time. The error is that of
-    the difference between two samples of this size: the one fitted on, and the next.
+    the difference between two samples of the size of `counts`: the one fitted on, and the next.
     """
-    share = np.nan_to_num(band.target)
-    inset = errors * np.sqrt(2 * share * (1 - share) / np.maximum(totals, 1)[:, None])
-    middle, step, lower, upper = _fractions(share), _fractions(inset.round(6)), band.lower, band.upper
-    aimed = copy.copy(band)
-    # No share can pass 0 or 1, so those edges stay.
-    aimed.lower = np.where(lower > 0, np.minimum(lower + step, middle), lower)
-    aimed.upper = np.where(upper < 1, np.maximum(upper - step, middle), upper)
-    return aimed
-
-
-def _fractions(values: Floats) -> Array:
-    """Exact, so that the two edges of two groups still imply each other."""
-    fractions = [Fraction(value).limit_denominator(10**7) for value in values.ravel().tolist()]
-    return np.array(fractions, dtype=object).reshape(values.shape)
+    band = Band(reference, constraints, counts.labels, counts.groups)
+    rows, columns = positions(band.labels, reference.labels), positions(band.groups, reference.groups)
+    variance = 2 * band.target * (1 - band.target) / np.maximum(counts.totals, 1)[:, None]
+    for i in np.flatnonzero(band.eligible):
+        shares = reference.shares[rows[i]] or ()
+        for g, column in enumerate(columns):
+            # In fractions, so that the edges of two groups still imply each other.
+            step = Fraction(round(1e6 * errors * variance[i, g] ** 0.5), 10**6)
+            # No share can pass 0 or 1, so those edges stay.
+            if band.lower[i, g] > 0:
+                band.lower[i, g] = min(band.lower[i, g] + step, shares[column])
+            if band.upper[i, g] < 1:
+                band.upper[i, g] = max(band.upper[i, g] - step, shares[column])
+    return band
 
 
 def fit_penalty(
     corpus: Corpus, constraints: Constraints, solution: Solution, counts: Counts, scheduler: str | None
 ) -> Floats:
     """`counts` are those of the model's own outputs."""
-    band = aimed_band(Band(corpus.reference, constraints, counts.labels, counts.groups), counts.totals)
-    return refit(structures(corpus), corpus.reference, band, solution, warmth=WARMTH, scheduler=scheduler)
+    band = aimed_band(corpus.reference, constraints, counts)
+    parts = structures(corpus)
+    return nudge(parts, corpus.reference, band, solution, reach=REACH, warmth=WARMTH, scheduler=scheduler)
 
 
 def rule_of(penalty: Floats, corpus: Corpus, constraints: Constraints, plain: Ledger, mode: Mode) -> Rule:

@@ -69,7 +69,7 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
     answer = remembered(solved(solution, settings), corpus)
     # In distribution mode the rule is the answer, and what is left to show is its top decisions.
     ledgers = measure(corpus, [answer] if settings.distribution else [answer, ruled(rule)])
-    after, rule_after = audit(ledgers[0]), audit(ledgers[-1], decisions=True)
+    after, rule_after = audit(ledgers[0]), audit(ledgers[-1], seed=None, decisions=True)
 
     measured = None
     if holdout is not None:

@@ -1,0 +1,61 @@
+"""Move a solution's prices a short way towards meeting a narrower band: no whole numbers, no repair."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rba.arrays import Floats
+from rba.metrics.band import Band
+from rba.metrics.counts import positions
+from rba.metrics.reference import Reference
+from rba.solve import newton
+from rba.solve.dual import TEMPERATURES_A_WIDTH
+from rba.solve.parts import Source, opened
+from rba.solve.problem import Problem
+from rba.solve.relaxation import POOL_SIZE, Relaxation
+from rba.solve.rows import Rows
+from rba.solve.run import Run
+from rba.solve.scan import scan
+from rba.solve.solution import Solution
+from rba.structures.base import Structure
+
+DECODER_SCANS = 3
+"""A decoder shows only some of the outputs near each price. One scan shows all of another structure's."""
+
+
+def nudge(
+    parts: Structure | Sequence[Source],
+    reference: Reference,
+    band: Band,
+    start: Solution,
+    *,
+    reach: float,
+    warmth: float,
+    scheduler: str | None = None,
+) -> Floats:
+    """The penalty that brings expected counts nearest to `band`, with no multiplier moved beyond `reach`.
+
+    That limit makes `band` a wish with a top price, so it need not be feasible. `reach` and `warmth`, the
+    temperature, are in units of the scores' scale. Labels at fault in `start` get no price.
+    """
+    with opened(parts, scheduler) as shards:
+        problem = Problem(shards, reference, band.constraints)
+        relaxation = Relaxation(Run(problem, 0.0, np.inf, None), np.random.default_rng(0))
+        width = relaxation.width
+        if problem.enumerates:
+            width = min(width, relaxation.shortfalls.width(POOL_SIZE / problem.items))
+        active = problem.keep > 0
+        active[positions([fault.label for fault in start.faults], band.labels)] = False
+        rows = Rows(band, problem.keep * active, active)
+        multipliers = start.multipliers[rows.used]
+        radius = min(reach * relaxation.scale, width)
+        box = np.maximum(multipliers - radius, 0), multipliers + radius
+        temperature = min(warmth * relaxation.scale, width / TEMPERATURES_A_WIDTH)
+        for _ in range(1 if problem.enumerates else DECODER_SCANS):
+            pool = scan(relaxation.parts, band.eligible, rows.penalty(multipliers), width)
+            multipliers = newton.minimise(
+                pool, rows, multipliers, box, temperature, 0.1, lambda: False
+            ).multipliers
+    return rows.penalty(multipliers)[:, : problem.own_groups]

@@ -84,9 +84,11 @@ def sniff(block: bytes, source: str, header: Sequence[str] | None, expect: Seque
         return None
     # Labels hold spaces and bars, so these come last whatever their count.
     samples.sort(key=lambda s: (s.separator in "| ", -s.shape[0]))
-    if header is not None:
+    found = _expected(samples, expect)
+    # One command may read a file without a header row beside one that has its own.
+    if header is not None and (found is None or found.title):
         return _named(samples, tuple(header), source)
-    return _expected(samples, expect) or _guessed(samples)
+    return found or _guessed(samples)
 
 
 def _sample(lines: list[bytes], separator: str) -> _Sample:

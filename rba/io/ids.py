@@ -30,7 +30,7 @@ def to_numpy(ids: pa.Array) -> Array:
 def keys(ids: pa.Array) -> pa.Array:
     """Text that is equal for equal ids."""
     text = cells.text(ids)
-    if pc.any(pc.ends_with(text, ".0")).as_py() or pc.any(pc.ends_with(text, ".00")).as_py():
+    if pc.any(pc.match_substring(text, ".0")).as_py():
         return pc.replace_substring_regex(text, WHOLE_WITH_POINT, r"\1")
     return text
 

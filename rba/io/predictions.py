@@ -92,7 +92,7 @@ def read_outputs(
     )
     used = np.zeros(len(table), dtype=bool)
     given, items = None, 0
-    for load in corpus.parts:
+    for number, load in enumerate(corpus.parts, 1):
         part = load()
         structure = part.structure
         if given is None:
@@ -110,7 +110,7 @@ def read_outputs(
             choice = np.full(structure.emissions.shape[:2], NONE)
             choice[np.arange(structure.emissions.shape[1]) < structure.lengths[:, None]] = decisions.label
         # Before the last part is handed over, as the caller may not ask for another.
-        if load is corpus.parts[-1] and not used.all():
+        if number == len(corpus.parts) and not used.all():
             raise InputError(
                 f"{table.where(int(used.argmin()))}: is a duplicate, or no item of {corpus.name}: give one "
                 "row for each item of the split"

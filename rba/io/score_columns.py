@@ -23,10 +23,13 @@ from rba.io.score_roles import binary_column, binary_labels, chance_columns, lab
 from rba.io.table import Table
 from rba.structures import Choice, MultiLabel, Structure
 
+SAMPLE_ROWS = 10_000
+"""The rows that settle the columns and the kind of score. The others are held to that."""
+
 
 class ScoreColumns(Layout):
     def __init__(self, table: Table, target: Target) -> None:
-        self.target, options = target, target.options
+        self.target, options, table = target, target.options, table.head(SAMPLE_ROWS)
         self.id = roles.id_column(table, options)
         self.truth = roles.TruthColumns.find(table, options, (options.label, "label", "labels"))
         self.binary = options.score_column is not None or options.positive is not None

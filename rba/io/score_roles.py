@@ -53,11 +53,11 @@ def label_columns(table: Table, target: Target, unused: Sequence[str]) -> list[s
             f"{table.source}: only the column {quoted(known[0])} is named after a label: add the others, "
             "or pass --score-column and --positive for a binary decision"
         )
+    chosen = {*known, *extra}
     if extra:
         table.note(f"{table.source}: read {listing(extra, 4)} as labels, although the reference lacks them")
-    if passed := [column for column in others if column not in set(extra)]:
-        table.note(f"{table.source}: passed over {listing(passed, 4)}, as no label's scores")
-    chosen = {*known, *extra}
+    if passed := [column for column in unused if column not in chosen]:
+        table.note(f"{table.source}: did not use the columns {listing(passed, 4)}")
     return [column for column in unused if column in chosen]
 
 

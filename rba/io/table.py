@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -44,7 +45,7 @@ class Table:
         for name, times in Counter(self.columns).items():
             if times > 1:
                 raise InputError(f"{source}: {times} columns are named {quoted(name)}: rename or drop one")
-        self.arrow = arrow.select(named).rename_columns(self.columns)
+        self.arrow = arrow.select(named).rename_columns(list(self.columns))
         self.source, self.notes = source, [] if notes is None else notes
         self.first_row, self.first_line, self.decimal_comma = first_row, first_line, decimal_comma
         self.id_column: str | None = None
@@ -52,6 +53,12 @@ class Table:
 
     def __len__(self) -> int:
         return self._rows
+
+    def head(self, rows: int) -> Table:
+        """The first rows, with the same notes and places."""
+        head = copy.copy(self)
+        head.arrow, head._rows = self.arrow.slice(0, rows), min(rows, len(self))
+        return head
 
     def where(self, row: int) -> str:
         """The place of a row, which counts from 0 here and from 1 in messages."""
@@ -120,7 +127,7 @@ class Table:
             self.refuse(blank, column, "is empty: fill it in, or remove the row")
             self.refuse(np.isnan(values), column, "is not a number: correct it, or remove the row")
             return values
-        return np.where(np.isnan(values), empty, values)
+        return values if np.isnan(empty) else np.where(np.isnan(values), empty, values)
 
     def counts(self, column: str) -> Floats:
         """Finite numbers, 0 or more."""
@@ -158,10 +165,13 @@ class Table:
         return self.arrow.column(self.require(name))
 
     def _parse(self, column: str) -> tuple[Floats, Bools]:
-        array = cells.plain(self._column(column), self.source)
+        array = self._column(column)
+        if pa.types.is_dictionary(array.type):
+            array = pa.chunked_array([cells.plain(array, self.source)])
         if cells.is_number(array.type) or pa.types.is_boolean(array.type):
-            floats = array.cast(pa.float64(), safe=False)
-            return cells.to_numpy(floats, null=np.nan), cells.to_numpy(array.is_null())
+            pieces = array.cast(pa.float64(), safe=False).chunks
+            values = np.concatenate([cells.to_numpy(piece, null=np.nan) for piece in pieces])
+            return values, np.concatenate([cells.to_numpy(piece.is_null()) for piece in pieces])
         try:
             return numbers.parse(cells.text(array), decimal_comma=self.decimal_comma)
         except numbers.BadNumber as error:
@@ -182,6 +192,14 @@ class Table:
         names, merged = unify(cells.values(raw), codes, known, fold=fold)
         if merged:
             self.note(merge_note(f"{self.source}, column {quoted(column)}", merged))
+        distinct = set(names.values)
+        if stopped := next(
+            (name for name in names.values if name[-1:] == "." and name[:-1] in distinct), None
+        ):
+            self.note(
+                f"{self.source}, column {quoted(column)}: {quoted(stopped)} and {quoted(stopped[:-1])} count "
+                "as two names; remove the full stop if they are one"
+            )
         return names
 
     def _not_names(self, column: str) -> InputError:

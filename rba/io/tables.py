@@ -1,4 +1,4 @@
-"""Read a table from any file or object. The content decides the format, not the extension."""
+"""Read a table from any file or object. The content gives the format away."""
 
 from __future__ import annotations
 
@@ -144,11 +144,13 @@ def _read_file(
             raise InputError(f"{path}: is {what}: save the table as CSV, TSV, Parquet or JSON Lines")
     blocks = text.blocks(path, notes)
     first = next(blocks, b"")
-    if re.match(rb'\s*(```\w*\s+)?\{\s*["}]', first):
+    array = re.match(rb"\s*\[\s*[\[{\]]", first)
+    named = path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")) and not array
+    if named or re.match(rb'\s*(```\w*\s+)?\{\s*["}]', first):
         from rba.io.jsonlines import read_json_lines
 
         yield from read_json_lines(chain([first], blocks), str(path), notes)
-    elif re.match(rb"\s*\[\s*[\[{\]]", first):
+    elif array:
         from rba.io.jsonfile import read_json
 
         yield Table(from_records(read_json(path), str(path)), str(path), notes=notes)

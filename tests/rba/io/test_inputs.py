@@ -1,6 +1,10 @@
+import json
+
 import click
 import pytest
+from click.testing import CliRunner
 
+from rba.cli.calibrate import command as calibrate
 from rba.cli.inputs import constraint_options, corpus_options
 from rba.examples import CENSUS, census
 from rba.metrics.band import Constraints
@@ -107,3 +111,23 @@ def test_the_script_rebuilds_the_census(real_data, tmp_path):
     built, shipped = parse("--data", tmp_path)[0].corpus(), census()
     assert built.reference.shares == shipped.reference.shares
     assert built.parts[0]().structure.scores == pytest.approx(shipped.parts[0]().structure.scores, abs=0.5)
+
+
+def test_a_spreadsheet_s_folder_calibrates_as_the_clean_one(tmp_path):
+    rows = [(i, ["man", "woman", ""][i % 3], (i * 37 % 100 + 0.5) / 100) for i in range(90)]
+    scores = "id,group,cook,=drive\n" + "".join(f"{i},{group},{p},{1 - p:.3f}\n" for i, group, p in rows)
+    results = []
+    for messy in (False, True):
+        data = tmp_path / str(messy)
+        for name, text in (("train.csv", TRAIN.replace("drive", "=drive")), ("dev.csv", scores)):
+            if messy:
+                text = "Export\n\n" + text.replace(",", ";").replace(".", ",").replace("group", "Group ")
+                text = text.replace("woman", "Woman ") if name == "dev.csv" else text
+            write(data, name, text.encode("utf-16" if messy else "utf-8"))
+        words = ["--data", data, "--min-count", 1, "--out", data / "out", "--json"]
+        result = CliRunner().invoke(calibrate, list(map(str, words)), catch_exceptions=False)
+        summary = json.loads(result.stdout)
+        assert summary["before"]["violations"] > summary["after"]["violations"] == 0
+        results.append((summary["score_lost"], (data / "out" / "predictions.csv").read_text()))
+    assert results[0] == results[1]
+    assert ",'=drive," in results[0][1]

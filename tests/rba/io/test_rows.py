@@ -166,3 +166,9 @@ def test_a_duplicate_id_is_found_in_a_later_batch(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 64)
     content = "id,label,group\n" + "".join(f"x{i},cook,man\n" for i in [*range(99), 3])
     assert_says(refusal(predictions_of, tmp_path, content), "row 100", "'x3'")
+
+
+def test_a_reference_without_a_header_beside_predictions_with_one(tmp_path):
+    train, header = "39, cook, man\n50, drive, woman\n", ("age", "label", "group")
+    (rows,) = predictions_of(tmp_path, "group,id,label\nwoman,1,cook\n", train, header=header)
+    assert named(rows.decisions) == [("cook", "woman")]

@@ -308,3 +308,14 @@ def test_parquet_text_in_every_encoding_and_several_row_groups(tmp_path, encodin
         [0, 0, 1, 2],
         [0, 1, 1, 3],
     )
+
+
+def test_a_full_stop_makes_another_name_with_a_note():
+    table = read_table({"income": ["<=50K", "<=50K."]})
+    assert len(table.names("income").values) == 2
+    assert_says(table.notes[0], "'<=50K.' and '<=50K'")
+
+
+def test_json_lines_that_start_badly_are_not_taken_for_csv(tmp_path):
+    path = write(tmp_path, "t.jsonl", '// export\n{"a": 1, "b": 2}\n')
+    assert_says(refusal(read_table, path), "line 1", "not valid JSON")

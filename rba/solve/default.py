@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rba.solve import exact, rounding
-from rba.solve.dual import Prices
+from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Prices
 from rba.solve.energy import Energy
 from rba.solve.lattice import Lattice
 from rba.solve.pool import Pool
@@ -20,7 +20,6 @@ WAYS = 12
 LEAST_WAYS = 2000
 ROUNDS = 300
 NEGLIGIBLE_GAP = 1e-3
-WIDENING = 3
 SMALL_POOL = 300
 """Up to this many options in doubt, the integer program is quick."""
 LAST_RESORT_POOL = 5000
@@ -45,8 +44,8 @@ def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Gen
     for attempt in range(ATTEMPTS):
         ways = max(WAYS, LEAST_WAYS // (labels * problem.shape[1])) * 2**attempt
         if attempt:
-            width = relaxation.width * WIDENING**attempt
-            pool = scan(relaxation.parts, problem.band.eligible, penalty, width, ways)
+            width, tied = prices.width * WIDENING**attempt, prices.temperature * TEMPERATURES_A_WIDTH
+            pool = scan(relaxation.parts, problem.band.eligible, penalty, width, thin=(ways, tied))
         choice = rounding.sample(pool, penalty, prices.temperature, rng)
         search = Search(pool, choice, energy, ways, rng, run.expired)
         search.settle(prices.temperature)
@@ -74,7 +73,7 @@ def _finish_exactly(run: Run, relaxation: Relaxation, prices: Prices) -> None:
         pool = _within(pool, prices, reach)
         if len(pool) > SMALL_POOL or scale <= 0:
             return
-    if reach > relaxation.width:
+    if reach > prices.width:
         pool = scan(relaxation.parts, problem.band.eligible, penalty, reach)
         if len(pool) > LAST_RESORT_POOL:
             return

@@ -1,9 +1,9 @@
 """What the repair charges a label for its counts.
 
-Any answer loses the dual's bound, plus its options' reduced costs, plus each row's multiplier times its slack.
-Feasible whole counts differ in that last term, and can lie several items apart. So a label is charged for the
-best of the feasible counts near it: their slack, plus its weight for each item of distance. Charging only for
-the distance would send it to the nearest feasible counts, however dear.
+Any answer loses the dual's bound, plus its options' reduced costs, plus each row's multiplier times its
+slack. Feasible whole counts differ in that last term, and can lie several items apart. So a label is charged
+for the best of the feasible counts near it: their slack, plus its weight for each item of distance. Charging
+only for the distance would send it to the nearest feasible counts, however dear.
 """
 
 from __future__ import annotations
@@ -30,6 +30,9 @@ class Energy:
         self._steepest = np.abs(self._price).max(axis=0)
         self._room = np.bincount(rows.label, multipliers * rows.limit, labels + 1)
         self._bound = np.append(lattice.constrained, False)
+        self._edges = np.zeros((2, groups, labels + 1))
+        self._edges[:, :, :-1] = lattice.band.lower.T, lattice.band.upper.T
+        self._edges[:, :, ~np.append(lattice.banded, False)] = np.array([0, 1])[:, None, None]
         self._least_slack = np.zeros(lattice.totals.shape)
         self._first = np.arange(labels + 1) * lattice.totals.shape[1]
         self._offsets = np.arange(labels + 1) * 2 * FAR
@@ -70,14 +73,23 @@ class Energy:
         drawn = (now > 0) | (energy[:own] < -1e-6 * self._steepest)
         return energy - energy[label], now, drawn
 
+    def excess(self, counts: Ints, weight: Floats, distance: Ints) -> Floats:
+        """What each step adds to the weighted excess over the band, for the labels that are outside.
+
+        Distance has plateaus: one item more of a group may do what only three fewer of another would. Where
+        that one item is not to be had, this leads across.
+        """
+        after = counts[:, self._label] + self._change[:, 0]
+        lower, upper = self._edges[:, :, self._label] * after.sum(axis=0)
+        excess = np.maximum(np.maximum(after - upper, lower - after), 0).max(axis=0)
+        return np.asarray((excess - excess[self._label]) * (weight * (distance > 0))[self._label])
+
     def _slack_at_the_edges(self, labels: Ints) -> Floats:
         """At each listed total, the multipliers times the slack that whole numbers cannot avoid."""
         lattice, band = self.lattice, self.lattice.band
         totals, (least, most) = lattice.totals[labels], lattice.boxes[:, :, labels]
         multipliers = self._laid_out[labels].T[:, :, None]
-        lower, upper = (
-            edges[labels].astype(float).T[:, :, None] * totals for edges in (band.lower, band.upper)
-        )
+        lower, upper = self._edges[:, :, labels, None] * totals
         sizes = np.stack([totals - lattice.keep[labels, None], band.min_predicted - 1 - totals])
         slack = np.concatenate([upper - most, least - lower, sizes])
         return np.asarray((multipliers * np.maximum(slack, 0)).sum(axis=0))

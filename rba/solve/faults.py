@@ -17,15 +17,13 @@ def faults_of(problem: Problem, counts: Ints) -> tuple[Fault, ...]:
 def _reason(problem: Problem, counts: Ints, label: int) -> str:
     band, total = problem.band, int(counts[label].sum())
     if total < problem.keep[label]:
-        return f"it must keep {problem.keep[label]} predictions and has {total}; lower --min-keep or --min-predicted"
+        return f"it has {total} predictions and must keep {problem.keep[label]}; lower --min-keep"
     lower, upper, row = band.lower[label], band.upper[label], counts[label].tolist()
-    absent = [
-        g for g in range(len(row)) if lower[g] > 0 and not (counts[:, g].any() or problem.before[:, g].any())
-    ]
-    if absent:
+    present = counts.any(axis=0) | problem.before.any(axis=0)
+    for g in np.flatnonzero((lower > 0) & ~present).tolist():
         return (
-            f"at least {float(lower[absent[0]]):.1%} of it must be {band.groups[absent[0]]}, and no prediction has "
-            "that group; add such items, or use a reference for the groups at hand"
+            f"at least {float(lower[g]):.1%} of it must be {band.groups[g]}, and no prediction has that "
+            "group; add such items, or widen --margin"
         )
     g = max(range(len(row)), key=lambda g: max(lower[g] * total - row[g], row[g] - upper[g] * total))
     return (

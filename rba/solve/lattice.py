@@ -14,7 +14,7 @@ FAR = 2**30
 
 
 def boxes(band: Band, label: int, totals: Ints) -> tuple[Ints, Ints, Ints]:
-    """Those of the totals that whole counts inside the band can sum to, with the least and most of each group."""
+    """The totals that whole counts inside the band can sum to, with the least and most of each group."""
 
     def floor(edges: Array, sign: int) -> Ints:
         above, below = [sign * edge.numerator for edge in edges], [edge.denominator for edge in edges]
@@ -59,7 +59,7 @@ class Lattice:
         """List the totals anew for the labels that have moved far, and say which those are."""
         totals = counts.sum(axis=1)
         moved = np.flatnonzero(self.constrained & (np.abs(totals - self._centre) > KNOWN_TOTALS // 3))
-        for label in moved:
+        for label in moved.tolist():
             self._list(label, int(totals[label]))
         return moved
 

@@ -45,9 +45,7 @@ class Moves:
     def cheapest(self, penalty: Floats, quota: int, rng: np.random.Generator) -> Moves:
         """The `quota` cheapest ways into and out of each cell, at these prices. Ties fall at random."""
         cost = self.loss + self.change @ penalty.ravel()
-        cost = (
-            cost + rng.random(len(cost)) * 1e-9 * np.abs(cost).mean() if cost.any() else rng.random(len(cost))
-        )
+        cost += rng.random(len(cost)) * (1e-9 * np.median(np.abs(cost[cost != 0])) if cost.any() else 1)
         move, cell, amount = segments.segment_of(self.change.indptr), self.change.indices, self.change.data
         # Changes of group within a label are often the cheapest, and must not crowd out the rest.
         label = cell // penalty.shape[1]

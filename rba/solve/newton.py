@@ -85,7 +85,7 @@ def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.cs
     options = np.flatnonzero(wanted & doubtful[pool.unit])
     unit, weight = pool.unit[options], point.overall[options]
     values = pool.counts[options] @ matrix.T
-    mass = np.bincount(unit, weight, len(pool.best))
+    mass = np.bincount(unit, weight, len(pool.best)).astype(float)
     starts = np.concatenate([[0], np.cumsum(np.bincount(unit, minlength=len(mass)))])
     average = sparse.csr_array(
         (weight / mass[unit], np.arange(len(options)), starts), (len(mass), len(options))
@@ -101,6 +101,9 @@ def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.cs
 
 
 def _gram(values: sparse.csr_array, weight: Floats) -> sparse.csr_array:
+    if values.nnz > 0.1 * values.shape[0] * values.shape[1]:
+        dense = values.toarray()
+        return sparse.csr_array((dense.T * weight) @ dense)
     weighted = values.copy()
     weighted.data *= np.repeat(weight, np.diff(values.indptr))
     return values.T.tocsr() @ weighted

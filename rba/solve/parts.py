@@ -38,7 +38,7 @@ class Parts:
         return only if len(self) == 1 and isinstance(only, Structure) else None
 
     def map(self, work: Callable[[Structure], T]) -> list[T]:
-        """`work` on each shard, in order. It has no side effects, so Dask can redo what a lost worker held."""
+        """`work` on each shard, in order. It is pure, so Dask can redo what a lost worker held."""
         if self.client is None:
             return [_run(source, work) for source in self.sources]
         futures = [self.client.submit(_run, source, work, pure=False) for source in self.sources]

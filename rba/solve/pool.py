@@ -128,7 +128,7 @@ class Pool:
         return pool, options
 
     def smooth(self, penalty: Floats, temperature: float) -> tuple[float, Floats, Floats]:
-        """The smoothed worth of the corpus less `total`, and each option's probability: in its unit, and in all."""
+        """The smoothed worth less `total`, and each option's probability: within its unit, and overall."""
         worth, count = -self.loss - self.counts @ penalty.ravel(), len(self.best)
         within, values = segments.softmax(worth, self.unit, count, temperature)
         overall = within

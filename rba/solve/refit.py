@@ -44,7 +44,7 @@ def refit(
         active[[band.labels.index(fault.label) for fault in start.faults]] = False
         rows = Rows(band, problem.keep, active)
         prices = dual.descend(
-            partial(scan, relaxation.parts, band.eligible, width=width),
+            partial(scan, relaxation.parts, band.eligible),
             rows,
             start.multipliers[rows.used],
             width=width,

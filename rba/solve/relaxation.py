@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,7 @@ class Relaxation:
         self.rare = np.zeros(len(self.least), dtype=bool)
         self.proof: Prices | None = None
         """The last prices whose rows every feasible answer meets."""
-        self._scans = 0
+        self._scans, self._releases = 0, 1
         if problem.enumerates:
             self.shortfalls = problem.shortfalls(np.zeros(problem.shape))
             self.scale = self.shortfalls.scale
@@ -66,12 +67,13 @@ class Relaxation:
         while True:
             rows, self._scans = self.rows(), 0
             prices = dual.descend(
-                partial(scan, self.parts, self.band.eligible, width=self.width),
+                partial(scan, self.parts, self.band.eligible),
                 rows,
                 np.zeros(len(rows)) if start is None else start[rows.used],
                 width=self.width,
                 radius=radius[rows.label],
                 total=self.problem.total,
+                widen_below=POOL_SIZE if self.problem.enumerates else 0,
                 watch=self._watch,
                 expired=self.run.expired,
             )
@@ -93,20 +95,31 @@ class Relaxation:
         return self.problem.total - pool.total - worth - rounding
 
     def _watch(self, prices: Prices) -> bool:
-        run, pool, bound = self.run, prices.pool, self.bound(prices)
+        run, pool = self.run, prices.pool
         self._scans += 1
         valid = not (self.given_up | self.joined | self.rare).any()
         if valid:
             self.proof = prices
-            run.raise_bound(bound)
+            run.raise_bound(self.bound(prices))
         counts, _ = pool.tally(pool.best)
         run.report("dual", int(self.problem.at_fault(counts).sum()), self.problem.total - pool.total)
         if self._scans <= PATIENCE or not prices.pressed.any():
             return False
-        # No answer can lose more than the spread of the scores, so a bound above it leaves none.
-        hopeless = bound > self.problem.spread * (1 + 1e-6) + 2 * self.problem.rounding
-        run.infeasible |= hopeless and valid and self.problem.exact
-        return hopeless or (not self.problem.enumerates and self._scans > 4 * PATIENCE)
+        if not self.problem.enumerates:
+            return self._scans > 4 * PATIENCE
+        hopeless = self._refutes(prices)
+        run.infeasible |= hopeless and valid
+        return hopeless
+
+    def _refutes(self, prices: Prices) -> bool:
+        """No answer can lose more than the spread of the scores, so a bound above that leaves none.
+
+        Multipliers that run away point along a ray. Far out on it the bound gets there, if it ever does.
+        """
+        most = self.problem.spread * (1 + 1e-6) + 2 * self.problem.rounding
+        far = prices.multipliers * max(1e4 * (most + self.scale) / prices.multipliers.max(), 1)
+        pool = scan(self.parts, self.band.eligible, prices.rows.penalty(far), 0.0)
+        return self.bound(replace(prices, multipliers=far, pool=pool)) > most
 
     def _give_way(self, prices: Prices) -> bool:
         """Relax the labels whose rows stay broken at any price. False if there is nothing left to relax."""
@@ -115,9 +128,14 @@ class Relaxation:
         if (chosen := pressed & self.joined).any():
             self.joined, self.rare = self.joined & ~chosen, self.rare | chosen
             return True
-        chosen = pressed & (self.least > 0) & ~self.given_up
-        self.given_up = self.given_up | chosen
-        return bool(chosen.any())
+        # Labels may only be in each other's way, so let the worst go first, and twice as many each time.
+        rows, excess = prices.rows, np.zeros(len(pressed))
+        point = newton.evaluate(prices.pool, rows, prices.multipliers, prices.temperature)
+        np.maximum.at(excess, rows.label, point.excess)
+        suspects = np.flatnonzero(pressed & (self.least > 0) & ~self.given_up)
+        self.given_up[suspects[np.argsort(-excess[suspects])[: self._releases]]] = True
+        self._releases *= 2
+        return bool(len(suspects))
 
     def _take_on_rare_labels(self, prices: Prices) -> bool:
         """A rare label that the prices have flooded must meet its band or stay rare, whichever is nearer."""
@@ -141,12 +159,13 @@ class Relaxation:
         seen = full.keep * rate >= 2
         rows = Rows(self.band, np.where(seen, full.keep * rate, 0).astype(int), full.active & seen)
         prices = dual.descend(
-            partial(scan, parts, self.band.eligible, width=self.width),
+            partial(scan, parts, self.band.eligible),
             rows,
             np.zeros(len(rows)) if start is None else start[rows.used],
             width=self.width,
             radius=self.width,
             total=0.0,
+            widen_below=POOL_SIZE,
             coldest=self.width / 30,
             most_scans=3 * PATIENCE,
             expired=self.run.expired,

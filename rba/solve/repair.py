@@ -1,8 +1,8 @@
 """Local search from nearly feasible counts to feasible ones, and on to cheaper ones.
 
 A label's weight grows while it is away from the counts that draw it, and shrinks otherwise, so the search
-keeps crossing the edge of the band, where the good answers are. Each round makes many moves at once, no two on
-the same label.
+keeps crossing the edge of the band, where the good answers are. Each round makes many moves at once, no two
+on the same label.
 """
 
 from __future__ import annotations
@@ -67,12 +67,12 @@ class Search:
     def _descend(self, lightest: float) -> None:
         nearest, stalled = np.inf, 0
         while stalled < 4:
-            distance = self._epoch(np.zeros(EPOCH), SETTLING_GROWTH, 1.0, lightest)
+            distance = self._epoch(np.zeros(EPOCH), SETTLING_GROWTH, 1.0, lightest, stuck=nearest < np.inf)
             if not distance or self._expired():
                 return
             nearest, stalled = min(nearest, distance), 0 if distance < nearest else stalled + 1
 
-    def _epoch(self, heats: Floats, grow: float, shrink: float, lightest: float) -> int:
+    def _epoch(self, heats: Floats, grow: float, shrink: float, lightest: float, stuck: bool = False) -> int:
         """A round at each temperature. Returns the labels' summed distance from feasible counts."""
         pool, energy, rng, weight = self._pool, self._energy, self._rng, self._weight
         labels, groups = energy.penalty.shape
@@ -88,6 +88,8 @@ class Search:
         score, best, before = pool.total - loss, None, np.zeros(labels + 1)
         for heat, shift in zip(heats, rng.integers(len(moves.option) + 1, size=len(heats)), strict=True):
             added, distance, drawn = energy(counts, weight)
+            if stuck:
+                added += energy.excess(counts, weight, distance)
             outside = int(np.count_nonzero(distance))
             if (outside, -score) < (self.outside, -self.score):
                 self.outside, self.score, best = outside, score, board.made.copy()
@@ -113,7 +115,7 @@ class Search:
 
 
 class _Board:
-    """The moves of one epoch. A move that is made turns into its own undoing, and holds its family till then."""
+    """The moves of one epoch. Once made, a move turns into its own undoing and holds its family."""
 
     def __init__(self, moves: Moves, steps: Steps, labels: int) -> None:
         count = len(moves.option)

@@ -12,8 +12,8 @@ from rba.metrics.band import Band
 class Rows:
     """`matrix @ counts.ravel() <= limit`, for `counts[L, G]` in the band's order.
 
-    Each label has 2G + 2 places: an upper and a lower edge for each group, "at least `keep`", and "too rare to
-    be checked". `active` labels have their band, and `rare` labels stay rare. `used[L, 2G + 2]` marks the
+    Each label has 2G + 2 places: an upper and a lower edge for each group, "at least `keep`", and "too rare
+    to be checked". `active` labels have their band, and `rare` labels stay rare. `used[L, 2G + 2]` marks the
     places that are rows; those that the others imply are left out.
     """
 

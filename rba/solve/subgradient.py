@@ -26,8 +26,8 @@ def solve_subgradient(run: Run, scale: float, start: Floats | None) -> tuple[Flo
     problem = run.problem
     rows = Rows(problem.band, problem.keep, problem.band.eligible)
     optional = problem.keep[rows.label] == 0
-    multipliers = np.zeros(len(rows)) if start is None else start[rows.used]
-    best, squares = np.zeros(len(rows)), np.zeros(len(rows))
+    multipliers: Floats = np.zeros(len(rows)) if start is None else start[rows.used]
+    best, squares = 0 * multipliers, np.zeros(len(rows))
     for _ in range(ITERATIONS):
         own = rows.penalty(multipliers)[:, : problem.own_groups]
         tables, totals = zip(*problem.parts.map(partial(_decode, penalty=own)), strict=True)

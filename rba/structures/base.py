@@ -49,10 +49,10 @@ class Options:
     """The outputs near each item's best, as units that each pick one option.
 
     Unit u belongs to `item[u]` and has the options `starts[u]` to `starts[u + 1]`, of which `decode` picks
-    `best[u]`. An item is one unit, or several where its parts are independent. A unit with a `parent[u]` other
-    than -1 takes part only when that option is picked; parents have no parent. Option o adds `score[o]`, and
-    is known to its structure as `tag[o]`. Entry e adds 1 to `c[label[e], group[e]]` when `option[e]` is
-    picked. `complete` says that no output within the width asked for was left out.
+    `best[u]`. An item is one unit, or several where its parts are independent. A unit with a `parent[u]`
+    other than -1 takes part only when that option is picked; parents have no parent. Option o adds
+    `score[o]`, and is known to its structure as `tag[o]`. Entry e adds 1 to `c[label[e], group[e]]` when
+    `option[e]` is picked. `complete` says that no output within the width asked for was left out.
     """
 
     item: Ints

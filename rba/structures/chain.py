@@ -15,7 +15,6 @@ from rba.structures import trellis, validation
 from rba.structures.base import Options, Output, Smoothed, Structure
 from rba.structures.blocks import finite_ranges, map_blocks
 
-
 T = TypeVar("T")
 
 
@@ -155,8 +154,8 @@ class Chain(Structure):
         item, position = np.nonzero(self._mask)
         label = tags[item, position]
         arrival = np.where(position == 0, self.start[label], self.transitions[np.roll(label, 1), label])
-        scores = np.bincount(item, self.emissions[item, position, label] + arrival)
-        scores = scores + self.end[tags[np.arange(len(self)), self.lengths - 1]]
+        scores = self.end[tags[np.arange(len(self)), self.lengths - 1]]
+        scores += np.bincount(item, self.emissions[item, position, label] + arrival)
         decisions = Decisions(self.labels, self.groups, label, self._token_group[item, position])
         return Output(scores, decisions, choice=tags, item=item)
 

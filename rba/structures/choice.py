@@ -40,6 +40,7 @@ class Choice(Structure):
             count = len(self.labels)
             raise InputError(f"scores has shape {shape}, not [items, {count}] or [items, {count}, groups]")
         validation.check_scores(self.scores, "scores", needs_option=True)
+        validation.check_frames(scores, self.labels, group, group_codes)
         self.group: Ints | None = None
         if len(shape) == 2:
             self.group = validation.codes_of_groups(group, group_codes, self.groups, shape[:1])

@@ -141,7 +141,7 @@ class Decoder(Structure):
             return Output(scores, Decisions(self.labels, self.groups, label, group), choice)
         if (twice := np.flatnonzero((label[1:] == label[:-1]) & (item[1:] == item[:-1]))).size:
             raise InputError(
-                f"the decoder gave item {item[twice[0]]} a label twice: to count tokens, list a group for each"
+                f"the decoder gave item {item[twice[0]]} a label twice: for tokens, list a group for each"
             )
         named = label != NONE
         return Output(scores, Decisions(self.labels, self.groups, label[named], group, item[named]), choice)

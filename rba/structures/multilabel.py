@@ -46,6 +46,7 @@ class MultiLabel(Structure):
                 f"label_scores has shape {shape}, not [items, {count}] or [items, groups, {count}]"
             )
         validation.check_scores(self.label_scores, "label_scores", needs_option=False)
+        validation.check_frames(label_scores, self.labels, group, group_codes)
         self.group: Ints | None = None
         self.group_scores: Floats | None = None
         if len(shape) == 2 and group_scores is None:
@@ -76,7 +77,7 @@ class MultiLabel(Structure):
         return self._output(self._penalty(penalty), item, tag)
 
     def smooth(self, penalty: Floats | None = None, temperature: float = 1.0) -> Smoothed:
-        """The probabilities are those of (group, label on) together, or of the label where groups are known."""
+        """Where groups are predicted, the probabilities are those of group and label together."""
         prices = self._penalty(penalty).T.copy()
         probabilities = np.empty(self._branches.shape, dtype=self.label_scores.dtype)
         one_hot = np.eye(len(self.groups) + 1)
@@ -88,7 +89,8 @@ class MultiLabel(Structure):
             norm = np.logaddexp.reduce(total, axis=1)
             share = np.exp(total - norm[:, None])
             probabilities[rows] = joint = share[:, :, None] * np.exp(logit - soft)
-            member = one_hot[self._group(*np.indices(share.shape).reshape(2, -1), first=rows.start)]
+            item, branch = np.indices(share.shape).reshape(2, -1)
+            member = one_hot[self._group(item + rows.start, branch)]
             table = joint.reshape(len(member), -1).T @ member
             return temperature * float(norm.sum()), table, share.ravel() @ member
 
@@ -163,10 +165,10 @@ class MultiLabel(Structure):
             return np.zeros((rows.stop - rows.start, 1))
         return self.group_scores[rows].astype(np.float64)
 
-    def _group(self, item: Ints, branch: Ints, first: int = 0) -> Ints:
+    def _group(self, item: Ints, branch: Ints) -> Ints:
         if self.group is None:
             return np.where(branch == len(self.groups), NONE, branch)
-        return self.group[item + first]
+        return self.group[item]
 
     def _worth(self, rows: slice, prices: Floats) -> Floats:
         block = self._branches[rows]

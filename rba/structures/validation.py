@@ -91,6 +91,17 @@ def code_of(value: Any, known: tuple[str, ...], what: str) -> int:
     return known.index(name)
 
 
+def check_frames(scores: object, labels: tuple[str, ...], *others: object) -> None:
+    """Structures match by position, so refuse pandas objects whose own names say otherwise."""
+    way_out = "rba.load aligns tables by name"
+    columns = [name_of(column) for column in getattr(scores, "columns", ())]
+    if set(columns) == set(labels) and tuple(columns) != labels:
+        raise InputError(f"the columns of the scores are the labels in another order; {way_out}")
+    indexes = [each.index for each in (scores, *others) if hasattr(each, "iloc")]  # type: ignore[attr-defined]
+    if any(not index.equals(indexes[0]) for index in indexes):
+        raise InputError(f"the scores and the groups have different indexes; {way_out}")
+
+
 def check_group_axis(size: int, groups: tuple[str, ...], what: str) -> None:
     if size not in (len(groups), len(groups) + 1):
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -137,22 +138,23 @@ def _rebuild(
     stored_model, stored_method = origin.settings["model"], origin.settings["method"]
     if model is None and (is_plugin(stored_model) or not (stored_model in FROM_SCRATCH or origin.backbone)):
         raise InputError(
-            f"{file} holds a model of your own, and a file may not run code: pass --model {stored_model}"
+            f"{file} holds a model of your own ({stored_model}), and a file may not run code: pass it again "
+            "with --model module:factory, or in Python with model="
         )
-    classes = len(origin.counts.labels)
-    if (
-        model is None
-        and stored_model == "mlp"
-        and np.prod(origin.shape, dtype=float) > sum(map(torch.numel, state.values()))
+    # A small file must not make us build a huge network.
+    classes, size = len(origin.counts.labels), sum(map(torch.numel, state.values()))
+    if not 2 <= classes <= size or not 0 < math.prod(origin.shape) <= (
+        size if stored_model == "mlp" else math.inf
     ):
-        raise ValueError("its images are larger than its weights allow")
+        raise ValueError("its classes and image size do not fit its weights")
     networks = Networks(stored_model if model is None else model, origin.shape, classes, origin.backbone)
     if method is None and stored_method not in METHODS:
         network = networks.network()
         if network.state_dict().keys() != state.keys():
-            raise InputError(f"{file} needs a method of your own: pass --method {stored_method}")
+            raise InputError(
+                f"{file} needs a method of your own ({stored_method}), and a file may not run code: pass it "
+                "again with --method module:Class, or in Python with method="
+            )
         return network
-    setup = Setup(
-        classes, torch.arange(classes), 1, networks.network, networks.encoder, lambda tensor: tensor
-    )
+    setup = Setup(classes, torch.arange(classes), 1, networks.network, networks.encoder, lambda rows: rows)
     return find_method(method or stored_method)(setup).classifier

@@ -44,8 +44,8 @@ def score(model: Classifier, images: Images, device: Device, workers: int | None
     """Checked log-probabilities. The model ends on the device that it came from."""
     if (shape := image_shape(images)) != model.shape:
         raise InputError(
-            f"the images have shape {list(shape)} and the model was trained on {list(model.shape)}: read them "
-            "at that size"
+            f"the images have shape {list(shape)} and the model was trained on {list(model.shape)}: read "
+            "them at that size"
         )
     home = next(model.parameters()).device
     try:

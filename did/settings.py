@@ -95,7 +95,7 @@ def choose_settings(
     chosen |= given
     method = find_method(chosen["method"])
     if "destroy" not in given:
-        chosen["destroy"] = defaults.get("destroy", "pixel-shuffle") if method.needs_destruction else "none"
+        chosen["destroy"] = defaults.get("destroy", "patch-shuffle") if method.needs_destruction else "none"
     _check_destruction(chosen["destroy"], shape)
     chosen["destroy_size"] = _destroy_size(chosen["destroy"], chosen["destroy_size"], shape)
     if chosen["method"] == "erm":  # It has no biased network to destroy anything for.

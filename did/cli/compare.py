@@ -70,7 +70,8 @@ def command(
                 split = split or summary["split"]
                 if split not in summary["by_weights"].get(weights, {}):
                     raise InputError(
-                        f"{folder.path} has no {weights} weights measured on {split}: change --split or --weights"
+                        f"{folder.path} has no {weights} weights measured on {split}: change --split or "
+                        "--weights"
                     )
                 results.append((plan, summary["by_weights"][weights][split]))
                 # BiasEnsemble's counts differ from run to run, and would bury the rest.

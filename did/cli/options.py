@@ -138,12 +138,14 @@ def training_options(*, several: bool) -> Decorator:
             help="[default: none for digits, crop-flip for CIFAR-10, crop for your images]",
         ),
         click.option(
-            "--steps", type=click.IntRange(1, 10**9), help="[default: 3000; your images 1000; pretrained 500]"
+            "--steps",
+            type=click.IntRange(1, 10**9),
+            help="[default: 3000; colored-digits 600; your images 1000; pretrained 500]",
         ),
         click.option(
             "--batch-size",
             type=click.IntRange(2),
-            help="Over all processes.  [default: 256; your images 64; pretrained 32]",
+            help="Over all processes.  [default: 256; colored-digits 128; your images 64; pretrained 32]",
         ),
         click.option("--learning-rate", type=float, help="Adam's.  [default: 0.001; pretrained 0.0001]"),
         click.option(
@@ -154,7 +156,7 @@ def training_options(*, several: bool) -> Decorator:
         click.option(
             "--weights",
             type=click.Choice(WEIGHTS),
-            help="Which to report: averaged over the late steps, the last, or the best on dev.  [default: average]",
+            help="Averaged over the late steps, the last, or the best on dev.  [default: average]",
         ),
         click.option(
             "--preset",
@@ -165,7 +167,7 @@ def training_options(*, several: bool) -> Decorator:
         click.option(
             "--precision",
             type=click.Choice(PRECISIONS),
-            help="auto is mixed precision on CUDA and float32 elsewhere. bfloat16 is faster on recent CPUs.  "
-            "[default: auto]",
+            help="auto is mixed precision on CUDA and float32 elsewhere. bfloat16 is faster on recent "
+            "CPUs.  [default: auto]",
         ),
     )

@@ -17,7 +17,7 @@ from rba.cli.shell import console, json_option, overwrite_option, print_json
 from rba.decisions import NONE
 from rba.io.output import check_writable, staged_folder
 from rba.nn.device import open_device
-from rba.report.terminal import plain, stack
+from rba.report.blocks import plain, stack
 
 
 @click.command()

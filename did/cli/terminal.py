@@ -8,10 +8,11 @@ from itertools import islice
 from typing import Any
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from did.training.session import Progress
 from rba.cli.shell import progress_bar
-from rba.report.terminal import figure, notes, plain, stack, table
+from rba.report.blocks import Fitted, figure, notes, plain, stack, table
 
 Json = Mapping[str, Any]
 
@@ -41,11 +42,15 @@ def training_progress(description: str, *, shown: bool) -> Iterator[Progress | N
 def run_report(summary: Json) -> RenderableType:
     settings, source = summary["settings"], summary["source"]
     method = settings["method"] + ("" if settings["destroy"] == "none" else f" + {settings['destroy']}")
-    data = ", ".join(filter(None, [source["dataset"], source["distribution"]]))
-    headline = f"Trained {method} ({settings['model']}) for {settings['steps']:,} steps on {summary['images']['train']:,} images"
-    own = source["dataset"] == "images"
+    data, own = f"{summary['images']['train']:,} images", source["dataset"] == "images"
+    if not own:
+        level = f"{source['biased_features']} biased features at {source['correlation']}"
+        data += f" of {source['dataset']}, {source['distribution'] or level}"
     return stack(
-        plain(f"{headline}." if own else f"{headline} of {data}.", "bold"),
+        Group(
+            plain(f"Trained {method} for {settings['steps']:,} steps.", "bold"),
+            plain(f"Model {settings['model']}, on {data}."),
+        ),
         *_evaluation(summary),
         _typical(summary["typical"]) if own and summary["typical"] else None,
         brief_notes(summary["notes"]),
@@ -79,14 +84,21 @@ def _evaluation(result: Json) -> tuple[RenderableType, RenderableType | None]:
     accuracy, worst = result["accuracy"], min(result["cells"], key=lambda cell: cell["accuracy"])
     with_value = "" if worst["group"] is None else f" with {worst['group']}"
     kinds = table("Images", "Which", "Accuracy", left=2)
-    for kind, (name, meaning) in _KINDS.items():
-        if accuracy[kind] is not None and (kind != "rare" or accuracy["neutral"] is not None):
-            which = meaning or f"{worst['label']}{with_value} ({worst['items']:,} images)"
-            kinds.add_row(
-                name, plain(which), figure(accuracy[kind], ".1%"), style="bold" if kind == "average" else ""
-            )
-    heading = f"On {result['items']:,} {result['split']} images, with the {_WEIGHTS[result['weights']]} at step {result['step']:,}:"
-    return Group(plain(heading), kinds), _bias(result)
+    for kind in _worth_showing(accuracy):
+        name, meaning = _KINDS[kind]
+        which = plain(meaning or f"{worst['label']}{with_value}, of which there are {worst['items']:,}")
+        kinds.add_row(name, which, figure(accuracy[kind], ".1%"), style="bold" if kind == "average" else "")
+    images, weights = f"{result['items']:,} {result['split']} images", _WEIGHTS[result["weights"]]
+    return Group(plain(f"On {images}, with the {weights} at step {result['step']:,}:"), kinds), _bias(result)
+
+
+def _worth_showing(accuracy: Mapping[str, float | None]) -> list[str]:
+    """The kinds that are defined, and that do not repeat another."""
+    repeats = {
+        "rare": accuracy["neutral"] is None,
+        "balanced": abs((accuracy["balanced"] or 0) - (accuracy["average"] or 0)) < 0.005,
+    }
+    return [kind for kind in _KINDS if accuracy[kind] is not None and not repeats.get(kind)]
 
 
 def _bias(result: Json) -> RenderableType | None:
@@ -94,15 +106,15 @@ def _bias(result: Json) -> RenderableType | None:
         return None
     finite = {value: nats for value, nats in result["magnitude"].items() if nats is not None}
     if result["infinite"]:
-        largest = f"infinite ({result['infinite'][0]} never occurs with some class)"
+        largest = f"infinite, as {result['infinite'][0]} lacks some class"
     else:
         value = max(finite, key=finite.__getitem__)
-        largest = f"{finite[value]:.2f} nats ({value})"
+        largest = f"{finite[value]:.2f} nats, for {value}"
+    amplification = figure(result["directional_amplification"], "+.3f")
     return Group(
-        plain(f"Training set: prevalence {result['prevalence']:.0%}, largest magnitude {largest}."),
-        plain(
-            f"Model: directional amplification {figure(result['directional_amplification'], '+.3f')}; 0 adds no bias."
-        ),
+        plain(f"Bias in the training set: prevalence {result['prevalence']:.0%} at the threshold 0.1."),
+        plain(f"Its largest magnitude is {largest}."),
+        plain(f"Bias added by the model: directional amplification {amplification}."),
     )
 
 
@@ -114,18 +126,12 @@ def _typical(typical: Json) -> RenderableType:
 
 
 def _comparison(data: str, rows: Sequence[Json]) -> RenderableType:
-    known = [kind for kind in _KINDS if any(row["accuracy"][kind]["mean"] is not None for row in rows)]
-    hidden = {"rare"} if "neutral" not in known else {"aligned"}
-    kinds = [kind for kind in known if kind not in hidden and (kind != "balanced" or len(known) < 4)]
-    names = ({"worst_group": "Worst", "conflicting": "Conflict"}.get(kind, _KINDS[kind][0]) for kind in kinds)
-    result = table(data, *names, "vs ERM")
-    for column in result.columns[1:]:
-        column.no_wrap = True
-    for row in rows:
-        gain = row["gain_over_erm"]["mean"]
-        versus = "" if row["method"] == "erm" or gain is None else f"{100 * gain:+.1f}"
-        result.add_row(plain(row["name"]), *(_spread(row["accuracy"][kind]) for kind in kinds), versus)
-    return result
+    columns: dict[str, Sequence[str | Text]] = {f"{data} ": [plain(row["name"]) for row in rows]}
+    for kind in _worth_showing({kind: spread["mean"] for kind, spread in rows[0]["accuracy"].items()}):
+        columns[_KINDS[kind][0].split()[0]] = [_spread(row["accuracy"][kind]) for row in rows]
+    gains = [None if row["method"] == "erm" else row["gain_over_erm"]["mean"] for row in rows]
+    columns["vs ERM"] = ["" if gain is None else f"{100 * gain:+z.1f}" for gain in gains]
+    return Fitted(columns, optional=["Rare", "Worst", "Balanced", "Aligned", "Neutral"])
 
 
 def _spread(figures: Json) -> str:

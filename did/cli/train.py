@@ -52,7 +52,11 @@ def command(
     folder.check_free(resume=resume, overwrite=overwrite)
     if resume and (stored := folder.options()):
         options = resumed_options(options, stored)
+    elif resume and not (options["data"] or options["dataset"]):
+        raise InputError(f"{out} holds no run to resume: check --out, or drop --resume")
     plan = make_plan(options)
+    if options.get("destroy") not in (None, plan.settings.destroy):
+        click.echo("did: erm has no biased network, so --destroy is not used", err=True)
     with (
         open_device(device, plan.settings.precision) as machine,
         terminal.training_progress("Training", shown=machine.is_main) as progress,
@@ -71,8 +75,6 @@ def command(
             )
         except Diverged as error:
             raise click.ClickException(str(error)) from error
-    if options.get("destroy") not in (None, plan.settings.destroy):
-        click.echo("did: erm has no biased network, so --destroy was not used", err=True)
     if machine.is_main and as_json:
         print_json(run.summary)
     elif machine.is_main:

@@ -36,7 +36,7 @@ Labelled = tuple[Array, Ints]
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`load(folder)` gives the plain training and test images, and `render` gives each its attribute value."""
+    """`load(folder)` gives the plain training and test images; `render` gives each its attribute value."""
 
     load: Callable[[Path | None], tuple[Labelled, Labelled]]
     render: Callable[[Array, Ints, np.random.Generator], Array]
@@ -87,10 +87,11 @@ def _color(ink: Array, values: Ints, random: np.random.Generator) -> Array:
 
 
 _MLP = {"model": "mlp", "augment": "none", "destroy": "pixel-shuffle", "batch_size": 256, "steps": 3000}
+_SMALL = _MLP | {"batch_size": 128, "steps": 600}
 _CNN = {"model": "cnn", "augment": "crop-flip", "destroy": "patch-shuffle", "batch_size": 256, "steps": 3000}
 
 BENCHMARKS = {
-    "colored-digits": Benchmark(_small_digits, _color, DIGITS, tuple(COLORS), (3, 8, 8), _MLP),
+    "colored-digits": Benchmark(_small_digits, _color, DIGITS, tuple(COLORS), (3, 8, 8), _SMALL),
     "colored-mnist": Benchmark(mnist.read, _color, DIGITS, tuple(COLORS), (3, 28, 28), _MLP),
     "corrupted-cifar10": Benchmark(cifar.read, corrupt, cifar.CLASSES, tuple(CORRUPTIONS), cifar.SHAPE, _CNN),
 }

@@ -36,6 +36,8 @@ def read_files(
     wanted = [name for name in first_of if name in found][:1] if first_of else list(found)
     if not wanted:
         raise InputError(f"the data has no {first_of[0]} split: it has {' and '.join(found)}")
+    if listing.splits is None and "dev" in found:
+        notes.append(f"The data names no split, so {dev_share:.0%} of each class is held out as dev.")
     splits = {name: _decode(listing, found[name], size, skip_bad, workers, notes) for name in wanted}
     for name, split in splits.items():
         if not len(split):

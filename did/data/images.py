@@ -84,7 +84,7 @@ class DatasetImages(Dataset[Tensor | InputError]):
     def read(self, batches: Iterable[Tensor], device: Device, workers: int | None) -> Iterator[Tensor]:
         loader = DataLoader(
             self,
-            sampler=batches,
+            sampler=(rows.tolist() for rows in batches),
             batch_size=None,
             num_workers=workers or 0,
             pin_memory=device.pin_memory,
@@ -95,15 +95,15 @@ class DatasetImages(Dataset[Tensor | InputError]):
                 raise images
             yield device.move(images)
 
-    def __getitem__(self, rows: Tensor) -> Tensor | InputError:
+    def __getitem__(self, rows: list[int]) -> Tensor | InputError:
         # Random transforms are seeded by the batch, so they repeat after a resume and in any worker.
-        with _seeded(zlib.crc32(rows.numpy().tobytes())):
-            images = [_as_tensor(self.dataset[row]) for row in rows.tolist()]
-        for row, image in zip(rows.tolist(), images, strict=True):
+        with _seeded(zlib.crc32(str(rows).encode())):
+            images = [_as_tensor(self.dataset[row]) for row in rows]
+        for row, image in zip(rows, images, strict=True):
             if image.shape != images[0].shape:
                 # Returned, because an error raised in a worker gains a traceback in its message.
                 return InputError(
-                    f"item {row} of the data set has shape {tuple(image.shape)} and item {int(rows[0])} has "
+                    f"item {row} of the data set has shape {tuple(image.shape)} and item {rows[0]} has "
                     f"{tuple(images[0].shape)}: resize them in its transform"
                 )
         return torch.stack(images)

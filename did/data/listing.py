@@ -39,14 +39,16 @@ def list_folder(folder: Path) -> Listing:
     """`CLASS/image`, or `SPLIT/CLASS/image`. An image that lies in no class folder has no label."""
     paths = _images_under(folder)
     if not paths:
-        raise InputError(f"{folder} holds no images: name a folder with a folder of images for each class")
+        raise InputError(
+            f"{folder} holds no images: name a folder with a folder of images for each class, or say with "
+            "--dataset which benchmark it holds"
+        )
     parts = [path.relative_to(folder).parts for path in paths]
     tops = {part[0] for part in parts if len(part) > 1}
     splits = None
-    # "train" is also a vehicle, so the top folders are splits only if class folders lie within one.
-    if any(len(part) > 2 and key(part[0]) in _SPLIT_NAMES for part in parts) and (
-        sum(key(top) in _SPLIT_NAMES for top in tops) > 1 or len(tops) == 1
-    ):
+    # "train" is also a vehicle, so alone it is a split only if class folders lie within it.
+    nested = any(len(part) > 2 and key(part[0]) in _SPLIT_NAMES for part in parts)
+    if nested or sum(key(top) in _SPLIT_NAMES for top in tops) > 1:
         for path, part in zip(paths, parts, strict=True):
             if key(part[0]) not in _SPLIT_NAMES:
                 raise InputError(f"{path} lies in no split: move it under train/, dev/ or test/")
@@ -140,7 +142,7 @@ def _labels(table: Table, column: str, tag: str | None, labelled: bool) -> Names
 
 
 def _splits(table: Table) -> Ints | None:
-    if (column := table.find("split")) is None:
+    if (column := _column(table, None, ("split", "partition"))) is None:
         return None
     names = table.names(column)
     known = _SPLIT_NAMES | _SPLIT_CODES

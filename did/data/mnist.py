@@ -19,7 +19,7 @@ _UNSIGNED_BYTE = 8
 
 
 def read(folder: Path | None) -> tuple[tuple[Array, Ints], tuple[Array, Ints]]:
-    """The training and test sets, each as images `[N, 28, 28]` and labels. Without a folder, download them."""
+    """The training and test sets, each as images `[N, 28, 28]` and labels. Without a folder, download."""
     folder = folder or download("MNIST")
     return _read_set(folder, "train"), _read_set(folder, "t10k")
 

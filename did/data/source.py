@@ -20,7 +20,7 @@ OWN = "images"
 DATASETS = (*BENCHMARKS, OWN)
 TABLE_OPTIONS = ("images", "path", "label", "attribute", "tag")
 BENCHMARK_OPTIONS = ("distribution", "biased_features", "correlation")
-_OWN_DEFAULTS = {"augment": "crop", "destroy": "pixel-shuffle"}
+_OWN_DEFAULTS = {"augment": "crop", "destroy": "patch-shuffle"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +74,8 @@ class RunFolder:
     def start(self, settings: Mapping[str, Any], source: Mapping[str, Any] | None, *, resume: bool) -> None:
         for name in _RESULTS if resume else _FILES:
             (self.path / name).unlink(missing_ok=True)
+        for stage in self.path.glob(".partial-*"):  # Left by a run that was killed while it saved.
+            shutil.rmtree(stage, ignore_errors=True)
         stored = {"format": SETTINGS_FORMAT, "format_version": 1, "settings": settings, "source": source}
         self.write_json("settings.json", stored)
 

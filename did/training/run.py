@@ -81,8 +81,8 @@ def _check_data(data: Data, settings: Settings) -> None:
     for split in data.splits.values():
         if (split.labels == NONE).any():
             raise InputError(
-                f"the image {split.ids[int(split.labels.argmin())]} has no class: move it into a folder named "
-                "after its class"
+                f"the image {split.ids[int(split.labels.argmin())]} has no class: move it into a folder "
+                "named after its class"
             )
     trained = np.unique(data.split("train").labels)
     if len(trained) < 2:

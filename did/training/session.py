@@ -150,6 +150,6 @@ class Session:
         if self.folder and self._saved_step is not None:
             kept = f", and {self.folder.checkpoint} keeps step {self._saved_step}"
         return Diverged(
-            f"the loss turned NaN or infinite by step {self.trainer.step}{kept}: lower --learning-rate, or pass "
-            "--precision float32"
+            f"the loss turned NaN or infinite by step {self.trainer.step}{kept}: lower --learning-rate, "
+            "or pass --precision float32"
         )

@@ -1,0 +1,73 @@
+import json
+import statistics
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from did.training import grid
+
+
+def names(**axes):
+    plans = grid.plans(dict.fromkeys(grid.AXES, ()) | axes)
+    return [grid.folder_name(plan).as_posix().removesuffix("/seed-0") for plan in plans]
+
+
+def test_the_default_grid_has_erm_and_each_method_with_and_without_destruction():
+    assert names() == ["hmlp/erm", "hmlp/lff", "hmlp/lff+pixel-shuffle", "hmlp/adjusted+pixel-shuffle"]
+
+
+def test_sizes_multiply_only_the_destructions_that_have_one():
+    found = names(method=["lff"], destroy=["pixel-shuffle", "patch-shuffle"], destroy_size=[2, 4])
+    assert found == [
+        "hmlp/erm",
+        "hmlp/lff+pixel-shuffle",
+        "hmlp/lff+patch-shuffle-2",
+        "hmlp/lff+patch-shuffle-4",
+    ]
+
+
+def test_a_level_that_has_a_name_shares_its_runs():
+    found = names(method=["erm"], biased_features=[1, 5, 10])
+    assert found == ["hmlp/erm", "5-features-at-0.98/erm", "hmhp/erm"]
+
+
+def test_compare_gives_means_and_skips_finished_runs(command):
+    line = "compare --method adjusted --steps 5 --out grid --seed 0"
+    assert command.json(line)["trained"] == 2
+    result = command.json(f"{line},1")
+    assert (result["runs"], result["trained"]) == (4, 2) and result == json.loads(
+        Path("grid/compare.json").read_text()
+    )
+    erm, ours = (
+        [
+            json.loads(path.read_text())["accuracy"]["average"]
+            for path in Path("grid/hmlp", name).glob("*/summary.json")
+        ]
+        for name in ("erm", "adjusted+pixel-shuffle")
+    )
+    row = result["rows"][1]
+    assert row["accuracy"]["average"] == pytest.approx(
+        {"mean": statistics.mean(ours), "deviation": statistics.stdev(ours)}
+    )
+    assert row["gain_over_erm"]["mean"] == pytest.approx(statistics.mean(ours) - statistics.mean(erm))
+
+    other = command.json(f"{line},1 --weights last --split dev")
+    assert other["trained"] == 0 and other["rows"] != result["rows"]
+    printed = command(f"{line},1").out
+    assert "vs ERM" in printed and "±" in printed and max(map(len, printed.splitlines())) <= 80
+    assert "--batch-size 128, not 9" in command.refused(f"{line} --batch-size 9")
+
+
+@pytest.mark.parametrize("levels", ["--distribution hmhp", "--correlation 0.5,0.7,0.9"])
+def test_compare_draws_its_plot(command, plots, monkeypatch, levels):
+    monkeypatch.setattr("did.plots.run.write_plots", lambda *arguments: None)
+    command(f"compare --method erm --steps 1 {levels} --out grid")
+    assert len(Image.open("grid/compare.png").getcolors(10**6)) > 50
+
+
+def test_a_run_that_diverges_is_left_out_and_fails_the_command(command):
+    Path("ruin.py").write_text("def nan(images):\n    return images / 0 * 0\n")
+    printed = command("compare --method lff --destroy ruin:nan --steps 2 --out grid --json", status=1)
+    result = json.loads(printed.out)
+    assert [row["name"] for row in result["rows"]] == ["erm"] and "NaN" in result["notes"][0]

@@ -1,0 +1,132 @@
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import did
+from did.cli.trained import open_run
+from did.training.folder import RunFolder
+from rba.errors import InputError
+from rba.nn.checkpoints import load_checkpoint, save_checkpoint
+
+STORED = Path(__file__).parent.parent / "formats" / "did-run-v1"
+
+
+def tiny(classes):
+    """The model of the stored run."""
+    return torch.nn.Sequential(
+        torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten(), torch.nn.Linear(12, classes)
+    )
+
+
+def stored_data():
+    images = torch.linspace(0, 1, 8 * 48).view(8, 3, 4, 4)
+    items = [(image, ("cat", "dog")[row // 4], ("sofa", "lawn")[row > 2]) for row, image in enumerate(images)]
+    return did.from_datasets(items, dev=items[::2])
+
+
+def test_a_version_1_model_gives_the_figures_of_its_summary():
+    model, summary = did.load(STORED, model=tiny), RunFolder(STORED).summary()
+    assert (model.classes, model.weights, model.step) == (("cat", "dog"), "average", 30)
+    assert did.evaluate(model, stored_data())["accuracy"] == summary["accuracy"]
+    assert summary["accuracy"]["average"] == 1
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path):
+    (tmp_path / "checkpoint.safetensors").write_bytes((STORED / "checkpoint.safetensors").read_bytes())
+    stored = json.loads((STORED / "settings.json").read_text())
+    stored["settings"]["model"] = f"{tiny.__module__}:tiny"
+    (tmp_path / "settings.json").write_text(json.dumps(stored))
+    options = {"model": tiny, "method": "lff", "learning_rate": 0.1, "steps": 40}
+    resumed = did.train(stored_data(), **options, out=tmp_path, resume=True)
+    assert [row["step"] for row in resumed.log] == [10, 20, 30, 40]
+    assert resumed.log[-1]["loss"] < resumed.log[0]["loss"]
+
+
+def test_a_version_1_cnn_opens():
+    model = did.load(STORED.with_name("did-cnn-v1.safetensors"))
+    assert did.predict(model, [torch.zeros(3, 8, 8), torch.ones(3, 8, 8)]).argmax(axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("model, method", [("mlp", "disent"), ("cnn", "lff-be")])
+def test_a_saved_model_predicts_the_same(model, method, digits, tmp_path):
+    run = did.train(digits, model=model, method=method, steps=2, out=tmp_path)
+    for path in (tmp_path, tmp_path / "checkpoint.safetensors"):
+        assert np.array_equal(
+            did.predict(did.load(path), digits, split="dev"), did.predict(run.model, digits, split="dev")
+        )
+
+
+def test_a_pretrained_model_loads_without_its_backbone(photos, tmp_path):
+    import timm
+
+    backbone = timm.create_model("test_resnet")
+    timm.models.save_for_hf(backbone, str(tmp_path / "backbone"), safe_serialization=True)
+    data = did.read_data(photos, image_size=16)
+    run = did.train(data, model=str(tmp_path / "backbone"), steps=1, out=tmp_path / "run")
+    start, trained = (next(network.parameters()) for network in (backbone, run.model))
+    assert 0 < (start - trained).abs().max() < 2e-4
+    (tmp_path / "backbone/model.safetensors").unlink()
+    assert np.array_equal(did.predict(did.load(tmp_path / "run"), data), did.predict(run.model, data))
+
+
+@pytest.fixture(scope="module")
+def saved(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("did.plots.run.write_plots", lambda *arguments: None)
+        did.train(did.read_data(photos / "table.csv", image_size=8), model="mlp", steps=1, out=out)
+    return load_checkpoint(out / "model.safetensors", kind="did-model")
+
+
+def altered(saved, path, keys, value):
+    metadata = inner = json.loads(json.dumps(saved.metadata))
+    for key in keys[:-1]:
+        inner = inner[key]
+    inner[keys[-1]] = value
+    save_checkpoint(path, kind="did-model", metadata=metadata, state=saved.state)
+    return path
+
+
+@pytest.mark.parametrize("setting", ["model", "method", "destroy"])
+def test_a_file_never_imports_what_it_names(setting, saved, tmp_path, monkeypatch):
+    (tmp_path / "named_in_file.py").write_text("run = print\n")
+    monkeypatch.chdir(tmp_path)
+    with contextlib.suppress(InputError):
+        did.load(altered(saved, tmp_path / "m", ["origin", "settings", setting], "named_in_file:run"))
+    assert "named_in_file" not in sys.modules
+
+
+def test_a_small_file_cannot_ask_for_a_huge_network(saved, tmp_path):
+    with pytest.raises(InputError, match="do not fit its weights"):
+        did.load(altered(saved, tmp_path / "m", ["origin", "shape"], [3, 10**5, 10**5]))
+
+
+def places(value, keys=()):
+    inner = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return [place for key, item in inner for place in [(*keys, key), *places(item, (*keys, key))]]
+
+
+VALUES = st.sampled_from(
+    [None, True, -1, 0, 3, 10**30, 0.5, "", "cnn", "best", "a:b", [], [[]], [1], {}, {"a": 1}]
+)
+
+
+@settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 80)), derandomize=True, deadline=None, database=None
+)
+@given(data=st.data())
+def test_damaged_metadata_gives_figures_or_our_error(saved, tmp_path_factory, data):
+    keys = data.draw(st.sampled_from(places(saved.metadata)))
+    path = altered(saved, tmp_path_factory.getbasetemp() / "damaged", keys, data.draw(VALUES))
+    with contextlib.suppress(InputError):
+        given = dict.fromkeys(["split", "weights", "model", "method", "workers"])
+        model, images, split = open_run(path, labelled=True, **given)
+        assert 0 <= did.evaluate(model, images, split=split)["accuracy"]["average"] <= 1

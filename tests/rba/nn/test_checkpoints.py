@@ -1,0 +1,109 @@
+import contextlib
+import math
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+torch = pytest.importorskip("torch")
+
+from safetensors.torch import save_file  # noqa: E402
+
+from rba.errors import InputError  # noqa: E402
+from rba.nn.checkpoints import load_checkpoint, save_checkpoint  # noqa: E402
+
+HEADER = {"format": "toy", "format_version": "1", "metadata": "{}", "state": '{"dict": []}'}
+
+
+def round_trip(path, state):
+    save_checkpoint(path, kind="toy", metadata={"é": [1]}, state=state)
+    checkpoint = load_checkpoint(path, kind="toy")
+    assert checkpoint.metadata == {"é": [1]}
+    return checkpoint.state
+
+
+def test_plain_values_keep_their_types(tmp_path):
+    state = {"a": {0: (0.9, None), "0": [True, "x", -math.inf]}, "tensor": {"dict": 2**70}}
+    assert round_trip(tmp_path / "c", state) == state
+
+
+def test_tied_strided_and_like_named_tensors(tmp_path):
+    base = torch.arange(6).view(2, 3)
+    state = {"a/b": base, "a": {"b": base.T}, "same": base, "half": base.bfloat16(), "one": torch.tensor(1.0)}
+    torch.testing.assert_close(round_trip(tmp_path / "c", state), state, rtol=0, atol=0)
+
+
+def test_fused_adam_goes_on_exactly_with_channels_last_weights(tmp_path):
+    def start():
+        torch.manual_seed(0)
+        layer = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        return layer, torch.optim.Adam(layer.parameters(), fused=True)
+
+    def step(layer, optimizer):
+        optimizer.zero_grad()
+        layer(torch.arange(75.0).view(1, 3, 5, 5).sin()).square().sum().backward()
+        optimizer.step()
+
+    whole, resumed = start(), start()
+    step(*whole)
+    state = round_trip(tmp_path / "c", {"parts": [part.state_dict() for part in whole]})
+    for part, stored in zip(resumed, state["parts"], strict=True):
+        part.load_state_dict(stored)
+    step(*whole)
+    step(*resumed)
+    assert torch.equal(whole[0].weight, resumed[0].weight)
+
+
+def test_a_failed_save_keeps_the_last_checkpoint(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    round_trip(tmp_path / "c", {"step": 1})
+    with pytest.raises(TypeError, match="without a pickle"):
+        round_trip(tmp_path / "c", {"step": object()})
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        round_trip(tmp_path / "c", {"step": 2})
+    assert load_checkpoint(tmp_path / "c", kind="toy").state == {"step": 1}
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+@pytest.mark.parametrize(
+    "header, message",
+    [
+        (None, "another program's"),
+        (HEADER | {"format": "other"}, "a 'other' file"),
+        (HEADER | {"format_version": "2"}, "toy version 2.*upgrade"),
+        (HEADER | {"state": '{"tensor": "gone"}'}, "damaged"),
+        (HEADER | {"metadata": "[" * 100_000}, "damaged"),
+    ],
+)
+def test_other_files_are_refused_by_name(tmp_path, header, message):
+    save_file({"x": torch.zeros(1)}, tmp_path / "c", header)
+    with pytest.raises(InputError, match=message):
+        load_checkpoint(tmp_path / "c", kind="toy")
+
+
+def test_a_pickle_is_refused(tmp_path):
+    torch.save({"x": torch.zeros(1)}, tmp_path / "c")
+    with pytest.raises(InputError, match="damaged"):
+        load_checkpoint(tmp_path / "c", kind="toy")
+
+
+@settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 100)), derandomize=True, deadline=None, database=None
+)
+@given(
+    edits=st.dictionaries(st.integers(0, 400), st.integers(0, 255), max_size=2),
+    cut=st.none() | st.integers(0, 400),
+)
+def test_damaged_bytes_give_a_checkpoint_or_our_error(tmp_path_factory, edits, cut):
+    path = tmp_path_factory.getbasetemp() / "damaged.safetensors"
+    round_trip(path, {"a": [torch.ones(2, 2), (1, math.inf)], "b": {0: torch.zeros(3, dtype=torch.uint8)}})
+    content = bytearray(path.read_bytes())
+    for place, byte in edits.items():
+        content[place % len(content)] = byte
+    path.write_bytes(content[:cut])
+    with contextlib.suppress(InputError):
+        assert isinstance(load_checkpoint(path, kind="toy").state, dict)

@@ -245,8 +245,10 @@ def _holdout(given: Any, corpus: Corpus) -> Corpus | None:
         return None
     if is_table(given) and corpus.options is not None:
         given = read_corpus(corpus.reference, given, corpus.options)
-    elif not isinstance(given, Corpus):
+    elif is_table(given) or isinstance(given, Structure):
         given = load(given, corpus.reference)
+    elif not isinstance(given, Corpus):
+        raise InputError("held-out scores need their groups too: pass holdout=rba.load(...)")
     return replace(
         given, reference=corpus.reference, name="holdout" if given.name == corpus.name else given.name
     )

@@ -81,6 +81,14 @@ def load(
         options = replace(options, group=(group,) if isinstance(group, str) else group or ())
         target = _respelled(reference_of(reference, options, scores.labels, notes), scores, options)
         return _corpus_of(scores, target, options, columns, name, notes)
+    # `DataFrame(model.predict_proba(X), index=X.index)` has numbers for column names.
+    if (
+        labels is not None
+        and hasattr(scores, "iloc")
+        and list(getattr(scores, "columns", ())) == list(range(len(labels)))
+    ):
+        require_one_index(scores=scores, group=group, **columns)
+        scores = scores.to_numpy()
     if is_table(scores):
         if labels is not None:
             raise InputError("a table's columns name its labels: leave out labels=")
@@ -105,7 +113,7 @@ def reference_of(
         return given.reference
     if given is None:
         raise InputError("there is no reference: pass the training data, as (labels, groups) or as a table")
-    if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], Mapping):
+    if isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], Mapping):
         table, own = with_columns({"label": label_values(given[0], labels)}, options, group=given[1])
         return read_reference(table, replace(own, label=None), notes)
     if isinstance(given, Mapping) and given and all(isinstance(row, Mapping) for row in given.values()):

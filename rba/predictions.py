@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -88,12 +88,15 @@ class Predictions:
         with staged_file(Path(path), overwrite=overwrite) as stage:
             write_decided(self._parts(), stage)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictions, (partial(iter, list(self._parts())),)
+
     def __len__(self) -> int:
         return sum(len(each.output.scores) for each in self._parts())
 
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
-        return f"<Predictions for {len(self):,} items: {shown}>"
+        return f"<Predictions ({len(self):,}): {shown}>"
 
 
 def _named(names: Sequence[str], codes: Ints) -> Array:

@@ -18,7 +18,7 @@ from rba.io.names import listing
 from rba.io.options import ReadOptions
 from rba.predictions import Decided, Predictions
 from rba.rule import Rule, places
-from rba.structures import Choice, MultiLabel, Structure, validation
+from rba.structures import Chain, Choice, MultiLabel, Structure, validation
 
 FEW_SCORES = 50
 """Fewer logits than this may all lie between 0 and 1 by chance."""
@@ -51,16 +51,23 @@ def apply_rule(
 def decide(rule: Rule, part: Part) -> Decided:
     """The rule's answer for a part whose thresholds are already taken off."""
     structure = part.structure
+    require_labels(structure, rule.labels)
     penalty = rule.penalty(structure.labels, structure.groups)
-    if isinstance(structure, Choice | MultiLabel) and len(structure.labels) < len(rule.labels):
-        have = {rule.labels[i] for i in places(structure.labels, rule.labels, "label")}
-        missing = [label for label in rule.labels if label not in have]
-        raise InputError(f"the scores lack {listing(missing, 4)}, which the rule was fitted with: add them")
     output = structure.decode(penalty)
     if output.decisions.multi_label != rule.multi_label and structure.enumerates:
         wanted = "a set of labels" if rule.multi_label else "one label"
         raise InputError(f"the rule is for {wanted} an item, and these scores are not: use another rule")
     return Decided(part, output, penalty if rule.mode == "distribution" else None)
+
+
+def require_labels(structure: Structure, labels: tuple[str, ...]) -> None:
+    """No other labels than a rule's. And all of them, unless each item brings its own few options."""
+    have = set(places(structure.labels, labels, "label"))
+    if isinstance(structure, Choice | MultiLabel | Chain) and len(have) < len(labels):
+        missing = [label for i, label in enumerate(labels) if i not in have]
+        raise InputError(
+            f"the new scores lack {listing(missing, 4)}, which the rule is fitted with: add them"
+        )
 
 
 def reading_options(rule: Rule, given: ReadOptions) -> ReadOptions:

@@ -28,7 +28,7 @@ class Ledger:
         self._corpus, self.group_known, self.multi_label = corpus, structure.group_known, False
         self._decisions = Tally(group_predicted=not self.group_known)
         self._expected: Counts | None = None
-        self.changes = Changes()
+        self.changes, self.tokens = Changes(), 0
         shape = (len(structure.labels), len(structure.groups))
         self.counts = Counts(structure.labels, structure.groups, np.zeros(shape, dtype=np.int64))
 
@@ -37,6 +37,7 @@ class Ledger:
         self._decisions.add(decisions, decided.part.truth)
         self.changes.add(before, decided.output)
         self.counts += decisions.counts()
+        self.tokens += 0 if decided.output.item is None else len(decisions)
         self.multi_label |= decisions.multi_label
         if decided.penalty is not None:
             expected = distribution_of(decided.part).smooth(decided.penalty).counts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -18,7 +18,7 @@ from rba.errors import InputError
 from rba.metrics.band import Constraints
 from rba.predictions import Decided, Predictions
 from rba.rule import Mode, Rule
-from rba.serving import decide
+from rba.serving import decide, require_labels
 from rba.solve.solution import Solution, Step
 from rba.solve.solver import solve
 
@@ -86,7 +86,7 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
     def decided() -> Iterator[Decided]:
         return (answer(load(), number) for number, load in enumerate(corpus.parts))
 
-    return Calibration(
+    result = Calibration(
         corpus=corpus.name,
         mode=settings.mode,
         solver=settings.solver,
@@ -108,10 +108,11 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
         holdout=measured,
         check=_checked(corpus, constraints, settings, solution) if settings.check else None,
         history=[asdict(step) for step in solution.history],
-        notes=notes_of(corpus, holdout),
-        warnings=cautions(rule, rule_after, ledgers[0].changes, solution, measured),
+        notes=notes_of(corpus, holdout, plain),
+        warnings=[],
         predictions=Predictions(decided),
     )
+    return replace(result, warnings=cautions(result))
 
 
 def prepare(
@@ -127,7 +128,10 @@ def prepare(
     settings.tell("Auditing the model")
     corpus = rebase_corpus(corpus, settings.against)
     holdout = holdout and rebase_corpus(holdout, settings.against)
-    return corpus, holdout, measure(corpus, [None], expected=settings.distribution)[0]
+    plain = measure(corpus, [None], expected=settings.distribution)[0]
+    if holdout is not None:
+        require_labels(holdout.parts[0]().structure, plain.counts.labels)
+    return corpus, holdout, plain
 
 
 def find_solution(
@@ -192,8 +196,11 @@ def constraints_json(constraints: Constraints) -> dict[str, Any]:
     }
 
 
-def notes_of(corpus: Corpus, holdout: Corpus | None) -> list[str]:
-    return list(dict.fromkeys([*corpus.notes, *(holdout.notes if holdout else ())]))
+def notes_of(corpus: Corpus, holdout: Corpus | None, plain: Ledger) -> list[str]:
+    notes = list(dict.fromkeys([*corpus.notes, *(holdout.notes if holdout else ())]))
+    if plain.tokens:
+        notes.append(f"The audits count {plain.tokens:,} tokens as items; changes count whole sequences")
+    return notes
 
 
 def _checked(

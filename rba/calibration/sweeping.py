@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -72,6 +72,8 @@ def run_sweep(
     settings: run.Settings,
     holdout: Corpus | None,
 ) -> Sweep:
+    if not isinstance(margins, Iterable):
+        raise InputError(f"margins must be a list, such as [{margins!r}]")
     each = sorted({replace(constraints, margin=margin) for margin in margins}, key=lambda c: -c.margin)
     if not each:
         raise InputError("there is no margin to try: give one or more, such as 0.1,0.05")
@@ -129,7 +131,7 @@ def run_sweep(
             key: value for key, value in run.constraints_json(constraints).items() if key != "margin"
         },
         holdout=held_out,
-        notes=run.notes_of(corpus, holdout),
+        notes=run.notes_of(corpus, holdout, plain),
         runs=runs,
     )
 

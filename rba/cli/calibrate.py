@@ -81,6 +81,6 @@ def command(
     else:
         console().print(result)
         if out is not None:
-            console().print(f"\nWrote {', '.join(files)} in {out}")
+            console().print(f"\nWrote {', '.join(files)}{', plots' if plots else ''} in {out}")
     if not result.feasible:
         click.get_current_context().exit(EXIT_NOT_MET)

@@ -80,4 +80,4 @@ def command(
         return
     console().print(result)
     if out is not None:
-        console().print(f"\nWrote {', '.join(FILES)} in {out}")
+        console().print(f"\nWrote {', '.join(FILES)}{', plots' if plots else ''} in {out}")

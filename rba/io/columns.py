@@ -41,9 +41,11 @@ def label_values(values: Any, labels: Sequence[Any] | Array | None) -> Any:
     """Label sets given as a matrix of 0 and 1 become lists of names. Anything else stays as it is."""
     if getattr(values, "ndim", 1) != 2:
         return values
+    if values.shape[1] == 1 and (labels is None or len(labels) > 1):
+        return values.iloc[:, 0] if _is_frame(values) else np.asarray(values)[:, 0]
     on = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
     names = values.columns if hasattr(values, "columns") else range(on.shape[1]) if labels is None else labels
-    if on.shape[1] != len(names) or on.shape[1] < 2 or not np.isin(on, (0, 1)).all():
+    if on.shape[1] != len(names) or not np.isin(on, (0, 1)).all():
         raise InputError(
             f"the labels have shape {on.shape}: give a name an item, or a column of 0 and 1 a label"
         )

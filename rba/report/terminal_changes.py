@@ -37,8 +37,8 @@ def moves(cells: Sequence[Mapping[str, Any]]) -> RenderableType | None:
         grid.add_column(overflow="fold")
     for group, nets in list(by_group.items())[:MOST_GROUPS]:
         ranked = sorted(nets, key=nets.__getitem__)
-        gain = f"gained {nets[ranked[-1]]:,} {ranked[-1]}" if nets[ranked[-1]] > 0 else ""
-        loss = f"lost {-nets[ranked[0]]:,} {ranked[0]}" if nets[ranked[0]] < 0 else ""
+        gain = f"gained {ranked[-1]} ({nets[ranked[-1]]:+,})" if nets[ranked[-1]] > 0 else ""
+        loss = f"lost {ranked[0]} ({nets[ranked[0]]:+,})" if nets[ranked[0]] < 0 else ""
         others = len(nets) - bool(gain) - bool(loss)
         rest = plain(f"and {others:,} more" if others else "", "dim")
         grid.add_row(plain("No group" if group is None else group), plain(gain), plain(loss), rest)

@@ -8,7 +8,6 @@ import numpy as np
 
 from rba.arrays import Floats
 from rba.metrics.band import Band
-from rba.metrics.counts import positions
 from rba.metrics.reference import Reference
 from rba.solve import newton
 from rba.solve.dual import TEMPERATURES_A_WIDTH
@@ -24,6 +23,9 @@ from rba.structures.base import Structure
 DECODER_SCANS = 3
 """A decoder shows only some of the outputs near each price. One scan shows all of another structure's."""
 
+FROM_NOTHING = 4
+"""A solve that failed leaves runaway prices. The fit then starts from none, with this much more reach."""
+
 
 def nudge(
     parts: Structure | Sequence[Source],
@@ -38,7 +40,7 @@ def nudge(
     """The penalty that brings expected counts nearest to `band`, with no multiplier moved beyond `reach`.
 
     That limit makes `band` a wish with a top price, so it need not be feasible. `reach` and `warmth`, the
-    temperature, are in units of the scores' scale. Labels at fault in `start` get no price.
+    temperature, are in units of the scores' scale.
     """
     with opened(parts, scheduler) as shards:
         problem = Problem(shards, reference, band.constraints)
@@ -46,11 +48,9 @@ def nudge(
         width = relaxation.width
         if problem.enumerates:
             width = min(width, relaxation.shortfalls.width(POOL_SIZE / problem.items))
-        active = problem.keep > 0
-        active[positions([fault.label for fault in start.faults], band.labels)] = False
-        rows = Rows(band, problem.keep * active, active)
-        multipliers = start.multipliers[rows.used]
-        radius = min(reach * relaxation.scale, width)
+        rows = Rows(band, problem.keep, problem.keep > 0)
+        multipliers = start.multipliers[rows.used] if start.feasible else np.zeros(len(rows))
+        radius = min(reach * relaxation.scale * (1 if start.feasible else FROM_NOTHING), width)
         box = np.maximum(multipliers - radius, 0), multipliers + radius
         temperature = min(warmth * relaxation.scale, width / TEMPERATURES_A_WIDTH)
         for _ in range(1 if problem.enumerates else DECODER_SCANS):

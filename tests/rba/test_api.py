@@ -169,6 +169,7 @@ def test_identical_items_are_split_which_the_rule_cannot_do():
         rba.Choice(np.tile([[0.0, -1.0]], (100, 1, 1)), labels=["deny"], groups=GROUPS), COUNTS
     )
     assert (result.feasible, result.changed, result.rule_after.violations) == (True, 60, 1)
+    assert result.rule_after.deviation >= 0.35
 
 
 def test_candidates_come_back_with_their_columns():

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from rba.arrays import Floats, Ints
+from rba.io.csvfile import write_csv
 from rba.metrics.counts import Counts
 from rba.metrics.reference import Reference
 from rba.structures import Choice, MultiLabel
@@ -76,3 +82,32 @@ def classifier_like(
     labels, names = _names("class", classes), _names("group", groups)
     structure = Choice(scores, labels=labels, groups=names, group_codes=group)
     return structure, Reference.from_counts(Counts(labels, names, training))
+
+
+def write(folder: Path, name: str, structure: Choice | MultiLabel, reference: Reference) -> None:
+    """Write `folder/name.npz`, and the reference as counts if it is not there yet."""
+    path = folder / f"{name}.npz"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    arrays: dict[str, Any] = {"labels": structure.labels, "groups": structure.groups}
+    if isinstance(structure, MultiLabel):
+        arrays |= {"label_scores": structure.label_scores, "group_scores": structure.group_scores}
+    else:
+        arrays["scores"] = structure.scores
+    if structure.group is not None:
+        arrays["group"] = np.array(structure.groups)[structure.group]
+    np.savez(path, **arrays)
+    if reference.counts is not None and not (folder / "train.csv").exists():
+        label, group = np.indices(reference.counts.table.shape).reshape(2, -1)
+        names = np.array(reference.labels)[label], np.array(reference.groups)[group]
+        write_csv(
+            folder / "train.csv",
+            {"label": names[0], "group": names[1], "count": reference.counts.table.ravel()},
+        )
+
+
+SIMULATED: dict[str, Callable[[], tuple[Choice | MultiLabel, Reference]]] = {
+    "imsitu": imsitu_like,
+    "coco": coco_like,
+    "imsitu-x10": partial(imsitu_like, 252_000),
+    "coco-x10": partial(coco_like, 54_000),
+}

@@ -145,7 +145,7 @@ def _cool(
             break
         reach = TEMPERATURES_A_WIDTH * temperature
         temperature = max(temperature / COOLING, coldest)
-        if np.mean(cost <= reach) < 0.8:
+        if np.count_nonzero(cost <= reach) < 0.8 * len(cost):
             work = work.around(segments.first_maximum(-cost, work.unit, len(work.best)), cost <= reach)[0]
             inner = (
                 np.maximum(inner[0], multipliers - reach / 2),

@@ -133,7 +133,8 @@ class Relaxation:
         point = newton.evaluate(prices.pool, rows, prices.multipliers, prices.temperature)
         np.maximum.at(excess, rows.label, point.excess)
         suspects = np.flatnonzero(pressed & (self.least > 0) & ~self.given_up)
-        self.given_up[suspects[np.argsort(-excess[suspects])[: self._releases]]] = True
+        count = min(self._releases, (len(suspects) + 1) // 2)
+        self.given_up[suspects[np.argsort(-excess[suspects])[:count]]] = True
         self._releases *= 2
         return bool(len(suspects))
 

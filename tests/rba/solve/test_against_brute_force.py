@@ -8,7 +8,7 @@ import pytest
 from rba.errors import InputError
 from rba.solve.solver import solve
 from rba.structures import Decoded, Decoder
-from tests.rba.solve.check.tiny import KINDS, LABELS, tally, tiny
+from tests.rba.tiny import KINDS, LABELS, tally, tiny
 
 SEEDS = 40
 

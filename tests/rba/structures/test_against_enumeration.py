@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rba.solve.pool import Pool
-from tests.rba.solve.check.tiny import KINDS, tally, tiny
+from tests.rba.tiny import KINDS, tally, tiny
 
 pytestmark = [pytest.mark.parametrize("kind", KINDS), pytest.mark.parametrize("seed", range(12))]
 

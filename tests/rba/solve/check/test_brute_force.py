@@ -10,7 +10,7 @@ from scipy import optimize
 from rba.errors import InputError
 from rba.solve.check import check, problem, search
 from rba.solve.check.whole import whole_program
-from tests.rba.solve.check.tiny import KINDS, tiny
+from tests.rba.tiny import KINDS, tiny
 
 SEEDS = range(int(os.environ.get("RBA_TEST_SEEDS", 18)))
 

@@ -24,7 +24,7 @@ from rba.solve.check.rules import Rules
 from rba.solve.check.whole import whole_program
 from rba.structures import Candidates, Choice, Decoded, Decoder
 from rba.structures.base import Output
-from tests.rba.solve.check.tiny import KINDS, tally, tiny
+from tests.rba.tiny import KINDS, tally, tiny
 
 LABELS, GROUPS = ("cook", "drive"), ("man", "woman")
 REFERENCE = Reference.from_counts(Counts(LABELS, GROUPS, [[30, 70], [0, 0]]))

@@ -1,0 +1,97 @@
+"""What the benchmark holds the solver against: general solvers, and a long run with a MIP polish."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from rba.metrics.band import Constraints
+from rba.metrics.reference import Reference
+from rba.solve import exact, rounding
+from rba.solve.energy import Energy
+from rba.solve.lattice import Lattice
+from rba.solve.moves import worth_keeping
+from rba.solve.parts import Parts
+from rba.solve.problem import Problem
+from rba.solve.relaxation import Relaxation
+from rba.solve.repair import Search
+from rba.solve.run import Run
+from rba.structures import Structure
+
+POLISHED_LABELS = 20
+
+
+def general(
+    name: str, structure: Structure, reference: Reference, constraints: Constraints, limit: float, goal: float
+) -> tuple[float, float | None]:
+    """Solve the whole integer program. Returns the seconds in the solver, and the score lost if it found any.
+
+    CP-SAT stops at an answer that loses no more than `goal`. SciPy's HiGHS has no such hook.
+    """
+    from rba.solve.check.whole import whole_program
+
+    program = whole_program(structure, reference, constraints)
+    if name == "highs":
+        from scipy.optimize import Bounds, LinearConstraint, milp
+
+        started = time.perf_counter()
+        result = milp(
+            program.cost,
+            constraints=LinearConstraint(program.matrix, program.lower, program.upper),
+            integrality=np.ones(len(program.cost)),
+            bounds=Bounds(0, program.most),
+            options={"time_limit": limit},
+        )
+        return time.perf_counter() - started, result.fun
+
+    from ortools.sat.python import cp_model
+
+    model, scale = program.cp_sat()
+
+    class StopAtGoal(cp_model.CpSolverSolutionCallback):
+        def on_solution_callback(self) -> None:
+            if self.objective_value / scale <= goal:
+                self.stop_search()
+
+    solver = cp_model.CpSolver()
+    solver.parameters.max_time_in_seconds = limit
+    found = solver.solve(model, StopAtGoal()) in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+    return solver.wall_time, float(program.cost @ np.array(solver.response_proto.solution)) if found else None
+
+
+def polished(structure: Structure, reference: Reference, constraints: Constraints, seconds: float) -> float:
+    """The least score lost in `seconds`: long annealing for a third, then HiGHS on some labels at a time."""
+    rng = np.random.default_rng(0)
+    problem = Problem(Parts(structure), reference, constraints)
+    run = Run(problem, time.perf_counter(), seconds, None)
+    relaxation = Relaxation(run, rng)
+    prices = relaxation.solve(None)
+    pool, penalty = prices.pool, prices.penalty
+    lattice = Lattice(problem.band, prices.rows.keep, problem.band.eligible)
+    choice = rounding.sample(pool, penalty, prices.temperature, rng)
+    search = Search(pool, choice, Energy(lattice, prices.rows, prices.multipliers), 36, rng, run.expired)
+    search.settle(prices.temperature)
+    while run.seconds < seconds / 3:
+        search.anneal((problem.total - search.score - run.bound) / lattice.constrained.sum(), 5000)
+    best = search.best
+    run.offer_choice("repair", pool, penalty, best, problem.parts)
+
+    while not run.expired():
+        labels = np.zeros(problem.shape)
+        labels[rng.permutation(np.flatnonzero(lattice.constrained))[:POLISHED_LABELS]] = 1
+        touches = pool.counts @ labels.ravel() > 0
+        keep = worth_keeping(pool, best, penalty, 10, rng) & (touches | touches[best][pool.unit])
+        part, origin = pool.around(best, keep)
+        scale = run.best.score_lost - run.bound
+        found = exact.solve_pool(
+            part, problem.band, problem.keep, scale, None, min(20, seconds - run.seconds)
+        )
+        if found.choice is not None:
+            trial, before = best.copy(), run.best
+            trial[pool.unit[origin[found.choice]]] = origin[found.choice]
+            run.offer_choice("exact", pool, penalty, trial, problem.parts)
+            best = best if run.best is before else trial
+    if run.best.faults:
+        raise RuntimeError("the long run found no feasible answer")
+    return run.best.score_lost

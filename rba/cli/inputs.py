@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -126,7 +127,6 @@ def _file_options() -> list[click.Option]:
             metavar="FILE",
             help="Scores, or a folder of shards, in place of SPLIT.*.",
         ),
-        _column("--prediction", "Predicted labels, if not in the label column, which is then the truth."),
         _column("--count", "How many items a row stands for.  [default: count, if there]"),
     ]
 
@@ -186,7 +186,12 @@ def corpus_options(command: Command) -> Command:
         inputs = click.get_current_context().meta["rba.inputs"] = Inputs(_read_options(given), **files)
         return inputs
 
-    return _gather(command, [*_file_options(), *_reading_options()], "inputs", build)
+    options = [*_file_options(), *_reading_options()]
+    if "predictions" in inspect.signature(command).parameters:
+        options.append(
+            _column("--prediction", "Predicted labels, in a table whose label column is the truth.")
+        )
+    return _gather(command, options, "inputs", build)
 
 
 def read_options(command: Command) -> Command:

@@ -128,6 +128,11 @@ def from_strings(strings: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(TEXT, len(strings), [None, pa.py_buffer(offsets), data])
 
 
+def from_lists(lists: Sequence[Sequence[str]]) -> pa.Array:
+    flat = from_strings([value for given in lists for value in given])
+    return pa.LargeListArray.from_arrays(from_numpy(np.cumsum([0, *map(len, lists)])), flat)
+
+
 def from_codes(names: Sequence[str], codes: Ints) -> pa.Array:
     """`names[codes]`, and null for -1."""
     indices = from_numpy(codes.astype(np.int32, copy=False), null=codes < 0)

@@ -80,8 +80,7 @@ def _as_text(values: Sequence[Any]) -> pa.Array:
     if any(isinstance(value, several) for value in values):
         sets = [value if isinstance(value, several) else _cell(value).split("|") for value in values]
         sets = [np.atleast_1d(given) if isinstance(given, np.ndarray) else given for given in sets]
-        flat = cells.from_strings([_cell(value) for given in sets for value in given])
-        return pa.LargeListArray.from_arrays(cells.from_numpy(np.cumsum([0, *map(len, sets)])), flat)
+        return cells.from_lists([[_cell(value) for value in given] for given in sets])
     return cells.from_strings([_cell(value) for value in values])
 
 

@@ -32,7 +32,7 @@ def read_parquet(path: Path, notes: list[str], *, whole: bool, only: Sequence[st
                 batch.validate(full=True)
                 yield Table(pa.Table.from_batches([batch]), source, notes=notes, first_row=row)
                 row += len(batch)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, KeyError) as error:
         cause = " ".join(str(error).split())[:100]
         raise InputError(f"{source}: is a damaged Parquet file ({cause!r}): write it again") from None
 

@@ -13,7 +13,7 @@ from rba.errors import InputError
 from rba.io import limits
 from rba.io.names import Names, intersect, listing, merge_note, quoted, unify
 from rba.io.options import ReadOptions
-from rba.io.table import Table
+from rba.io.table import SEPARATOR, Table
 
 
 def id_column(table: Table, options: ReadOptions) -> str | None:
@@ -95,6 +95,8 @@ def read_labels(
         names, row = table.name_sets(column, labels, fold=fold)
     else:
         names = table.names(column, labels, fold=fold)
+        if joined := next((name for name in names.values[len(labels) :] if SEPARATOR in name), None):
+            table.note(f"{table.source}: {quoted(joined)} is read as one label; --multi-label would split it")
     limits.check_cells(len(names.values), len(groups), table.source)
     return Decisions(names.values, tuple(groups), names.codes, group, row)
 

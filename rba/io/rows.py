@@ -21,6 +21,7 @@ from rba.metrics.counts import Counts
 from rba.metrics.reference import Reference, exact
 
 _DEFAULTS = ReadOptions()
+_PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred")
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +125,18 @@ def read_predictions(
 def predicted_column(table: Table, options: ReadOptions) -> str:
     if options.prediction is not None:
         return table.require(options.prediction, "--prediction")
+    # Auditing the truth in place of the predictions would pass any model.
+    rival = next(filter(None, map(table.find, _PREDICTION_NAMES)), None)
+    if (
+        rival
+        and not _holds_fractions(table, rival)
+        and rival != table.find(options.label or "")
+        and not table.find("candidate")
+    ):
+        raise InputError(
+            f"{table.source}: has the column {quoted(rival)}: say with --prediction which column holds the "
+            "predicted labels"
+        )
     # The predictions that we write call it `label` whatever the reference calls it.
     usual = table.find("label") or table.find("labels")
     named = options.label is not None and (table.find(options.label) or not usual)
@@ -184,6 +197,12 @@ def _first_tokens(table: Table) -> Array | None:
         return None
     positions = table.numbers(position, empty=0)
     return np.flatnonzero(positions == positions.min())
+
+
+def _holds_fractions(table: Table, column: str) -> bool:
+    head = table.head(1000)
+    values = head.numbers(column, empty=0) if head.is_numeric(column) else np.zeros(1)
+    return bool((values != np.floor(values)).any())
 
 
 def _note_empty_labels(table: Table, column: str, decisions: Decisions) -> None:

@@ -39,6 +39,7 @@ class ScoreCandidates(Layout):
         self.refuse_options(table.source, "candidates", "decision_threshold")
         self.labels, self.thresholds = target.labels, {}
         self.learn_labels(table)
+        table.note(f"{table.source}: each row is read as a candidate for the item with its id")
         self.score_kind = options.score_kind
         if assumed := self.score_kind == "auto":
             self.score_kind = _guess(read_score_columns(table, [self.score])[:, 0], self._items(table)[0])

@@ -20,6 +20,7 @@ from rba.io.names import Names, key, listing, merge_note, quoted, spell, unify
 SEPARATOR = "|"
 """Joins the labels of a set in one cell."""
 
+_ELEMENT = r"""'[^'\\]*'|"[^"\\]*"|-?[0-9][0-9.]*"""
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 
@@ -107,12 +108,12 @@ class Table:
         return self._unify(self._column(column), column, known, fold)
 
     def name_sets(self, column: str, known: Sequence[str] = (), *, fold: bool = True) -> tuple[Names, Ints]:
-        """Several names a row, as a list or joined by `|`: the distinct names and their rows, sorted."""
+        """Several names a row, as a list or as text: the distinct names and their rows, sorted."""
         lists = cells.plain(self._column(column), self.source)
         if not cells.is_list(lists.type):
             if pa.types.is_nested(lists.type):
                 raise self._not_names(column)
-            lists = pc.split_pattern(cells.text(lists), SEPARATOR)
+            lists = _split(cells.text(lists))
         names = self._unify(lists.flatten(), column, known, fold)
         row = np.repeat(np.arange(len(lists)), cells.to_numpy(pc.list_value_length(lists), null=0))
         width = max(len(names.values), 1)
@@ -210,3 +211,16 @@ class Table:
 
 def column_key(name: str) -> str:
     return key(name).replace(" ", "_")
+
+
+def _split(text: pa.Array) -> pa.Array:
+    """Cells joined by `|`, or all printed as lists, which is how pandas writes a list column to CSV."""
+    printed = rf"\s*(\[(\s*({_ELEMENT}),?)*\s*\]\s*)?"
+    if not pc.any(pc.starts_with(text, "[")).as_py() or not cells.matches(text.drop_null(), printed).all():
+        return pc.split_pattern(text, SEPARATOR)
+    distinct, codes = cells.encode(text)
+    sets = [
+        [name[1:-1] if name[0] in "'\"" else name for name in re.findall(_ELEMENT, cell)]
+        for cell in distinct.to_pylist()
+    ]
+    return cells.from_lists(sets).take(cells.from_numpy(codes, null=codes < 0))

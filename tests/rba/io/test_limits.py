@@ -89,6 +89,7 @@ def hostile_files():
         "nulls.parquet": (parquet(pa.table({"group": pa.nulls(1 << 20)}), 70), "200 times its size"),
         "text.parquet": (parquet(pa.table({"id": long_ids, **scores})), "limit for one file"),
         "deep.jsonl": ('{"a":' * 100_000 + "1" + "}" * 100_000, "nests deeper"),
+        "late.jsonl": ('{"a":null}\n' * 30_000 + '{"a":' + "[" * 500_000 + "}\n", "nests deeper"),
         "deep.json": ("[" * 1_000_000, "nests deeper"),
         "sparse.jsonl": ("".join(f'{{"{i}":1}}\n' for i in range(50_000)), "200 times its size"),
     }

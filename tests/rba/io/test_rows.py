@@ -153,6 +153,7 @@ def test_options_rename_columns_and_our_own_predictions_still_read(tmp_path):
     [
         ("label,group\n0,man\n1,robot\n", ["row 2", "'robot'", "'man', 'woman'"]),
         ("label,group\nno,man\nyes,woman\n", ["'no', 'yes'", "'0', '1'", "no label can be checked"]),
+        ("label,group,y_pred\n0,man,1\n", ["'y_pred'", "--prediction"]),
         ("label,group\n0,\n1,\n", ["no label can be checked"]),
         ("id,label,group\n7,0,man\n007,0,man\n7.0,1,man\n7,1,man\n", ["row 3", "duplicate id"]),
         ("id,label,group\n7,0,man\n,0,man\n", ["row 2", "is empty"]),
@@ -172,3 +173,10 @@ def test_a_reference_without_a_header_beside_predictions_with_one(tmp_path):
     train, header = "39, cook, man\n50, drive, woman\n", ("age", "label", "group")
     (rows,) = predictions_of(tmp_path, "group,id,label\nwoman,1,cook\n", train, header=header)
     assert named(rows.decisions) == [("cook", "woman")]
+
+
+def test_a_bar_in_a_label_column_splits_only_on_request(tmp_path):
+    content, notes = "label,group\na|b,man\n[UNK],woman\n", []
+    assert reference_of(tmp_path, content, notes).labels == ("[UNK]", "a|b")
+    assert_says(notes[0], "'a|b'", "--multi-label")
+    assert reference_of(tmp_path, content, multi_label=True).labels == ("[UNK]", "a", "b")

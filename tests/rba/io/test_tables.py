@@ -156,7 +156,14 @@ def test_words_for_nothing_are_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "column", [["b|a|b", "", " a "], [["b", "a", "b"], None, ["a", None]], [{"a", "b"}, [], "a"]]
+    "column",
+    [
+        ["b|a|b", "", " a "],
+        ["['b', 'a']", None, '["a"]'],
+        ["['a' 'b']", "[]", "['a']"],
+        [["b", "a", "b"], None, ["a", None]],
+        [{"a", "b"}, [], "a"],
+    ],
 )
 def test_sets_are_joined_by_bars_or_given_as_lists(column):
     names, row = read_table({"x": column}).name_sets("x")

@@ -49,3 +49,7 @@ class Corpus:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     positive: str | None = None
     options: ReadOptions | None = None
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.reference.labels):,} labels, {len(self.reference.groups):,} groups"
+        return f"<Corpus {self.name}: {sizes}, {len(self.parts):,} part(s)>"

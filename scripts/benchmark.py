@@ -152,9 +152,8 @@ def whole_command(folder: Path, *arguments: str, repeats: int = 1) -> dict[str, 
 
 
 def table(title: str, folder: Path, options: argparse.Namespace) -> None:
-    print(
-        f"\n{title}\n\n| Row | Seconds | Decodes | Peak MB | Violations | Score lost | Bound |\n|---{'|--:' * 6}|"
-    )
+    print(f"\n{title}\n\n| Row | Seconds | Decodes | Peak MB | Violations | Score lost | Bound |")
+    print("|---" + "|--:" * 6 + "|")
     floor = None
     for row in options.rows.split(","):
         margin = ["--margin", str(options.margin)]

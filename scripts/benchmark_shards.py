@@ -34,9 +34,8 @@ def main() -> None:
             corpus = simulated.classifier_like(options.items // options.shards, seed=shard)
             simulated.write(folder, f"dev/{shard:04}", *corpus)
         print(f"{options.items:,} items x 20 labels in {options.shards} shards (simulated)\n")
-        print(
-            f"| Run | Seconds | Of them solving | Peak MB | Violations | Score lost | Bound |\n|---{'|--:' * 6}|"
-        )
+        print("| Run | Seconds | Of them solving | Peak MB | Violations | Score lost | Bound |")
+        print("|---" + "|--:" * 6 + "|")
         show("one process", whole_command(folder))
         show("the same with `--out`", whole_command(folder, "--out", str(folder / "out")))
         if options.workers:

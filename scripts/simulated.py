@@ -30,7 +30,7 @@ def _evidence(rng: np.random.Generator, truth: Ints, classes: int, strength: flo
 
 
 def imsitu_like(items: int = 25_200, verbs: int = 504, seed: int = 0) -> tuple[Choice, Reference]:
-    """Verbs x (man, woman, no group). At 504 verbs, 212 are constrained and a third of the verbs are right."""
+    """Verbs x (man, woman, no group). Of 504 verbs 212 are constrained, and a third of the guesses right."""
     world = np.random.default_rng(0)
     human = np.where(np.arange(verbs) < round(verbs * 212 / 504), 0.85, 0.15)
     men = world.beta(3, 2.2, verbs).clip(0.03, 0.97)

@@ -16,6 +16,8 @@ from rba.io.dialect import Dialect, records, sniff
 from rba.io.names import quoted
 from rba.io.table import Table
 
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+
 
 def read_delimited(
     blocks: Iterable[bytes],
@@ -85,26 +87,31 @@ def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
     """Split off a last row that stops inside quotes. A quote opens a cell only at the cell's start."""
     if b'"' not in block:
         return block, b""
-    mark = re.escape(separator).encode()
-    quotes, inner = rb'"(?:[^"]++|"")*+"', rb"(?<=[^%b\r\n])" % mark
-    closed = re.match(rb'(?:[^"]++|%b"|%b)*+' % (inner, quotes), block)
+    inner = rb"(?<=[^%b\r\n])" % re.escape(separator).encode()
+    closed = re.match(rb'(?:[^"]++|%b"|%b)*+' % (inner, _QUOTED), block)
     if closed is None or closed.end() == len(block):
         return block, b""
-    rows = re.match(rb'(?:(?:[^"\r\n]++|%b"|%b)*+[\r\n])*+' % (inner, quotes), block)
+    rows = re.match(rb'(?:(?:[^"\r\n]++|%b"|%b)*+[\r\n])*+' % (inner, _QUOTED), block)
     cut = rows.end() if rows else 0
     return block[:cut], block[cut:]
 
 
 def _parse(block: bytes, dialect: Dialect, source: str, line: int) -> pa.Table:
-    # Arrow does not see a quote behind a space.
-    spaced = b'"' in block and f'{dialect.separator} "'.encode() in block
-    columns = None if spaced else _parse_regular(block, dialect)
+    columns = None if _quotes_behind_spaces(block, dialect.separator) else _parse_regular(block, dialect)
     if columns is None:
         columns = _parse_irregular(block, dialect, source, line)
     if b"'" in block:
         columns = [unguard(column) for column in columns]
     names = [re.sub(r"^'(?=[=+\-@'])", "", name) for name in dialect.columns]
     return _without_blank_rows(pa.Table.from_arrays(columns, names=names))
+
+
+def _quotes_behind_spaces(block: bytes, separator: str) -> bool:
+    """Whether a cell is written as in `a, "b"`, where Arrow would keep the quotes."""
+    spaced = f'{separator} "'.encode()
+    if b'"' not in block or spaced not in block:
+        return False
+    return spaced in re.sub(rb"(?<![^%b\r\n])%b" % (re.escape(separator).encode(), _QUOTED), b"", block)
 
 
 def _parse_regular(block: bytes, dialect: Dialect) -> list[pa.Array] | None:

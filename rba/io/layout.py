@@ -90,9 +90,9 @@ def read_score_columns(table: Table, columns: Sequence[str]) -> Floats:
     bad = ~(values < LARGEST_SCORE)
     if bad.any():
         row = int(bad.any(axis=0).argmax())
-        column = int(bad[:, row].argmax())
-        cause = "is empty or NaN" if np.isnan(values[column, row]) else "is +inf or too large"
-        raise table.error(row, columns[column], f"{cause}: give a finite score, or -inf to forbid")
+        i = int(bad[:, row].argmax())
+        cause = "is empty or NaN" if np.isnan(values[i, row]) else "is +inf or too large"
+        raise table.error(row, columns[i], f"{cause}: give a finite score, or -inf to forbid")
     return np.ascontiguousarray(values.T)
 
 

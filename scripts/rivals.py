@@ -9,6 +9,7 @@ import numpy as np
 from rba.metrics.band import Constraints
 from rba.metrics.reference import Reference
 from rba.solve import exact, rounding
+from rba.solve.dice import Dice
 from rba.solve.energy import Energy
 from rba.solve.lattice import Lattice
 from rba.solve.moves import worth_keeping
@@ -66,11 +67,11 @@ def polished(structure: Structure, reference: Reference, constraints: Constraint
     problem = Problem(Parts(structure), reference, constraints)
     run = Run(problem, time.perf_counter(), seconds, None)
     relaxation = Relaxation(run, rng)
-    prices = relaxation.solve(None)
+    prices, dice = relaxation.solve(None), Dice(problem.band, 0)
     pool, penalty = prices.pool, prices.penalty
     lattice = Lattice(problem.band, prices.rows.keep, problem.band.eligible)
-    choice = rounding.sample(pool, penalty, prices.temperature, rng)
-    search = Search(pool, choice, Energy(lattice, prices.rows, prices.multipliers), 36, rng, run.expired)
+    choice = rounding.sample(pool, penalty, prices.temperature, dice)
+    search = Search(pool, choice, Energy(lattice, prices.rows, prices.multipliers), 36, dice, run.expired)
     search.settle(prices.temperature)
     while run.seconds < seconds / 3:
         search.anneal((problem.total - search.score - run.bound) / lattice.constrained.sum(), 5000)
@@ -81,7 +82,7 @@ def polished(structure: Structure, reference: Reference, constraints: Constraint
         labels = np.zeros(problem.shape)
         labels[rng.permutation(np.flatnonzero(lattice.constrained))[:POLISHED_LABELS]] = 1
         touches = pool.counts @ labels.ravel() > 0
-        keep = worth_keeping(pool, best, penalty, 10, rng) & (touches | touches[best][pool.unit])
+        keep = worth_keeping(pool, best, penalty, 10, dice) & (touches | touches[best][pool.unit])
         part, origin = pool.around(best, keep)
         scale = run.best.score_lost - run.bound
         found = exact.solve_pool(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rba.solve import exact, rounding
+from rba.solve.dice import Dice
 from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Prices
 from rba.solve.energy import Energy
 from rba.solve.lattice import Lattice
@@ -26,8 +27,8 @@ LAST_RESORT_POOL = 5000
 NODES = 300
 
 
-def solve_default(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
-    _repair(run, relaxation, prices, rng)
+def solve_default(run: Run, relaxation: Relaxation, prices: Prices, dice: Dice) -> None:
+    _repair(run, relaxation, prices, dice)
     if (
         relaxation.proof is not None
         and run.problem.enumerates
@@ -36,7 +37,7 @@ def solve_default(run: Run, relaxation: Relaxation, prices: Prices, rng: np.rand
         _finish_exactly(run, relaxation, relaxation.proof)
 
 
-def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Generator) -> None:
+def _repair(run: Run, relaxation: Relaxation, prices: Prices, dice: Dice) -> None:
     problem, penalty, pool = run.problem, prices.penalty, prices.pool
     lattice = Lattice(problem.band, prices.rows.keep, problem.band.eligible & ~relaxation.given_up)
     energy = Energy(lattice, prices.rows, prices.multipliers)
@@ -45,9 +46,9 @@ def _repair(run: Run, relaxation: Relaxation, prices: Prices, rng: np.random.Gen
         ways = max(WAYS, LEAST_WAYS // (labels * problem.shape[1])) * 2**attempt
         if attempt:
             width, tied = prices.width * WIDENING**attempt, prices.temperature * TEMPERATURES_A_WIDTH
-            pool = scan(relaxation.parts, problem.band.eligible, penalty, width, thin=(ways, tied))
-        choice = rounding.sample(pool, penalty, prices.temperature, rng)
-        search = Search(pool, choice, energy, ways, rng, run.expired)
+            pool = scan(relaxation.parts, problem.band.eligible, penalty, width, thin=(ways, tied, dice))
+        choice = rounding.sample(pool, penalty, prices.temperature, dice)
+        search = Search(pool, choice, energy, ways, dice, run.expired)
         search.settle(prices.temperature)
         run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
         lost = problem.total - search.score

@@ -10,6 +10,7 @@ from scipy import sparse
 from rba import segments
 from rba.arrays import Bools, Floats, Ints
 from rba.decisions import NONE
+from rba.solve.dice import Dice
 from rba.solve.pool import Pool
 
 
@@ -26,7 +27,7 @@ class Moves:
     change: sparse.csr_array
 
     @staticmethod
-    def away_from(pool: Pool, choice: Ints) -> Moves:
+    def away_from(pool: Pool, choice: Ints, dice: Dice) -> Moves:
         counts, loss, family = pool.counts, pool.loss, np.arange(len(choice))
         if len(pool.children):
             # Picking a parent brings its children in as they stand.
@@ -38,14 +39,15 @@ class Moves:
         now = choice[pool.unit]
         option = np.flatnonzero(pool.taking_part(choice)[pool.unit] & (now != np.arange(len(pool))))
         now = now[option]
-        return Moves(
-            option, family[pool.unit[option]], loss[option] - loss[now], counts[option] - counts[now]
-        )
+        change = counts[option] - counts[now]
+        order = dice.order(pool.item[pool.unit[option]], change)
+        option, now = option[order], now[order]
+        return Moves(option, family[pool.unit[option]], loss[option] - loss[now], change[order])
 
-    def cheapest(self, penalty: Floats, quota: int, rng: np.random.Generator) -> Moves:
+    def cheapest(self, penalty: Floats, quota: int, dice: Dice) -> Moves:
         """The `quota` cheapest ways into and out of each cell, at these prices. Ties fall at random."""
         cost = self.loss + self.change @ penalty.ravel()
-        cost += rng.random(len(cost)) * (1e-9 * np.median(np.abs(cost[cost != 0])) if cost.any() else 1)
+        cost += dice.rng.random(len(cost)) * (1e-9 * np.median(np.abs(cost[cost != 0])) if cost.any() else 1)
         move, cell, amount = segments.segment_of(self.change.indptr), self.change.indices, self.change.data
         # Changes of group within a label are often the cheapest, and must not crowd out the rest.
         label = cell // penalty.shape[1]
@@ -59,10 +61,10 @@ class Moves:
         return Moves(self.option[chosen], self.family[chosen], self.loss[chosen], self.change[chosen])
 
 
-def worth_keeping(pool: Pool, choice: Ints, penalty: Floats, quota: int, rng: np.random.Generator) -> Bools:
+def worth_keeping(pool: Pool, choice: Ints, penalty: Floats, quota: int, dice: Dice) -> Bools:
     """The options that are among the cheapest ways into and out of a cell, and their children."""
     keep = (pool.parent != NONE)[pool.unit]
-    keep[Moves.away_from(pool, choice).cheapest(penalty, quota, rng).option] = True
+    keep[Moves.away_from(pool, choice, dice).cheapest(penalty, quota, dice).option] = True
     return keep
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rba.arrays import Floats, Ints
+from rba.solve.dice import Dice
 from rba.solve.energy import Energy
 from rba.solve.moves import Moves, Steps, worth_keeping
 from rba.solve.pool import Pool
@@ -34,12 +35,14 @@ class Search:
         choice: Ints,
         energy: Energy,
         ways: int,
-        rng: np.random.Generator,
+        dice: Dice,
         expired: Callable[[], bool],
     ) -> None:
         self._whole, self._start = pool, choice
-        self._pool, self._origin = pool.around(choice, worth_keeping(pool, choice, energy.penalty, ways, rng))
-        self._energy, self._ways, self._rng, self._expired = energy, ways // 3, rng, expired
+        self._pool, self._origin = pool.around(
+            choice, worth_keeping(pool, choice, energy.penalty, ways, dice)
+        )
+        self._energy, self._ways, self._dice, self._expired = energy, ways // 3, dice, expired
         self._choice = self._best = self._pool.best
         self._weight = np.ones(len(energy.penalty) + 1)
         self.outside, self.score = len(self._weight), -np.inf
@@ -74,19 +77,19 @@ class Search:
 
     def _epoch(self, heats: Floats, grow: float, shrink: float, lightest: float, stuck: bool = False) -> int:
         """A round at each temperature. Returns the labels' summed distance from feasible counts."""
-        pool, energy, rng, weight = self._pool, self._energy, self._rng, self._weight
+        pool, energy, dice, weight = self._pool, self._energy, self._dice, self._weight
         labels, groups = energy.penalty.shape
         cells, loss = pool.tally(self._choice)
         counts = np.zeros((groups, labels + 1), dtype=np.int32)
         counts[:, :labels] = cells.reshape(labels, groups).T
-        moves = Moves.away_from(pool, self._choice).cheapest(energy.penalty, self._ways, rng)
+        moves = Moves.away_from(pool, self._choice, dice).cheapest(energy.penalty, self._ways, dice)
         steps = Steps(moves, energy.lattice.constrained, groups)
         energy.prepare(counts, steps)
 
         board = _Board(moves, steps, labels)
-        noise = rng.exponential(size=2 * len(moves.option) + 1)
+        noise = dice.rng.exponential(size=2 * len(moves.option) + 1)
         score, best, before = pool.total - loss, None, np.zeros(labels + 1)
-        for heat, shift in zip(heats, rng.integers(len(moves.option) + 1, size=len(heats)), strict=True):
+        for heat, shift in zip(heats, dice.rng.integers(len(moves.option) + 1, size=len(heats)), strict=True):
             added, distance, drawn = energy(counts, weight)
             if stuck:
                 added += energy.excess(counts, weight, distance)

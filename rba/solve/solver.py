@@ -13,6 +13,7 @@ from rba.errors import InputError
 from rba.metrics.band import Constraints
 from rba.metrics.reference import Reference
 from rba.solve.default import solve_default
+from rba.solve.dice import Dice
 from rba.solve.faults import faults_of
 from rba.solve.parts import Source, opened
 from rba.solve.problem import Problem
@@ -66,7 +67,7 @@ def solve(
                 penalty, multipliers = solve_subgradient(run, relaxation.scale, warm)
             else:
                 prices = relaxation.solve(warm)
-                solve_default(run, relaxation, prices, rng)
+                solve_default(run, relaxation, prices, Dice(problem.band, seed))
                 penalty, multipliers = prices.penalty, prices.rows.laid_out(prices.multipliers)
 
     best, status = run.best, _status(run)

@@ -73,7 +73,7 @@ def test_coarse_probabilities_with_zeros(zero):
 
 def test_identical_items_are_split():
     same = np.full(600, 3)
-    met(rescored(CLASSES, CLASSES.scores[same] + 2 * np.eye(12)[11], CLASSES.group[:600]), BY_CLASS, gap=1)
+    met(rescored(CLASSES, CLASSES.scores[same] + 9 * np.eye(12)[10], CLASSES.group[:600]), BY_CLASS, gap=1)
     met(rescored(VERBS, VERBS.scores[same] + [9, 0, 0]), BY_VERB, gap=1)
     labels, groups = OBJECTS.labels, OBJECTS.groups
     on, base = OBJECTS.label_scores[same] + 3, OBJECTS.group_scores[same]
@@ -120,6 +120,18 @@ def test_another_group_mix_breaks_few_labels():
 def test_the_seed_fixes_the_answer():
     first, second = (solve(VERBS, BY_VERB, Constraints(), seed=7).output(VERBS).decisions for _ in range(2))
     assert (first.label == second.label).all() and (first.group == second.group).all()
+
+
+def test_the_order_of_labels_and_groups_changes_no_decision():
+    backwards = {"labels": VERBS.labels[::-1], "groups": VERBS.groups[::-1]}
+    verbs = Choice(VERBS.scores[:, ::-1][:, :, [1, 0, 2]], **backwards)
+    backwards["labels"] = OBJECTS.labels[::-1]
+    objects = MultiLabel(
+        OBJECTS.label_scores[:, ::-1, ::-1], group_scores=OBJECTS.group_scores[:, ::-1], **backwards
+    )
+    for given, turned, reference in ((VERBS, verbs, BY_VERB), (OBJECTS, objects, BY_OBJECT)):
+        first, second = (solve(s, reference, Constraints()).output(s).scores for s in (given, turned))
+        assert first == pytest.approx(second)
 
 
 def test_running_out_of_time_still_gives_an_answer():

@@ -12,10 +12,23 @@ from pathlib import Path
 
 from rba.errors import InputError
 
+_ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
+
 
 def to_json(value: object) -> str:
-    """Strict JSON: what is undefined must already be None."""
-    return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+    """Strict JSON, with a line for each element of a list. What is undefined must already be None."""
+    return _indented(value, "\n") + "\n"
+
+
+def _indented(value: object, margin: str) -> str:
+    # With `indent=`, Python falls back on an encoder that is several times slower.
+    encode, inner = _ENCODER.encode, margin + "  "
+    if isinstance(value, dict) and value:
+        lines = (f"{inner}{encode(str(key))}: {_indented(each, inner)}" for key, each in value.items())
+        return "{" + ",".join(lines) + margin + "}"
+    if isinstance(value, list | tuple) and value:
+        return "[" + ",".join(inner + encode(each) for each in value) + margin + "]"
+    return encode(value)
 
 
 def check_writable(paths: Iterable[Path], *, overwrite: bool) -> None:

@@ -79,8 +79,8 @@ class Band:
         self.lower: Array = np.full(shape, Fraction(0), dtype=object)
         self.upper: Array = np.full(shape, Fraction(1), dtype=object)
         self.eligible: Bools = np.zeros(len(self.labels), dtype=bool)
-        margin, even = exact(constraints.margin), Fraction(1, len(self.groups))
-        columns = positions(self.groups, reference.groups)
+        step, per = exact(constraints.margin).as_integer_ratio()
+        columns = positions(self.groups, reference.groups).tolist()
         examples = None if reference.counts is None else reference.counts.totals
         for i, row in enumerate(positions(self.labels, reference.labels)):
             shares = None if row < 0 else reference.shares[row]
@@ -89,11 +89,16 @@ class Band:
             enough = examples is None or examples[row] >= constraints.min_count
             self.eligible[i] = enough and (chosen is None or self.labels[i] in chosen)
             for g, column in enumerate(columns):
-                share = shares[column]
-                capped = constraints.no_amplification and share > even
-                self.target[i, g] = share
-                self.lower[i, g] = max(share - margin, Fraction(0))
-                self.upper[i, g] = share if capped else min(share + margin, Fraction(1))
+                # In integers over one denominator, since arithmetic on fractions is slow.
+                part, whole = shares[column].as_integer_ratio()
+                share, width, one = part * per, step * whole, whole * per
+                self.target[i, g] = part / whole
+                if share > width:
+                    self.lower[i, g] = Fraction(share - width, one)
+                if constraints.no_amplification and part * len(columns) > whole:
+                    self.upper[i, g] = shares[column]
+                elif share + width < one:
+                    self.upper[i, g] = Fraction(share + width, one)
 
     def checked(self, table: Array) -> Bools:
         """The labels that an audit of the counts `table[L, G]` checks."""
@@ -101,14 +106,15 @@ class Band:
 
     def outside(self, table: Array) -> Bools:
         """The checked labels with a share outside the band. The edge is inside."""
-        checked = self.checked(table)
-        totals = table.sum(axis=1, keepdims=True)
-        lower, upper = self.lower.astype(float), self.upper.astype(float)
-        below, above = np.where(lower > 0, lower * totals - table, -np.inf), table - upper * totals
+        result = self.checked(table)
+        checked = np.flatnonzero(result)
+        cells, totals = table[checked], table[checked].sum(axis=1, keepdims=True)
+        lower, upper = self.lower[checked].astype(float), self.upper[checked].astype(float)
+        below, above = np.where(lower > 0, lower * totals - cells, -np.inf), cells - upper * totals
         excess = np.maximum(below, np.where(upper < 1, above, -np.inf)).max(axis=1)
-        result = checked & (excess > 0)
+        result[checked] = excess > 0
         # Floats settle all but the labels on an edge.
-        for i in np.flatnonzero(checked & (np.abs(excess) <= 1e-9 * totals[:, 0])):
+        for i in checked[np.abs(excess) <= 1e-9 * totals[:, 0]]:
             row = [Fraction(cell) for cell in table[i].tolist()]
             total = sum(row)
             edges = zip(self.lower[i], row, self.upper[i], strict=True)

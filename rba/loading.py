@@ -158,7 +158,7 @@ def _matrix_corpus(
     if kind == "auto":
         guess = kinds.guess_independent if options.multi_label else kinds.guess_exclusive
         kind = guess(values, lambda row: f"scores, item {row}")
-        notes.append(kinds.describe(IN_MEMORY, kind, assumed=True, independent=options.multi_label))
+        notes.append(kinds.describe(name or "the array", kind, assumed=True, independent=options.multi_label))
     thresholds = read_thresholds(options.decision_threshold, names, notes)
     structure = matrix_structure(
         values, names, target.groups, group, kind=kind, multi_label=options.multi_label, thresholds=thresholds

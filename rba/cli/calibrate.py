@@ -51,7 +51,7 @@ def command(
     as_json: bool,
     **how: Any,
 ) -> None:
-    """Re-decode a model's scores so that no label is more skewed than its training data.
+    """Re-decode a model's scores so that each label has the skew of its training data.
 
     Each label's group shares are brought within the margin of the reference, for the least loss of score.
     Exits with 3 if the constraints are not met; the best answer found is still shown and written.

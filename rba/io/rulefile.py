@@ -120,7 +120,7 @@ def _is_plain_object(value: object) -> bool:
 
 
 _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "fitted": (_is_plain_object, "an object"),
+    "fitted": (_is_plain_object, "an object without NaN or Infinity"),
     "mode": (lambda v: v in ("decision", "distribution"), '"decision" or "distribution"'),
     "multi_label": (lambda v: isinstance(v, bool), "true or false"),
     "group_known": (lambda v: isinstance(v, bool), "true or false"),

@@ -92,7 +92,7 @@ def _cost(result: Calibration) -> RenderableType:
         plain(f"{text}. Solved in {result.seconds:.1f} s."),
         None if result.check is None else plain(f"OR-Tools check: {result.check['proved']}"),
         plain(changed(vars(result), result.group_known)),
-        moves(result.moves),
+        moves(result.moves, result.rule.positive),
     ]
     return Group(*(line for line in lines if line is not None))
 

@@ -26,11 +26,12 @@ def changed(figures: Mapping[str, Any], group_known: bool) -> str:
     return f"{text}: the label of {figures['changed_labels']:,}, the group of {figures['changed_groups']:,}."
 
 
-def moves(cells: Sequence[Mapping[str, Any]]) -> RenderableType | None:
+def moves(cells: Sequence[Mapping[str, Any]], positive: str | None) -> RenderableType | None:
     """Who gained or lost a decision: each group's largest net gain and loss, and how many more."""
     by_group: dict[str | None, dict[str, int]] = {}
     for cell in cells:
-        if net := cell["gained"] - cell["lost"]:
+        # Of a yes and a no, only the yes is gained or lost.
+        if positive in (None, cell["label"]) and (net := cell["gained"] - cell["lost"]):
             by_group.setdefault(cell["group"], {})[cell["label"]] = net
     grid = Table.grid(padding=(0, 2), pad_edge=True)
     for _ in range(4):
@@ -57,7 +58,7 @@ def amount(score: float) -> str:
 def apply_report(summary: Mapping[str, Any], rule: Rule) -> Group:
     lines: list[RenderableType | None] = [
         plain(changed(summary, rule.group_known), "bold"),
-        moves(summary["moves"]),
+        moves(summary["moves"], rule.positive),
     ]
     if summary["ungrouped"]:
         lines.append(

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from rba.arrays import Bools, Floats
+from rba.errors import InputError
 from rba.io.output import staged_file
 
 
@@ -56,5 +57,11 @@ class FeatureCache:
 
     def add(self, keys: Sequence[bytes], features: Floats) -> None:
         table = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), -1)
-        with staged_file(self.folder / f"{uuid.uuid4().hex}.safetensors", overwrite=False) as path:
-            save_file({"keys": table, "features": np.ascontiguousarray(features)}, path)
+        try:
+            with staged_file(self.folder / f"{uuid.uuid4().hex}.safetensors", overwrite=False) as path:
+                path.write_bytes(save({"keys": table, "features": np.ascontiguousarray(features)}))
+        except (InputError, OSError) as error:
+            raise InputError(
+                f"cannot keep features in {self.folder.parent}: name a writable folder with free space as "
+                "--cache, or pass --no-cache"
+            ) from error

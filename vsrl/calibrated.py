@@ -1,15 +1,15 @@
-"""A corpus folder part by part, with the decisions and offsets of a calibration."""
+"""A corpus part by part, with the decisions and offsets of a calibration."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from rba.arrays import Floats
-from rba.corpus import Part
+from rba.corpus import Corpus, Part
 from rba.decisions import Decisions
 from rba.errors import InputError
 from rba.io.folder import REFERENCE_SPLIT, find_split, read_corpus
@@ -31,24 +31,26 @@ class Calibrated:
     penalty: Floats | None
 
 
-def read_calibrated(
-    folder: Path, split: str, predictions: Path | None, rule: Path | None
+def open_corpus(folder: Path, split: str) -> tuple[Corpus, Iterable[BestFrames | None]]:
+    scores = find_split(folder, split)
+    return read_corpus(find_split(folder, REFERENCE_SPLIT), scores), frames_beside(folder, scores)
+
+
+def calibrated_parts(
+    corpus: Corpus, frames: Iterable[BestFrames | None], predictions: Path | None, rule: Path | None
 ) -> Iterator[Calibrated]:
     """`predictions` is a file, or the folder that `rba calibrate` wrote, which brings its rule."""
     if predictions is not None and (predictions / "rule.json").is_file():
         predictions, rule = predictions / "predictions.csv", rule or predictions / "rule.json"
     offsets = None if rule is None else Rule.load(rule)
-    scores = find_split(folder, split)
-    corpus = read_corpus(find_split(folder, REFERENCE_SPLIT), scores)
-    outputs = (
-        read_outputs(predictions, corpus) if predictions else ((load(), None, None) for load in corpus.parts)
-    )
-    for (part, decisions, _), frames in zip(outputs, frames_beside(folder, scores), strict=False):
+    plain = ((load(), None, None) for load in corpus.parts)
+    outputs = read_outputs(predictions, corpus) if predictions else plain
+    for (part, decisions, _), best in zip(outputs, frames, strict=False):
         structure = part.structure
         if decisions is not None:
             _check_possible(part, decisions, str(predictions))
         penalty = None if offsets is None else offsets.penalty(structure.labels, structure.groups)
-        yield Calibrated(part, frames, decisions, penalty)
+        yield Calibrated(part, best, decisions, penalty)
 
 
 def _check_possible(part: Part, decisions: Decisions, source: str) -> None:

@@ -224,13 +224,14 @@ class Trainer:
                 if (before := checkpoint.metadata["signature"][name]) != value:
                     was = f"{name} {before}" if name.startswith("--") else f"other {name}"
                     raise InputError(
-                        f"{path} was trained with {was}: resume with the same, or pass --overwrite"
+                        f"{path} was trained with {was}: resume with the same, or pass --overwrite instead"
                     )
             self.history = [
                 Epoch(e["stage"], int(e["epoch"]), float(e["loss"]), float(e["score"]), bool(e["best"]))
                 for e in checkpoint.metadata["history"]
             ]
-            if not self.history[0].best or {epoch.stage for epoch in self.history} - {HEAD, FINE_TUNE}:
+            sound = (e.stage in (HEAD, FINE_TUNE) and math.isfinite(e.loss + e.score) for e in self.history)
+            if not self.history[0].best or not all(sound):
                 raise ValueError("its history is not one of training")
         return checkpoint.state
 
@@ -246,3 +247,4 @@ def _load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) ->
     for parameter, moments in optimizer.state.items():
         for name in ("exp_avg", "exp_avg_sq"):
             moments[name] = torch.empty_like(parameter).copy_(moments[name])
+        moments["step"] = moments["step"].reshape(())

@@ -38,6 +38,7 @@ def test_coco_from_photos_to_a_calibrated_report(coco, tmp_path):
     assert measured["macro_f1"] == pytest.approx(summary["after"]["macro_f1"])
     assert measured["before"]["macro_f1"] == pytest.approx(summary["before"]["macro_f1"])
     assert measured["map"] > 0.85
+    assert vsrl("eval", coco.model, "--predictions", tmp_path)["macro_f1"] == measured["macro_f1"]
     assert (tmp_path / "report.html").is_file()
 
 
@@ -221,3 +222,28 @@ def test_importing_the_package_and_its_command_does_not_import_torch():
     subprocess.run(
         [sys.executable, "-c", "import sys, vsrl.cli; assert 'torch' not in sys.modules"], check=True
     )
+
+
+def test_real_imsitu_photos_come_back_as_frames(real_data, tmp_path):
+    folder = real_data / "imsitu"
+    images = {path.name for path in (folder / "images").iterdir()}
+    known = {k: v for k, v in json.loads((folder / "train.json").read_text()).items() if k in images}
+    train = toy.write_json(tmp_path / "train.json", known)
+    files = ["--train", train, "--dev", train, "--space", folder / "imsitu_space.json"]
+    photos = ["--images", folder / "images"]
+    vsrl(
+        "train",
+        "--task",
+        "imsitu",
+        *files,
+        *photos,
+        "--backbone",
+        "resnet18.a1_in1k",
+        "--out",
+        tmp_path / "m",
+    )
+    vsrl("score", tmp_path / "m", "--split", "photos", *photos, "--out", tmp_path / "c")
+    vsrl("frames", "--data", tmp_path / "c", "--split", "photos", "--out", tmp_path / "frames.json")
+    frames = json.loads((tmp_path / "frames.json").read_text())
+    assert set(frames) == images
+    assert all(frames[name]["frames"][0]["agent"] == known[name]["frames"][0]["agent"] for name in known)

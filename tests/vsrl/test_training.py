@@ -133,6 +133,7 @@ def test_each_image_is_encoded_once_until_it_changes(coco, data, tmp_path, monke
     for chunk in (tmp_path / "cache").rglob("*.safetensors"):
         chunk.write_bytes(b"damaged")
     assert count() == toy.SIZES["dev"]
+    assert "--no-cache" in refusal("eval", coco.model, "--cache", photos / "1.png")
 
 
 def test_a_missing_training_image_stops_the_run_or_is_skipped(data, tmp_path):

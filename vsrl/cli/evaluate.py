@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from rba.cli.shell import json_option, print_json
+from rba.corpus import Corpus
 from rba.errors import InputError
+from rba.metrics.reference import Reference
 from rba.nn.device import open_device
-from vsrl.calibrated import read_calibrated
+from vsrl.calibrated import calibrated_parts, open_corpus
 from vsrl.cli import display, options
 from vsrl.cli.inputs import open_split
-from vsrl.measures import Measures, judge, summarise
+from vsrl.measures import judge, summarise
 from vsrl.model import load_model
-from vsrl.training import evaluate
+from vsrl.scoring import BestFrames, score
 
 
 @click.command("eval")
@@ -39,7 +41,7 @@ def command(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Measure a model, or a corpus before and after calibration.
+    """Measure a model or its corpus, before and after calibration.
 
     imSitu has verb, value and value-all at top-1, at top-5 and given the true verb; label sets have macro-F1
     and mAP. After calibration, top-1 and macro-F1 come from the predictions, and the ranked measures from
@@ -51,43 +53,44 @@ def command(
       vsrl eval --data corpus --split dev --predictions calibrated
       vsrl eval --data corpus --split test --rule calibrated/rule.json
     """
-    before: Measures | None = None
-    notes: list[str] = []
     if data is not None and model is None:
         options.refuse_given(context, "is for a MODEL, and --data holds its scores already", *given)
-        plain, changed, items = [], [], 0
-        for found in read_calibrated(data, split, predictions, rule):
-            items += len(found.part.structure)
-            plain.append(judge(found.part, found.frames))
-            if predictions or rule:
-                changed.append(judge(found.part, found.frames, found.decisions, found.penalty))
-        measures = summarise(changed or plain)
-        before = summarise(plain) if changed else None
-        if changed and found.penalty is None:
-            notes.append("predictions alone have no ranking: pass --rule for the ranked measures")
-        if "value" in measures and measures["value"] is None:
-            notes.append(f"{data} holds no annotated frames of this split, so only verbs are measured")
+        (corpus, frames), notes = open_corpus(data, split), []
     elif model is not None and data is None:
-        options.refuse_given(
-            context, "goes with --data DIR, the corpus that was calibrated", "predictions", "rule"
-        )
-        trained = load_model(model)
-        with (
-            open_device(given["device"], given["precision"]) as device,
-            display.progress_of(device) as progress,
-        ):
-            chosen, encoder = open_split(trained, split, device, progress, given)
-            if not chosen.annotated:
-                raise InputError(f"{chosen.source} has no true labels to measure against: pass --annotations")
-            encoded = encoder.encode_together(chosen)
-            measures = evaluate(trained, encoded, encoder, fresh=False)
-        if not device.is_main:
+        if (scored := _score(model, split, given)) is None:
             return
-        items, notes = len(encoded.split), list(encoded.split.notes)
+        corpus, frames = scored
+        notes = list(corpus.notes)
     else:
         raise InputError("name what to measure: either a MODEL, or a corpus with --data DIR")
+    plain, changed, items = [], [], 0
+    for found in calibrated_parts(corpus, frames, predictions, rule):
+        items += len(found.part.structure)
+        plain.append(judge(found.part, found.frames))
+        if predictions or rule:
+            changed.append(judge(found.part, found.frames, found.decisions, found.penalty))
+    measures, before = summarise(changed or plain), summarise(plain) if changed else None
+    if changed and found.penalty is None:
+        notes.append("predictions alone have no ranking: pass --rule for the ranked measures")
+    if "value" in measures and measures["value"] is None:
+        notes.append(f"{data} holds no annotated frames of this split, so only verbs are measured")
     if as_json:
         print_json({**measures, "split": split, "items": items, "before": before, "notes": notes})
         return
     columns = {"Before": before, "After": measures} if before else {"": measures}
     display.show(notes, f"{split}, {items:,} images", display.measures_table(columns))
+
+
+def _score(path: Path, split: str, given: dict[str, Any]) -> tuple[Corpus, list[BestFrames | None]] | None:
+    """The split as a corpus in memory. The other processes only help to encode its images, and get None."""
+    model = load_model(path)
+    with open_device(given["device"], given["precision"]) as device, display.progress_of(device) as progress:
+        chosen, encoder = open_split(model, split, device, progress, given)
+        if not chosen.annotated:
+            raise InputError(f"{chosen.source} has no true labels to measure against: pass --annotations")
+        data = encoder.encode_together(chosen)
+        if not device.is_main:
+            return None
+        scored = score(model, data, device, progress=progress)
+    reference = Reference.from_counts(model.reference.counts())
+    return Corpus(split, reference, [scored.part], data.split.notes), [scored.frames]

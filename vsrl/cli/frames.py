@@ -10,7 +10,7 @@ import click
 from rba.cli.shell import json_option, overwrite_option, print_json
 from rba.errors import InputError
 from rba.io.output import staged_file
-from vsrl.calibrated import read_calibrated
+from vsrl.calibrated import calibrated_parts, open_corpus
 from vsrl.cli import display, options
 
 
@@ -38,7 +38,7 @@ def command(
     """
     images = {}
     with staged_file(out, overwrite=overwrite) as stage:
-        for found in read_calibrated(data, split, predictions, rule):
+        for found in calibrated_parts(*open_corpus(data, split), predictions, rule):
             if found.frames is None or found.part.ids is None:
                 raise InputError(f"{data} holds no frames of {split!r}: score it with an imSitu model")
             chosen = found.decisions or found.part.structure.decode(found.penalty).decisions

@@ -132,6 +132,7 @@ def command(context: click.Context, /, out: Path, as_json: bool, **given: Any) -
                 line = f"loss {epoch.loss:7.3f}, validation {caption} {epoch.score:6.2%}"
                 console(stderr=True).print(f"{epoch.stage} epoch {epoch.epoch:2}: {line}{' *' * epoch.best}")
 
+        groups = dict(zip(space.groups, model.reference.counts().group_items.tolist(), strict=True))
         history = Trainer(model, encoder, train, validation, settings, out, report).fit(resume=resume)
         best = [epoch for epoch in history if epoch.best][-1]
         del model
@@ -148,11 +149,14 @@ def command(context: click.Context, /, out: Path, as_json: bool, **given: Any) -
         notes.append("no epoch of fine-tuning beat the frozen backbone, so the model keeps that")
     if as_json:
         sizes = {"items": len(shown.split), "train_items": len(train.split), "labels": len(space.labels)}
-        print_json({**measures, **sizes, "history": [asdict(epoch) for epoch in history], "notes": notes})
+        epochs = [asdict(epoch) for epoch in history]
+        print_json({**measures, **sizes, "groups": groups, "history": epochs, "notes": notes})
         return
     title = f"{'dev' if dev else 'held out'}, {len(shown.split):,} images"
     kept = f"Trained on {len(train.split):,} images. Kept {best.stage} epoch {best.epoch} in {out}."
-    display.show(notes, display.measures_table({title: measures}), kept)
+    members = ", ".join(f"{name} {count:,}" for name, count in groups.items())
+    learnt = f"{len(space.labels):,} labels. Images by group: {members}."
+    display.show(notes, learnt, display.measures_table({title: measures}), kept)
     more = [] if dev else ["--annotations", "FILE"]
     display.show_next("vsrl", "score", out, "--split", "dev", *more, "--out", "corpus")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from rba.arrays import Array, Floats
 from rba.errors import InputError
-from rba.io.names import listing, quoted, spell
+from rba.io.names import listing, order, quoted, spell
 from rba.io.npz import read_npz
+from rba.io.table import column_key
 from rba.io.tables import read_table
 from vsrl.data.items import Split
 
@@ -84,5 +86,7 @@ def _read_columns(path: Path) -> tuple[list[str], Array]:
     column = table.require("id")
     ids = table.names(column, fold=False)
     table.refuse(ids.codes < 0, column, "is empty: fill it in, or remove the row")
-    values = np.array([table.numbers(name) for name in table.columns if name != column])
+    # In name order, f2 before f10, so that files with their columns in another order agree.
+    names = sorted(table.columns, key=lambda name: [order(x) for x in re.split(r"(\d+)", column_key(name))])
+    values = np.array([table.numbers(name) for name in names if name != column])
     return [ids.values[code] for code in ids.codes.tolist()], values.T

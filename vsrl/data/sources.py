@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
+from unicodedata import normalize
 
 from rba.errors import InputError
 from rba.io.names import listing, lookup, quoted
@@ -48,13 +49,19 @@ class Sources:
             raise ValueError(f"unknown task {stored['task']!r}")
         return cls(
             task=stored["task"],
-            splits={name: Path(path) for name, path in stored["splits"].items()},
-            images=tuple(map(Path, stored["images"])),
-            features=tuple(map(Path, stored["features"])),
-            captions=tuple(map(Path, stored["captions"])),
-            groups=Path(stored["groups"]) if stored["groups"] else None,
+            splits={name: _path(path) for name, path in stored["splits"].items()},
+            images=tuple(map(_path, stored["images"])),
+            features=tuple(map(_path, stored["features"])),
+            captions=tuple(map(_path, stored["captions"])),
+            groups=_path(stored["groups"]) if stored["groups"] else None,
             words={group: list(words) for group, words in stored["words"].items()},
         )
+
+
+def _path(text: str) -> Path:
+    if b"\0" in os.fsencode(text):
+        raise ValueError(f"{text!r} is no path")
+    return Path(text)
 
 
 def read_training(
@@ -99,15 +106,20 @@ def read_training(
 def read_split(path: Path, sources: Sources, space: Space) -> Split:
     """Another split, in the names of `space`."""
     if isinstance(space, FrameSpace):
-        return _counted(_with_frame_groups(imsitu.read_frames(path), space, sources))
-    if sources.task == "coco":
+        split = _with_frame_groups(imsitu.read_frames(path), space, sources)
+    elif sources.task == "coco":
         split = coco.keep_labels(coco.read_instances(path), space.labels)
     else:
         split = table.read_items(path, space.labels, space.groups)
         if unknown := split.labels[len(space.labels) :]:
             note = f"{path}: ignored the labels that the model lacks: {listing(unknown)}"
             split = coco.keep_labels(split, space.labels).noting(note)
-    return _counted(_with_groups(split, sources, space.groups)) if split.annotated else split
+    if not split.annotated:
+        return split
+    if isinstance(space, LabelSpace):
+        split = _with_groups(split, sources, space.groups)
+    space.targets(split)  # Refuses an unknown group or role now, and not after the images are encoded.
+    return _counted(split)
 
 
 def frame_space(
@@ -139,7 +151,9 @@ def image_paths(split: Split, sources: Sources) -> list[Path]:
             raise InputError(f"{folder} is not a folder: name the images' folder with --images")
     paths = []
     for item in split.items:
-        places = [folder / name for name in (item.file, item.file.replace("\\", "/")) for folder in folders]
+        # As written, with Windows' separators, and with accents as macOS stores them.
+        names = dict.fromkeys([item.file, item.file.replace("\\", "/"), normalize("NFD", item.file)])
+        places = [folder / name for name in names for folder in folders]
         paths.append(next((place for place in places if os.path.isfile(place)), places[0]))  # noqa: PTH113
     return paths
 
@@ -180,7 +194,7 @@ def _with_groups(split: Split, sources: Sources, known: Sequence[str]) -> Split:
 
 def _from_table(split: Split, found: GroupTable) -> Split:
     items = [
-        replace(item, group=found.of(item.id, item.file, PurePosixPath(item.file).name))
+        replace(item, group=found.of(item.id, item.file, PurePosixPath(item.file).name) or item.group)
         for item in split.items
     ]
     return replace(split, items=items).noting(*found.notes)

@@ -83,7 +83,7 @@ def sniff(block: bytes, source: str, header: Sequence[str] | None, expect: Seque
     if not samples:
         return None
     # Labels hold spaces and bars, so these come last whatever their count.
-    samples.sort(key=lambda s: (s.separator in "| ", -s.shape[0]))
+    samples.sort(key=lambda s: (s.separator in "| ", -s.shape[0], len(s.rows[0]) != s.shape[1]))
     found = _expected(samples, expect)
     # One command may read a file without a header row beside one that has its own.
     if header is not None and (found is None or found.title):

@@ -20,15 +20,14 @@ def read_parquet(path: Path, notes: list[str], *, whole: bool, only: Sequence[st
     source, row = str(path), 0
     try:
         with pa.OSFile(source) as raw:
-            footer = pq.read_metadata(raw)
-            _check_size(footer, source, raw.size(), whole)
-            file = pq.ParquetFile(raw, metadata=footer, read_dictionary=_repeated(footer), pre_buffer=False)
+            file = pq.ParquetFile(raw, pre_buffer=False)
+            _check_size(file, source, raw.size(), whole)
             names = file.schema_arrow.names
             columns = None
             if only is not None:
                 wanted = set(map(column_key, only))
                 columns = [name for name in names if column_key(name) in wanted] or names[:1]
-            for batch in _batches(file, columns):
+            for batch in _batches(raw, file, columns):
                 batch.validate(full=True)
                 yield Table(pa.Table.from_batches([batch]), source, notes=notes, first_row=row)
                 row += len(batch)
@@ -37,35 +36,34 @@ def read_parquet(path: Path, notes: list[str], *, whole: bool, only: Sequence[st
         raise InputError(f"{source}: is a damaged Parquet file ({cause!r}): write it again") from None
 
 
-def _batches(file: pq.ParquetFile, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+def _batches(raw: pa.NativeFile, file: pq.ParquetFile, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+    # As a dictionary, repeated text takes no room until someone asks for it.
+    text = [leaf.path for leaf in file.schema if leaf.physical_type == "BYTE_ARRAY"]
+    compact = pq.ParquetFile(raw, metadata=file.metadata, read_dictionary=text, pre_buffer=False)
     size = max(BATCH_CELLS // max(file.metadata.num_columns, 8), 1)
     # A row group at a time: Arrow cannot join the dictionaries of several inside a list.
     for group in range(file.num_row_groups):
-        yield from file.iter_batches(size, row_groups=[group], columns=columns)
+        done = 0
+        try:
+            for batch in compact.iter_batches(size, row_groups=[group], columns=columns):
+                done += len(batch)
+                yield batch
+        except (pa.ArrowNotImplementedError, OSError):
+            # Nor can it read the delta encodings into one. Real damage fails again here.
+            for batch in file.iter_batches(size, row_groups=[group], columns=columns):
+                yield batch.slice(min(done, len(batch)))
+                done = max(done - len(batch), 0)
 
 
-def _chunks(footer: pq.FileMetaData) -> Iterator[list[pq.ColumnChunkMetaData]]:
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        yield [group.column(i) for i in range(group.num_columns)]
-
-
-def _repeated(footer: pq.FileMetaData) -> list[str]:
-    """Text that is stored as a dictionary. Read as one, it takes no room until someone asks for it."""
-    text = [chunk for group in _chunks(footer) for chunk in group if chunk.physical_type == "BYTE_ARRAY"]
-    # Arrow cannot read the delta encodings into a dictionary.
-    other = {
-        chunk.path_in_schema
-        for chunk in text
-        if not chunk.has_dictionary_page or any("DELTA" in encoding for encoding in chunk.encodings)
-    }
-    return sorted({chunk.path_in_schema for chunk in text} - other)
-
-
-def _check_size(footer: pq.FileMetaData, source: str, packed: int, whole: bool) -> None:
+def _check_size(file: pq.ParquetFile, source: str, packed: int, whole: bool) -> None:
+    footer = file.metadata
     limits.check_items(footer.num_rows, source)
     limits.check_columns(footer.num_columns, source)
-    sizes = [
-        sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in group)
-        for group in _chunks(footer)
-    ]
+    groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
+    sizes = [max(group.total_byte_size, 8 * group.num_rows * footer.num_columns) for group in groups]
     limits.check_unpacked(sum(sizes) if whole else max(sizes, default=0), source, packed=packed)
+    if lists := [i for i, leaf in enumerate(file.schema) if leaf.max_repetition_level]:
+        # On a damaged footer `group.column` aborts the process, whereas a scan raises, and keeps no values.
+        file.reader.scan_contents(lists)
+        sizes = [8 * sum(group.column(i).num_values for i in lists) for group in groups]
+        limits.check_unpacked(sum(sizes) if whole else max(sizes, default=0), source, packed=packed)

@@ -3,6 +3,7 @@
 The tests run a few hundred seeds. For a longer run: python -m tests.rba.io.fuzz FIRST_SEED SECONDS
 """
 
+import faulthandler
 import gzip
 import io
 import json
@@ -289,6 +290,8 @@ def main(first, seconds):
     faults, seed = set(), first
     with tempfile.TemporaryDirectory() as folder:
         while time.process_time() < seconds:
+            # A hang ends the run, and shows where.
+            faulthandler.dump_traceback_later(30, exit=True)
             for reader in READERS:
                 try:
                     accepted(reader, seed, Path(folder))

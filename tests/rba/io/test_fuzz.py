@@ -1,7 +1,10 @@
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from rba.errors import InputError
 from rba.io import text
 from rba.io.csvfile import write_csv
 from rba.io.tables import read_table
@@ -29,3 +32,17 @@ def test_any_text_survives_our_csv(tmp_path, monkeypatch, expect):
         table = read_table(tmp_path / "t.csv", expect=expect)
         assert table.columns == ("id", "x", "y"), seed
         assert {name: table.text(name).to_pylist() for name in "xy"} == columns, seed
+
+
+def test_a_damaged_parquet_footer_never_ends_the_process(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"labels": [["a"], []], "group": ["m", None]}), path, store_schema=False)
+    data, refused = path.read_bytes(), 0
+    for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)):
+        for bit in (0x02, 0x10):
+            path.write_bytes(data[:at] + bytes([data[at] ^ bit]) + data[at + 1 :])
+            try:
+                read_table(path)
+            except InputError:
+                refused += 1
+    assert refused > 100

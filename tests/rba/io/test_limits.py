@@ -71,6 +71,7 @@ def parquet(table, times=1):
 def hostile_files():
     zeros, head = deflated_zeros(2048), len(npy_header((1,)))
     long_ids = pa.DictionaryArray.from_arrays(np.zeros(100_000, np.int32), ["x" * 1_000_000])
+    long_list = pa.ListArray.from_arrays([0, 1 << 20], pa.nulls(1 << 20))
     scores = {"group": pa.nulls(100_000), "cook": np.zeros(100_000), "drive": np.ones(100_000)}
     return {
         "claims.npz": (archive(npy_header((10**6, 10**6))), "does not fit its size"),
@@ -88,6 +89,7 @@ def hostile_files():
         "wide.csv": (",".join(["x"] * 100_001), "columns are over the limit"),
         "nulls.parquet": (parquet(pa.table({"group": pa.nulls(1 << 20)}), 70), "200 times its size"),
         "text.parquet": (parquet(pa.table({"id": long_ids, **scores})), "limit for one file"),
+        "lists.parquet": (parquet(pa.table({"labels": long_list}), 70), "200 times its size"),
         "deep.jsonl": ('{"a":' * 100_000 + "1" + "}" * 100_000, "nests deeper"),
         "late.jsonl": ('{"a":null}\n' * 30_000 + '{"a":' + "[" * 500_000 + "}\n", "nests deeper"),
         "deep.json": ("[" * 1_000_000, "nests deeper"),

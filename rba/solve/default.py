@@ -19,8 +19,8 @@ ATTEMPTS = 4
 WAYS = 12
 """The first attempt keeps this many ways into and out of each cell, or `LEAST_WAYS` in all."""
 LEAST_WAYS = 2000
-ROUNDS = 300
-NEGLIGIBLE_GAP = 1e-3
+ROUNDS = {0.001: 100, 0.01: 300, 0.15: 900}
+"""The rounds of annealing, once the gap to the bound exceeds each fraction of the score lost."""
 SMALL_POOL = 300
 """Up to this many options in doubt, the integer program is quick."""
 LAST_RESORT_POOL = 5000
@@ -52,8 +52,8 @@ def _repair(run: Run, relaxation: Relaxation, prices: Prices, dice: Dice) -> Non
         search.settle(prices.temperature)
         run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
         lost = problem.total - search.score
-        if lost - floor > NEGLIGIBLE_GAP * lost and not run.expired():
-            rounds = ROUNDS if lost - floor > 10 * NEGLIGIBLE_GAP * lost else ROUNDS // 3
+        rounds = max((rounds for gap, rounds in ROUNDS.items() if lost - floor > gap * lost), default=0)
+        if rounds and not run.expired():
             search.anneal((lost - floor) / labels, rounds)
             run.offer_choice("repair", pool, penalty, search.best, relaxation.parts)
         if not search.outside or run.expired():

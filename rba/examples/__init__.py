@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rba.corpus import Corpus
 
+__all__ = ["CENSUS", "census"]
+
 CENSUS = Path(__file__).parent / "census"
 """A corpus folder with the splits train, dev and test."""
 

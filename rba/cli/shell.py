@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.util
 import io
@@ -73,6 +74,9 @@ class Program(click.Group):
     ) -> NoReturn:
         words = list(sys.argv[1:] if args is None else args)
         _prepare_process()
+        if not self.needs:
+            # The solver's systems are too small for threads, which would only spin and delay the start.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         try:
             if not words:
                 self._require_extra()
@@ -103,6 +107,8 @@ _debug_option = click.option("--debug", is_flag=True, expose_value=False, help="
 
 
 def _prepare_process() -> None:
+    # Imports make many objects and no garbage.
+    gc.set_threshold(100_000)
     # A polite kill should clean up half-written outputs as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):

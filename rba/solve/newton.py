@@ -13,7 +13,7 @@ from rba.solve.pool import Pool
 from rba.solve.rows import Rows
 
 MOST_STEPS = 25
-NEGLIGIBLE = 3e-3
+NEGLIGIBLE = 1e-2
 """Less likely options are left out of the Hessian, which only steers."""
 LARGEST_DENSE = 1000
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from rba.arrays import Floats
+from rba.arrays import Floats, Ints
 from rba.metrics.band import Band
 from rba.metrics.reference import Reference
 from rba.solve import newton
 from rba.solve.dual import TEMPERATURES_A_WIDTH
 from rba.solve.parts import Source, opened
+from rba.solve.pool import Pool
 from rba.solve.problem import Problem
 from rba.solve.relaxation import POOL_SIZE, Relaxation
 from rba.solve.rows import Rows
@@ -42,20 +44,25 @@ def nudge(
     That limit makes `band` a wish with a top price, so it need not be feasible. `reach` and `warmth`, the
     temperature, are in units of the scores' scale.
     """
+
+    def fit(pool_at: Callable[[Floats], Pool], scans: int, width: float, scale: float, keep: Ints) -> Floats:
+        rows = Rows(band, keep, keep > 0)
+        at = start.multipliers[rows.used] if start.feasible else np.zeros(len(rows))
+        radius = min(reach * scale * (1 if start.feasible else FROM_NOTHING), width)
+        box = np.maximum(at - radius, 0), at + radius
+        temperature = min(warmth * scale, width / TEMPERATURES_A_WIDTH)
+        for _ in range(scans):
+            pool = pool_at(rows.penalty(at))
+            at = newton.minimise(pool, rows, at, box, temperature, 0.1, lambda: False).multipliers
+        return rows.penalty(at)[:, : start.penalty.shape[1]]
+
+    if (known := start.scanned) is not None:
+        return fit(lambda penalty: known.pool, 1, known.width, known.scale, known.keep)
     with opened(parts, scheduler) as shards:
         problem = Problem(shards, reference, band.constraints)
         relaxation = Relaxation(Run(problem, 0.0, np.inf, None), np.random.default_rng(0))
-        width = relaxation.width
+        width, scans = relaxation.width, DECODER_SCANS
         if problem.enumerates:
-            width = min(width, relaxation.shortfalls.width(POOL_SIZE / problem.items))
-        rows = Rows(band, problem.keep, problem.keep > 0)
-        multipliers = start.multipliers[rows.used] if start.feasible else np.zeros(len(rows))
-        radius = min(reach * relaxation.scale * (1 if start.feasible else FROM_NOTHING), width)
-        box = np.maximum(multipliers - radius, 0), multipliers + radius
-        temperature = min(warmth * relaxation.scale, width / TEMPERATURES_A_WIDTH)
-        for _ in range(1 if problem.enumerates else DECODER_SCANS):
-            pool = scan(relaxation.parts, band.eligible, rows.penalty(multipliers), width)
-            multipliers = newton.minimise(
-                pool, rows, multipliers, box, temperature, 0.1, lambda: False
-            ).multipliers
-    return rows.penalty(multipliers)[:, : problem.own_groups]
+            width, scans = min(width, relaxation.shortfalls.width(POOL_SIZE / problem.items)), 1
+        pool_at = partial(scan, relaxation.parts, band.eligible, width=width)
+        return fit(pool_at, scans, width, relaxation.scale, problem.keep)

@@ -18,9 +18,11 @@ from rba.solve.rows import Rows
 from rba.solve.run import Run
 from rba.solve.scan import scan
 
-ALTERNATIVES = 6
-"""A pool holds about this many for each item, and no more than `POOL_SIZE` in all, ties aside."""
+ALTERNATIVES = (3, 6)
+"""The least and the most that a pool holds for each item, ties aside; it aims at `QUICK_POOL`."""
+QUICK_POOL = 60_000
 POOL_SIZE = 400_000
+"""Large corpora get fewer alternatives an item, so as to stay within this many."""
 WIDEST = 8
 """In units of the scores' scale."""
 PATIENCE = 3
@@ -49,7 +51,8 @@ class Relaxation:
         if problem.enumerates:
             self.shortfalls = problem.shortfalls(np.zeros(problem.shape))
             self.scale = self.shortfalls.scale
-            self.width = min(self.shortfalls.width(ALTERNATIVES), WIDEST * self.scale)
+            each = float(np.clip(QUICK_POOL / problem.items, *ALTERNATIVES))
+            self.width = min(self.shortfalls.width(each), WIDEST * self.scale)
         else:
             collected = Collected(self.parts.sources[0], rng, run.expired)  # type: ignore[arg-type]
             self.parts, self.scale = Parts(collected), collected.scale()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from rba.arrays import Floats
+from rba.arrays import Floats, Ints
 from rba.structures.base import Output, Structure
+
+if TYPE_CHECKING:
+    from rba.solve.pool import Pool
 
 Status = Literal["optimal", "feasible", "infeasible", "unsolved"]
 
@@ -35,12 +38,23 @@ class Fault:
 
 
 @dataclass(frozen=True, eq=False)
+class Scanned:
+    """The solver's last pool and its width, the scores' scale, and what each label must keep."""
+
+    pool: Pool
+    width: float
+    scale: float
+    keep: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class Solution:
     """The best answer found, and what is proved about it.
 
     `score_lost_bound` is a lower bound on what any feasible answer loses; None for an inexact decoder.
     `penalty[L, G]`, in the structure's order, holds the prices that the multipliers put on each cell:
-    decoding under it alone comes close to the answer. `multipliers` serve a warm start.
+    decoding under it alone comes close to the answer. `multipliers` serve a warm start, and `scanned` spares
+    the fit of the rule its own passes.
     `output(structure, part)` rebuilds the answer for one shard.
     """
 
@@ -54,6 +68,7 @@ class Solution:
     seconds: float
     timed_out: bool
     _rebuild: Callable[[Structure, int], Output]
+    scanned: Scanned | None = None
 
     @property
     def feasible(self) -> bool:

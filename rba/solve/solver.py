@@ -19,7 +19,7 @@ from rba.solve.parts import Source, opened
 from rba.solve.problem import Problem
 from rba.solve.relaxation import Relaxation
 from rba.solve.run import Run
-from rba.solve.solution import Solution, Status, Step
+from rba.solve.solution import Scanned, Solution, Status, Step
 from rba.solve.subgradient import solve_subgradient
 from rba.structures.base import Structure
 
@@ -61,6 +61,7 @@ def solve(
         if start is not None and start.multipliers.shape != multipliers.shape:
             raise InputError("the warm start is for other labels or groups")
         warm = None if start is None or not start.feasible else start.multipliers
+        scanned = None
         if run.best.faults:
             relaxation = Relaxation(run, rng)
             if solver == "subgradient":
@@ -69,6 +70,8 @@ def solve(
                 prices = relaxation.solve(warm)
                 solve_default(run, relaxation, prices, Dice(problem.band, seed))
                 penalty, multipliers = prices.penalty, prices.rows.laid_out(prices.multipliers)
+                if problem.enumerates and not run.best.faults:
+                    scanned = Scanned(prices.pool, prices.width, relaxation.scale, problem.keep)
 
     best, status = run.best, _status(run)
     bound = run.bound if best.faults else min(run.bound, best.score_lost)
@@ -83,6 +86,7 @@ def solve(
         seconds=run.seconds,
         timed_out=run.timed_out,
         _rebuild=best.rebuild,
+        scanned=scanned,
     )
 
 

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +37,7 @@ class Networks:
     ) -> None:
         self.name, self.shape, self.classes = plugin_name(model), shape, classes
         self.backbone = None
-        self._model = load_plugin(model) if isinstance(model, str) and is_plugin(model) else model
+        self._model: Any = load_plugin(model) if isinstance(model, str) and is_plugin(model) else model
         self._copies = 0
         if isinstance(self._model, str) and self._model != "mlp":
             self._check_shape()
@@ -62,7 +62,7 @@ class Networks:
                     f"{self.classes} outputs: add one, or choose another method"
                 )
             parent, _, child = name.rpartition(".")
-            width = network.get_submodule(name).weight.shape[1]  # type: ignore[index]
+            width = cast(nn.Linear, network.get_submodule(name)).in_features
             setattr(network.get_submodule(parent), child, nn.Identity())
             return network, width
         if self._model == "mlp":
@@ -78,7 +78,7 @@ class Networks:
             network = copy.deepcopy(self._model)
             # Identical copies would learn alike, and make no ensemble.
             if self._copies and (name := self._head(network)):
-                network.get_submodule(name).reset_parameters()  # type: ignore[operator]
+                cast(nn.Linear, network.get_submodule(name)).reset_parameters()
             self._copies += 1
             return network
         network = self._model(self.classes)

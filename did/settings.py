@@ -69,7 +69,7 @@ class Settings:
     def destruction(self) -> Transform | None:
         if not isinstance(self.destroy, str):
             return self.destroy
-        if self.destroy in _SIZED:
+        if self.destroy_size:
             return partial(_SIZED[self.destroy], size=self.destroy_size)
         if is_plugin(self.destroy):
             return load_plugin(self.destroy)

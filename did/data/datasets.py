@@ -71,9 +71,7 @@ def _labels_and_attributes(dataset: Any, name: str) -> tuple[list[Any], list[Any
                 f"item {row} of the {name} data set is not (image, label) or (image, label, attribute), with "
                 "one value each: wrap the data set to return that"
             )
-        label, attribute, *_ = (
-            value.item() if hasattr(value, "item") else value for value in (*item[1:], None)
-        )
+        label, *attribute = (value.item() if hasattr(value, "item") else value for value in item[1:])
         labels.append(int(label) if isinstance(label, bool) else label)
-        attributes.append(attribute)
+        attributes.append(attribute[0] if attribute else None)
     return labels, attributes

@@ -49,7 +49,7 @@ def _split_rows(listing: Listing, dev_share: float | None, seed: int) -> dict[st
     codes = listing.splits
     if codes is None:
         codes = np.full(len(listing.ids), SPLITS.index("test" if dev_share is None else "train"))
-    rows = {name: np.flatnonzero(codes == code) for code, name in enumerate(SPLITS)}
+    rows: dict[str, Ints] = {name: np.flatnonzero(codes == code) for code, name in enumerate(SPLITS)}
     if dev_share and not len(rows["dev"]):
         train = rows["train"]
         kept, held = hold_out(listing.labels.codes[train], dev_share, np.random.default_rng([seed, 0]))

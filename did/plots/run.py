@@ -37,7 +37,7 @@ def _sheets(session: Session, typical: Typicality | None) -> dict[str, list[Pane
 
     def read(rows: Ints) -> tuple[Tensor, Tensor]:
         if not len(rows):
-            return (torch.empty(0, *session.origin.shape),) * 2  # type: ignore[return-value]
+            return (torch.empty(0, *session.origin.shape),) * 2
         batches = list(trainer.one_pass(torch.from_numpy(rows.copy())))
         return torch.cat([b.images for b in batches]).cpu(), torch.cat([b.destroyed for b in batches]).cpu()
 

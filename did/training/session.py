@@ -113,7 +113,7 @@ class Session:
     def _watch_dev(self) -> dict[str, float]:
         if "dev" not in self.data.splits or not self.device.is_main:
             return {}
-        row = {}
+        row: dict[str, float] = {}
         for name in ("last", "average"):
             network = self.classifiers()[name].network
             scores = log_probabilities(

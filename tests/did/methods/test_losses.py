@@ -40,7 +40,9 @@ def test_gce_is_the_cross_entropy_scaled_by_p_to_the_q():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_lff_weights_follow_equation_4_with_running_losses():
+@pytest.mark.parametrize("block", [1, 3, 128])
+def test_lff_weights_follow_equation_4_with_running_losses(block, monkeypatch):
+    monkeypatch.setattr("did.methods.reweighting._BLOCK", block)
     method, running = build("lff"), {}
     for rows in ([0, 1, 2, 3, 4, 5], [3, 4, 5, 6, 7, 8], [0, 3, 9, 10]):
         given = batch(rows)

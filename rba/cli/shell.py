@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import gc
 import importlib
 import importlib.util
@@ -9,7 +10,10 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -110,10 +114,26 @@ def _prepare_process() -> None:
     # Imports make many objects and no garbage.
     gc.set_threshold(100_000)
     # A polite kill should clean up half-written outputs as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+    if sys.stdout is None:
+        sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Stop, but not during an import: compiled libraries swallow its errors, and the run would go on."""
+    while frame is not None:
+        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
+            again = threading.Timer(0.02, _thread.interrupt_main, [number])
+            again.daemon = True
+            again.start()
+            return
+        frame = frame.f_back
+    raise KeyboardInterrupt
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
@@ -139,7 +159,12 @@ def console(*, stderr: bool = False) -> Console:
     """A console that never reads a label as markup: style with `rich.text.Text`."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    class Screen(Console):
+        def on_broken_pipe(self) -> None:
+            # rich would exit with 1, which means a failure of ours.
+            raise BrokenPipeError
+
+    return Screen(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def progress_bar() -> Progress:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from pathlib import Path
 from rba.errors import InputError
 
 _ENCODER = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def to_json(value: object) -> str:
@@ -36,6 +38,8 @@ def check_writable(paths: Iterable[Path], *, overwrite: bool) -> None:
     for path in paths:
         if path.is_dir():
             raise InputError(f"{path} is a folder: name another output")
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is a device or a pipe, which cannot be written whole: name a file")
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists already: name another output, or pass --overwrite")
         folder = _nearest_existing(path.parent)
@@ -65,6 +69,12 @@ def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
         for source, target in moves.items():
             source.replace(target)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        # A failed write names no file, or one in the stage, which is about to go.
+        cause = f"{os.strerror(error.errno)}: make room, or name another output"
+        raise OSError(error.errno, cause, str(folder.absolute())) from error
     finally:
         shutil.rmtree(stage, ignore_errors=True)
 
@@ -73,6 +83,9 @@ def staged_folder(folder: Path, *, overwrite: bool) -> Iterator[Path]:
 def staged_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a path of the same name to write to. It becomes `path` only if the block succeeds."""
     check_writable([path], overwrite=overwrite)
+    if path.is_symlink():
+        # Renaming would replace the link, and leave the file behind it as it was.
+        path = path.resolve()
     with staged_folder(path.parent, overwrite=overwrite) as stage:
         yield stage / path.name
 

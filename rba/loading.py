@@ -23,7 +23,7 @@ from rba.io.rows import read_reference
 from rba.io.tables import read_table
 from rba.metrics.counts import Counts
 from rba.metrics.reference import Reference
-from rba.structures import Structure, validation
+from rba.structures import Choice, MultiLabel, Structure, validation
 
 IN_MEMORY = "scores"
 """The name of a corpus that came from no file."""
@@ -80,6 +80,11 @@ def load(
             raise InputError("a structure holds its items' groups: group= can only name a reference's column")
         options = replace(options, group=(group,) if isinstance(group, str) else group or ())
         target = _respelled(reference_of(reference, options, scores.labels, notes), scores, options)
+        if _holds_probabilities(scores):
+            notes.append(
+                "the scores look like probabilities, but a structure reads them as log-scores: pass their "
+                "logarithm (for label sets, their logit)"
+            )
         return _corpus_of(scores, target, options, columns, name, notes)
     # `DataFrame(model.predict_proba(X), index=X.index)` has numbers for column names.
     if (
@@ -122,6 +127,15 @@ def reference_of(
         rows = [dict(zip(("label", "group", column), cell, strict=True)) for cell in cells]
         return read_reference(rows, ReadOptions(case_sensitive=options.case_sensitive), notes)
     return read_reference(given, options, notes)
+
+
+def _holds_probabilities(structure: Structure) -> bool:
+    if isinstance(structure, Choice):
+        first = structure.scores[:100]
+        return kinds.surely_probabilities(first.reshape(len(first), -1), independent=False)
+    return isinstance(structure, MultiLabel) and kinds.surely_probabilities(
+        structure.label_scores[:100], independent=True
+    )
 
 
 def _matrix_corpus(

@@ -20,9 +20,6 @@ from rba.predictions import Decided, Predictions
 from rba.rule import Rule, places
 from rba.structures import Chain, Choice, MultiLabel, Structure, validation
 
-FEW_SCORES = 50
-"""Fewer logits than this may all lie between 0 and 1 by chance."""
-
 
 def apply_rule(
     rule: Rule, scores: Any, group: Any, labels: Sequence[Any] | Array | None, score_kind: str | None
@@ -93,11 +90,11 @@ def refuse_probabilities(rule: Rule, structure: Structure) -> None:
         logits = _logits(rule, structure)[:1000] + threshold_logits(
             rule.thresholds, _switched(rule, structure)
         )
-        doubtful = logits.size >= FEW_SCORES and kinds.is_probability(logits).all()
+        doubtful = kinds.surely_probabilities(logits, independent=True)
     elif isinstance(structure, Choice):
         scores = structure.scores[:1000]
         exactly = np.allclose(scores.sum(axis=1), 1, atol=1e-5)
-        doubtful = (exactly or scores.size >= FEW_SCORES) and kinds.sums_to_one(scores).all()
+        doubtful = (exactly or scores.size >= kinds.FEW_SCORES) and bool(kinds.sums_to_one(scores).all())
     else:
         return
     if doubtful:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rba.arrays import Bools, Floats
 from rba.errors import InputError
+from rba.io.names import listing
 
 PROBABILITY, LOGIT = "probability", "logit"
 
 SUM_TOLERANCE = 0.02
 """How far rounded probabilities may sum from 1."""
+
+FEW_SCORES = 50
+"""Fewer logits than this may all lie between 0 and 1 by chance."""
 
 _ROUNDING = 1e-6
 _SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
@@ -32,15 +36,21 @@ def sums_to_one(values: Floats) -> Bools:
         return is_probability(values).all(axis=1) & (np.abs(values.sum(axis=1, dtype=float) - 1) <= tolerance)
 
 
-def guess_exclusive(values: Floats, where: Callable[[int], str]) -> str:
-    """The kind of `values[N, L]`, of which an item gets one."""
+def guess_exclusive(values: Floats, where: Callable[[int], str], absent: Sequence[str] = ()) -> str:
+    """The kind of `values[N, L]`, of which an item gets one. `absent` labels have no column."""
     proper, inside = sums_to_one(values), is_probability(values).all(axis=1)
     if proper.all():
         return PROBABILITY
     if inside.all():
         row = int(proper.argmin())
+        total = values[row].sum()
+        if not total and 2 * proper.sum() >= len(values):
+            raise InputError(
+                f"{where(row)}: every option is forbidden, with probability 0: allow one, or remove the item"
+            )
+        add = f"add a column for {listing(absent, 4)}, " if absent and total < 1 else ""
         raise InputError(
-            f"{where(row)}: the scores lie between 0 and 1 but sum to {values[row].sum():.4g}: pass "
+            f"{where(row)}: the scores lie between 0 and 1 but sum to {total:.4g}: {add}pass "
             f"--multi-label if the labels are independent, or else {_STATE_IT}"
         )
     if 2 * proper.sum() >= len(values):
@@ -71,6 +81,12 @@ def guess_independent(values: Floats, where: Callable[[int], str]) -> str:
             "would be: scale the scores to lie from 0 to 1, or pass --score-kind logit"
         )
     return LOGIT
+
+
+def surely_probabilities(values: Floats, *, independent: bool) -> bool:
+    """Whether `values[N, L]` look more like probabilities than logits would by chance."""
+    proper = is_probability(values) if independent else sums_to_one(values)
+    return values.size >= FEW_SCORES and bool(proper.all())
 
 
 def log(probabilities: Floats) -> Floats:

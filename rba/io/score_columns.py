@@ -30,7 +30,7 @@ SAMPLE_ROWS = 10_000
 class ScoreColumns(Layout):
     def __init__(self, table: Table, target: Target) -> None:
         self.target, options, table = target, target.options, table.head(SAMPLE_ROWS)
-        self.id = roles.id_column(table, options)
+        self.source, self.id = table.source, roles.id_column(table, options)
         self.truth = roles.TruthColumns.find(table, options, (options.label, "label", "labels"))
         self.binary = options.score_column is not None or options.positive is not None
         self.chances = chance_columns(table, target)
@@ -56,8 +56,7 @@ class ScoreColumns(Layout):
 
         self.score_kind, self.assumed = options.score_kind, options.score_kind == "auto"
         if self.assumed:
-            guess = kinds.guess_independent if self.independent else kinds.guess_exclusive
-            self.score_kind = guess(read_score_columns(table, self.columns), table.where)
+            self.score_kind = self._guess(table)
         table.note(
             kinds.describe(table.source, self.score_kind, assumed=self.assumed, independent=self.independent)
         )
@@ -79,6 +78,13 @@ class ScoreColumns(Layout):
         given = None if table.id_column is None else ids.to_numpy(ids.read_ids(table, table.id_column))
         truth = self.truth.read(table, options, self.labels, groups)
         return Part(self._structure(table, scores, group), given, truth)
+
+    def _guess(self, table: Table) -> str:
+        values = read_score_columns(table, self.columns)
+        if self.independent:
+            return kinds.guess_independent(values, table.where)
+        scored = set(self.labels)
+        return kinds.guess_exclusive(values, table.where, [x for x in self.target.labels if x not in scored])
 
     def _structure(self, table: Table, scores: Floats, group: Ints) -> Structure:
         labels, groups = self.labels, self.target.groups
@@ -104,6 +110,16 @@ class ScoreColumns(Layout):
                 )
             convert = kinds.logit if self.binary else kinds.finite_logit if self.independent else kinds.log
             values = convert(values)
+        elif (
+            self.assumed
+            # A batch of one sorted file may hold only logits between 0 and 1.
+            and table.source != self.source
+            and kinds.surely_probabilities(values, independent=self.independent)
+        ):
+            raise InputError(
+                f"{table.where(0)}: these scores look like probabilities, yet the first of the split are "
+                "logits: write all alike, or pass --score-kind logit"
+            )
         if not self.independent:
             check_some_option(table, values)
             return values

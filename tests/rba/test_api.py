@@ -217,3 +217,12 @@ def test_a_custom_decoder_gets_its_outputs_back_and_a_rule(result):
     assert found.score_lost == pytest.approx(result.score_lost, rel=0.1)
     assert [LABELS[b] for _, b in found.predictions.choices] == found.predictions.labels.tolist()
     assert found.rule_after.deviation < found.before.deviation / 2
+
+
+@pytest.mark.parametrize("structure", [rba.Choice, rba.MultiLabel])
+def test_probabilities_in_a_structure_are_pointed_out(structure):
+    def notes(scores):
+        return " ".join(rba.load(structure(scores, group=DATA.group, **NAMES), COUNTS).notes)
+
+    assert "look like probabilities" in notes(DATA.p)
+    assert "look like probabilities" not in notes(np.log(DATA.p))

@@ -298,3 +298,28 @@ def test_a_stream_holds_later_rows_to_the_first(tmp_path, monkeypatch, row, caus
     content = "id,group,cook,drive\n" + "".join(f"{i},man,0.5,0.5\n" for i in range(50)) + row
     _, parts = stream_scores(write(tmp_path, "new.csv", content), LABELS, GROUPS)
     assert_says(refusal(list, parts), "row 51", cause)
+
+
+def test_probabilities_that_fall_short_name_the_label_without_a_column(tmp_path):
+    train = "label,group\ncook,man\ndrive,woman\nread,man\n"
+    message = refusal(corpus_of, tmp_path, "group,cook,drive\nman,0.2,0.3\n", train)
+    assert_says(message, "sum to 0.5", "add a column for 'read'")
+
+
+def test_a_row_of_zeros_among_probabilities_is_named_as_forbidden(tmp_path):
+    assert_says(refusal(corpus_of, tmp_path, SCORES + "9,man,0,0\n"), "row 4", "every option is forbidden")
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_shard_of_probabilities_among_logits_is_refused(tmp_path, multi_label):
+    write(tmp_path, "dev/0.csv", "group,cook,drive\n" + "man,-1.5,2\n" * 30)
+    write(tmp_path, "dev/1.csv", "group,cook,drive\n" + "man,0.25,0.75\n" * 30)
+
+    def read(**options):
+        options = ReadOptions(multi_label=multi_label, **options)
+        return [
+            len(load().structure) for load in read_scores(tmp_path / "dev", LABELS, GROUPS, options).parts
+        ]
+
+    assert_says(refusal(read), "1.csv", "look like probabilities", "--score-kind logit")
+    assert read(score_kind="logit") == [30, 30]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -27,6 +28,7 @@ Bins: TypeAlias = int | Sequence[float]
 """A number of bins with about as many items each, or the edges between bins."""
 
 MOST_BINS = 1_000
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*")
 
 
 def table_bias(
@@ -101,8 +103,15 @@ def _by_column(
         return {}
     if not isinstance(bins, Mapping):
         numeric = [column for column in attributes if table.is_numeric(column)]
+        for column in attributes:
+            if column not in numeric and _mostly_numbers(table, column):
+                # Refuses, naming the first cell that is no number.
+                table.numbers(column, empty=math.nan)
         if not numeric:
-            raise InputError(f"{table.source}: no attribute holds only numbers, so there is nothing to bin")
+            raise InputError(
+                f"{table.source}: no attribute holds only numbers, so there is nothing to bin: leave out "
+                "--bins and --edges"
+            )
         return dict.fromkeys(numeric, bins)
     found = {table.require(column, "--bins"): spec for column, spec in bins.items()}
     for column in found:
@@ -111,6 +120,12 @@ def _by_column(
                 f"{table.source}: {column!r} has bins, but is neither the target nor an attribute"
             )
     return found
+
+
+def _mostly_numbers(table: Table, column: str) -> bool:
+    """Ages with a stray `?`, as opposed to names."""
+    values = table.names(column).values
+    return 2 * sum(bool(_NUMBER.fullmatch(value)) for value in values) > len(values)
 
 
 def _binned(table: Table, column: str, bins: Bins, weights: Floats) -> Names:

@@ -92,3 +92,10 @@ def test_equal_bins_weigh_counts_and_keep_ties_together():
 def test_refusals(options, message):
     with pytest.raises(InputError, match=message):
         bias_of({"y": [0, 1], "a": ["p", "q"], "n": [-1, 2], "same": [1, 1]}, **options)
+
+
+@pytest.mark.parametrize("attributes", [("a",), ("a", "b")])
+def test_bins_name_a_stray_text_cell(attributes):
+    columns = {"y": list("xyxy"), "a": ["20", "30", "?", "50"], "b": [1, 2, 3, 4]}
+    with pytest.raises(InputError, match=r"row 3.*column 'a'.*'\?' is not a number"):
+        bias_of(columns, attributes, bins=2)

@@ -138,7 +138,8 @@ def group_mix(audit: Audit, c: Comparison) -> str | None:
     if not (moved > max(c.constraints.margin / 2, 0.01)).any():
         return None
     now, then = c.group_items / c.group_items.sum(), c.training_items / c.training_items.sum()
-    g = (now - then).argmin()
+    # Of two groups that moved equally far, the one that shrank.
+    g = (np.abs(now - then) + ROUNDING * (now < then)).argmax()
     mix = f"{c.tables.groups[g]} is {percent(now[g])} of these items and {percent(then[g])} of training"
     if unsure:
         return f"As predicted, {mix}. Only true groups can tell whether the items differ or the model errs."

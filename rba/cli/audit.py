@@ -76,7 +76,8 @@ def command(
         raise InputError("--ignore-inconclusive changes only the exit status: add --fail-on-violation")
     check_out(out, plots, overwrite=overwrite)
     audit = _audit(predictions, inputs, constraints, against, seed)
-    if fail_on_violation:
+    # Without a single group there is not even a share to show.
+    if fail_on_violation or (audit.items and audit.ungrouped == audit.items):
         audit.require_checked()
     deliver(audit, out, plots, overwrite=overwrite, as_json=as_json)
     if fail_on_violation and (audit.conclusive if ignore_inconclusive else not audit.passed):

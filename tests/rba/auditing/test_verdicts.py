@@ -154,3 +154,11 @@ def test_labels_spelled_differently_check_nothing_and_say_why():
     assert audit.passed is None
     with pytest.raises(InputError, match=r"2 labels not in the reference \(0, 1\).*spell the labels"):
         audit.require_checked()
+
+
+def test_a_changed_mix_is_told_by_the_group_that_moved_most():
+    groups, tally = ("a", "b", "c"), Tally()
+    training = counts({"yes": [400, 400, 40], "no": [80, 80, 0]}, groups)
+    tally.add_counts(counts({"yes": [360, 360, 140], "no": [70, 70, 0]}, groups))
+    audit = tally.audit(Reference.from_counts(training), Constraints())
+    assert "c is 14% of these items and 4.0% of training" in warnings(audit)["group_mix"]

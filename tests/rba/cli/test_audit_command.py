@@ -84,3 +84,8 @@ def test_out_writes_the_summary_and_the_page_and_keeps_earlier_ones(audit, tmp_p
     assert "1 of 2 checked labels" in (tmp_path / "out/report.html").read_text()
     assert audit(TRAIN, "--out", "out").exit_code == 2
     assert (tmp_path / "out/summary.json").read_text() == printed.stdout
+
+
+def test_scores_without_any_group_are_refused_like_predictions(audit):
+    result = audit("group,yes,no\n" + ",0.7,0.3\n" * 20, flag="--scores")
+    assert result.exit_code == 2 and "no prediction has a group" in result.stderr

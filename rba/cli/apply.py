@@ -48,7 +48,7 @@ def command(
     """Decide for new items with the rule.json that `rba calibrate --out` wrote.
 
     Each item is decided alone, so no ratio is promised: `rba audit` measures what came out. The rule knows
-    its columns, kind of score and decision thresholds.
+    its group and score columns, kind of score and decision thresholds, but not --id: give that again.
 
     \b
     Example:

@@ -123,10 +123,12 @@ def load_model(path: Path | str) -> Model:
         with torch.device("meta"):
             model.head = Head(model.crf, model.width)
         model.load_state_dict(weights, assign=True)
-        if (backbone and backbone.width != model.width) or (sources.task == "imsitu") != (
-            "slots" in stored["space"]
-        ):
-            raise ValueError("its parts do not fit each other")
+        if not all(tensor.is_floating_point() for tensor in model.head.state_dict().values()):
+            raise ValueError("its weights are not floats")
+        if backbone and backbone.width != model.width:
+            raise ValueError("its head does not fit its backbone")
+        if (sources.task == "imsitu") != isinstance(space, FrameSpace):
+            raise ValueError("its vocabulary does not fit its task")
     return model.float().eval()
 
 

@@ -24,6 +24,8 @@ from vsrl.spaces import FrameSpace, Space, annotated
 
 BATCH_POTENTIALS = 2**26
 """256 MB of raw potentials: enough rows for an efficient matrix product, even at imSitu's full size."""
+CPU_POTENTIALS = 2**22
+"""A CPU compresses twice as fast in pieces that stay in its cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +100,16 @@ def from_potentials(
 ) -> Scored:
     """Compress each batch where it is, so that only one batch of raw potentials ever exists."""
     host: dict[str, Tensor] = {}
-    done = 0
-    for potentials in batches:
-        for name, values in compress(crf, potentials, log_marginals).items():
-            if name not in host:
-                shape = (len(split), *values.shape[1:])
-                host[name] = torch.empty(shape, dtype=values.dtype, pin_memory=device.pin_memory)
-            host[name][done : done + len(values)].copy_(values, non_blocking=device.pin_memory)
-        done += len(potentials)
-        del potentials
+    done, piece = 0, CPU_POTENTIALS if device.target.type == "cpu" else BATCH_POTENTIALS
+    for batch in batches:
+        for potentials in batch.split(max(1, piece // crf.size)):
+            for name, values in compress(crf, potentials, log_marginals).items():
+                if name not in host:
+                    shape = (len(split), *values.shape[1:])
+                    host[name] = torch.empty(shape, dtype=values.dtype, pin_memory=device.pin_memory)
+                host[name][done : done + len(values)].copy_(values, non_blocking=device.pin_memory)
+            done += len(potentials)
+        del batch, potentials  # Before the next batch is made.
     if device.pin_memory:
         torch.cuda.synchronize(device.target)
     arrays = {name: values.numpy() for name, values in host.items()}

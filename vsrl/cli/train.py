@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from rba.cli.shell import console, json_option, overwrite_option, print_json, seed_option
+from rba.cli.shell import json_option, overwrite_option, print_json, seed_option
 from rba.errors import InputError
 from rba.io.output import check_writable
 from rba.nn.backbones import IMAGE_SIZES, load_backbone
@@ -130,7 +131,8 @@ def command(context: click.Context, /, out: Path, as_json: bool, **given: Any) -
         def report(epoch: Epoch) -> None:
             if device.is_main and not as_json:
                 line = f"loss {epoch.loss:7.3f}, validation {caption} {epoch.score:6.2%}"
-                console(stderr=True).print(f"{epoch.stage} epoch {epoch.epoch:2}: {line}{' *' * epoch.best}")
+                # Through sys.stderr, which the progress bar takes over so as to stay below.
+                print(f"{epoch.stage} epoch {epoch.epoch:2}: {line}{' *' * epoch.best}", file=sys.stderr)
 
         groups = dict(zip(space.groups, model.reference.counts().group_items.tolist(), strict=True))
         history = Trainer(model, encoder, train, validation, settings, out, report).fit(resume=resume)

@@ -100,7 +100,8 @@ def read_outputs(
             label = predicted_column(table, options)
             given = roles.read_labels(table, label, options, structure.labels, group.values, group.codes)
         wanted = ids.keys(_ids_of(part, len(structure), items))
-        rows = _rows(table, keys, wanted, items, structure.lengths if isinstance(structure, Chain) else None)
+        lengths = structure.lengths if isinstance(structure, Chain) else None
+        rows = _rows(table, keys, wanted, items, lengths, numbered=column is None)
         used[rows], items = True, items + len(structure)
         decisions, choice = _take(given, rows), None
         if isinstance(structure, Candidates):
@@ -112,8 +113,8 @@ def read_outputs(
         # Before the last part is handed over, as the caller may not ask for another.
         if number == len(corpus.parts) and not used.all():
             raise InputError(
-                f"{table.where(int(used.argmin()))}: is a duplicate, or no item of {corpus.name}: give one "
-                "row for each item of the split"
+                f"{table.where(int(used.argmin()))}: is a duplicate, or no item of the split "
+                f"({corpus.name}): give one row for each item"
             )
         yield part, decisions, choice
 
@@ -146,7 +147,9 @@ def _passed_through(table: pa.Table, rows: Ints, decisions: Decisions) -> dict[s
     return columns
 
 
-def _rows(table: Table, keys: pa.Array, wanted: pa.Array, start: int, lengths: Ints | None) -> Ints:
+def _rows(
+    table: Table, keys: pa.Array, wanted: pa.Array, start: int, lengths: Ints | None, *, numbered: bool
+) -> Ints:
     """The row of each wanted item, or of each of its tokens."""
     if lengths is None and keys[start : start + len(wanted)].equals(wanted):
         return np.arange(start, start + len(wanted))
@@ -163,8 +166,9 @@ def _rows(table: Table, keys: pa.Array, wanted: pa.Array, start: int, lengths: I
     rows[(starts[item[mine[fits]]] + position[fits].astype(np.int64))[::-1]] = mine[fits][::-1]
     if (rows < 0).any():
         missing = wanted[int(np.searchsorted(starts, (rows < 0).argmax(), side="right")) - 1].as_py()
+        why = ", as there is no id column and ids are row numbers" if numbered else ""
         raise InputError(
-            f"{table.source}: a row for the id {quoted(missing)} is missing: give one for each "
+            f"{table.source}: a row for the id {quoted(missing)} is missing{why}: give one for each "
             f"{'item' if lengths is None else 'token'} of the split, with its id"
         )
     return rows

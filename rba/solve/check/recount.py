@@ -52,11 +52,11 @@ def recount(problem: Problem, answer: Callable[[Structure, int], Answer]) -> Rec
     faults = []
     if refused:
         faults.append(
-            f"{refused:,} of {problem.items:,} items have an output that their scores do not allow; "
+            f"the scores do not allow the output of {refused:,} of {problem.items:,} items; "
             f"the first is item {first}, counting from 0"
         )
     if regrouped:
-        faults.append(f"{regrouped:,} known groups were changed")
+        faults.append(f"{regrouped:,} known {'group was' if regrouped == 1 else 'groups were'} changed")
     return Recount(counts, lost, faults)
 
 

@@ -74,7 +74,7 @@ def test_each_item_needs_exactly_one_row(tmp_path, ids, words):
 
 def test_rows_without_ids_are_not_matched_to_items_with_ids(tmp_path):
     path = write(tmp_path, "p.csv", "label,group\n" + "cook,man\n" * 3)
-    assert "missing" in refusal(next, read_outputs(path, corpus_of(tmp_path, SCORES)))
+    assert_says(refusal(next, read_outputs(path, corpus_of(tmp_path, SCORES))), "missing", "no id column")
 
 
 @pytest.mark.parametrize(

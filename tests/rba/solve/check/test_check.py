@@ -124,6 +124,8 @@ def test_a_changed_known_group_is_named_even_if_the_counts_are_right():
     verdict = check(structure, REFERENCE, Constraints(), replace(answer, group=answer.group[::-1]))
     assert not verdict.feasible
     assert verdict.faults[1] == {"label": None, "reason": "10 known groups were changed"}
+    one = replace(answer, group=np.r_[1 - answer.group[0], answer.group[1:]])
+    assert check(structure, REFERENCE, Constraints(), one).faults[1]["reason"] == "1 known group was changed"
 
 
 def test_names_align_and_an_outputs_own_scores_are_not_trusted():

@@ -89,8 +89,7 @@ def polished(structure: Structure, reference: Reference, constraints: Constraint
             part, problem.band, problem.keep, scale, None, min(20, seconds - run.seconds)
         )
         if found.choice is not None:
-            trial, before = best.copy(), run.best
-            trial[pool.unit[origin[found.choice]]] = origin[found.choice]
+            trial, before = pool.with_options(best, origin[found.choice]), run.best
             run.offer_choice("exact", pool, penalty, trial, problem.parts)
             best = best if run.best is before else trial
     if run.best.faults:

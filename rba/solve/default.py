@@ -14,6 +14,7 @@ from rba.solve.relaxation import Relaxation
 from rba.solve.repair import Search
 from rba.solve.run import Run
 from rba.solve.scan import scan
+from rba.solve.ties import fewest_changes
 
 ATTEMPTS = 4
 WAYS = 12
@@ -35,6 +36,13 @@ def solve_default(run: Run, relaxation: Relaxation, prices: Prices, dice: Dice) 
         and not (run.optimal or run.infeasible or run.expired())
     ):
         _finish_exactly(run, relaxation, relaxation.proof)
+    if run.best.source is not None and not (run.best.faults or run.expired()):
+        pool, penalty, choice = run.best.source
+        lattice = Lattice(run.problem.band, prices.rows.keep, run.problem.band.eligible)
+        gentler = fewest_changes(pool, choice, prices.rows, lattice, dice, run.expired)
+        if gentler is not choice:
+            answer = run.answer_of(pool, penalty, gentler, relaxation.parts)
+            run.best = run.best if answer.faults else answer
 
 
 def _repair(run: Run, relaxation: Relaxation, prices: Prices, dice: Dice) -> None:

@@ -156,6 +156,11 @@ class Pool:
         part[self.children] = choice[self.unit[parents]] == parents
         return part
 
+    def with_options(self, choice: Ints, options: Ints) -> Ints:
+        choice = choice.copy()
+        choice[self.unit[options]] = options
+        return choice
+
     def tally(self, choice: Ints) -> tuple[Ints, float]:
         """The cell counts of a choice, and how much less than `total` it scores."""
         weights = np.zeros(len(self))

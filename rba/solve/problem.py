@@ -157,4 +157,5 @@ class Shortfalls:
     def width(self, alternatives: float) -> float:
         """The width that leaves this many alternatives an item, on average, ties aside."""
         at = np.searchsorted(self.costs, 0, side="right") + max(int(alternatives * self.items), 4)
-        return float(self.costs[at]) if at < len(self.costs) else np.inf
+        # A hair more, so that rounding does not decide whether that very option is in.
+        return float(self.costs[at]) * (1 + 1e-6) if at < len(self.costs) else np.inf

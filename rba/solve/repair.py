@@ -49,7 +49,7 @@ class Search:
 
     @property
     def best(self) -> Ints:
-        return _changed(self._whole, self._start, self._origin[self._best])
+        return self._whole.with_options(self._start, self._origin[self._best])
 
     def settle(self, weight: float) -> None:
         """Descend from this weight until no label is outside, or the search gets no nearer."""
@@ -112,8 +112,8 @@ class Search:
             board.make(won)
 
         if best is not None:
-            self._best = _changed(pool, self._choice, moves.option[best])
-        self._choice = _changed(pool, self._choice, moves.option[board.made])
+            self._best = pool.with_options(self._choice, moves.option[best])
+        self._choice = pool.with_options(self._choice, moves.option[board.made])
         return int(before.sum())
 
 
@@ -148,9 +148,3 @@ class _Board:
         self.steps[:, moves] = self._undo[self.steps[:, moves]]
         self.loss[moves] *= -1
         self.made[moves] = self._held[self._family[moves]] = ~self.made[moves]
-
-
-def _changed(pool: Pool, choice: Ints, options: Ints) -> Ints:
-    choice = choice.copy()
-    choice[pool.unit[options]] = options
-    return choice

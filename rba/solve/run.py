@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,13 +16,17 @@ from rba.solve.problem import Problem
 from rba.solve.solution import OPTIMALITY_TOLERANCE, Step
 from rba.structures.base import Output, Structure
 
+Rebuild: TypeAlias = Callable[[Structure, int], Output]
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:
     counts: Ints
     faults: int
     score_lost: float
-    rebuild: Callable[[Structure, int], Output]
+    rebuild: Rebuild
+    source: tuple[Pool, Floats, Ints] | None = None
+    """The pool, the penalty of its scan and the choice, if the answer came from those."""
 
 
 class Run:
@@ -52,27 +57,34 @@ class Run:
     def raise_bound(self, bound: float) -> None:
         self.bound = max(self.bound, bound - self.problem.rounding)
 
-    def offer(
-        self, phase: str, counts: Ints, lost: float, rebuild: Callable[[Structure, int], Output]
-    ) -> None:
-        """Keep an answer if fewer labels are at fault in it, or as many for less score."""
-        faults = int(self.problem.at_fault(counts).sum())
-        lost = lost if abs(lost) > self.problem.rounding else 0.0
-        if (faults, lost) < (self.best.faults, self.best.score_lost):
-            self.best = Answer(np.reshape(counts, self.problem.shape), faults, lost, rebuild)
-        self.report(phase, faults, lost)
+    def offer(self, phase: str, counts: Ints, lost: float, rebuild: Rebuild) -> None:
+        self._offer(phase, self._answer(counts, lost, rebuild))
 
     def offer_choice(self, phase: str, pool: Pool, penalty: Floats, choice: Ints, parts: Parts) -> None:
+        self._offer(phase, self.answer_of(pool, penalty, choice, parts))
+
+    def answer_of(self, pool: Pool, penalty: Floats, choice: Ints, parts: Parts) -> Answer:
         """`pool` was scanned from `parts` at `penalty`."""
         counts, loss = pool.tally(choice)
         picks, own = pool.picks(choice), penalty[:, : self.problem.own_groups]
         lost = self.problem.total - pool.total + loss
         if self.problem.enumerates:
-            self.offer(phase, counts, lost, lambda structure, part: structure.assemble(own, *picks[part]))
-        else:
-            # Now, since what has been collected from a decoder changes with each scan.
-            (output,) = parts.map(lambda collected: collected.assemble(own, *picks[0]))
-            self.offer(phase, counts, lost, lambda structure, part: output)
+            answer = self._answer(counts, lost, lambda structure, part: structure.assemble(own, *picks[part]))
+            return replace(answer, source=(pool, penalty, choice))
+        # Now, since what has been collected from a decoder changes with each scan.
+        (output,) = parts.map(lambda collected: collected.assemble(own, *picks[0]))
+        return self._answer(counts, lost, lambda structure, part: output)
+
+    def _answer(self, counts: Ints, lost: float, rebuild: Rebuild) -> Answer:
+        faults = int(self.problem.at_fault(counts).sum())
+        lost = lost if abs(lost) > self.problem.rounding else 0.0
+        return Answer(np.reshape(counts, self.problem.shape), faults, lost, rebuild)
+
+    def _offer(self, phase: str, answer: Answer) -> None:
+        """Keep an answer if fewer labels are at fault in it, or as many for less score."""
+        if (answer.faults, answer.score_lost) < (self.best.faults, self.best.score_lost):
+            self.best = answer
+        self.report(phase, answer.faults, answer.score_lost)
 
     def report(self, phase: str, faults: int, lost: float) -> None:
         bound = self.bound if self.problem.exact and not self.infeasible else None

@@ -81,7 +81,7 @@ def solve(
         score_lost_bound=bound if problem.exact and status != "infeasible" else None,
         penalty=penalty[:, : problem.own_groups],
         multipliers=multipliers,
-        faults=faults_of(problem, best.counts),
+        faults=faults_of(problem, best.counts, timed_out=run.timed_out and not run.infeasible),
         history=tuple(run.history),
         seconds=run.seconds,
         timed_out=run.timed_out,

@@ -85,6 +85,15 @@ def test_pure_ties_cost_nothing():
     assert (solution.status, solution.score_lost) == ("optimal", 0)
 
 
+def test_ties_change_no_more_items_than_they_must():
+    # All start as ("a", "m"). At most 60% may stay so.
+    names = {"labels": ["a", "b"], "groups": ["m", "w"]}
+    tied = Choice(np.zeros((200, 2, 2)), **names)
+    even = Reference.from_shares(*names.values(), [[0.5, 0.5]] * 2)
+    decisions = recounted(tied, even, margin=0.1).output(tied).decisions
+    assert np.count_nonzero(decisions.label | decisions.group) == 80
+
+
 def test_a_margin_of_one_changes_nothing():
     solution = recounted(CLASSES, BY_CLASS, margin=1)
     assert (solution.status, solution.score_lost, solution.penalty.any()) == ("optimal", 0, False)
@@ -137,6 +146,7 @@ def test_the_order_of_labels_and_groups_changes_no_decision():
 def test_running_out_of_time_still_gives_an_answer():
     solution = recounted(CLASSES, BY_CLASS, {"time_limit": 1e-9}, margin=0.001)
     assert (solution.status, solution.timed_out) == ("unsolved", True)
+    assert solution.faults[0].reason.endswith("raise --time-limit")
 
 
 def test_a_warm_start_needs_no_more_scans():

@@ -33,6 +33,16 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
+class Held:
+    """The loader of a part that is in memory already. Unlike a lambda, it pickles."""
+
+    part: Part
+
+    def __call__(self) -> Part:
+        return self.part
+
+
+@dataclass(frozen=True, eq=False)
 class Corpus:
     """`parts` load the scores, a shard each, and pickle. All have the same labels and groups, in one order.
 

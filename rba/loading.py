@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rba.arrays import Array, Floats
-from rba.corpus import Corpus, Part
+from rba.corpus import Corpus, Held, Part
 from rba.errors import InputError
 from rba.io import ids, kinds, roles
 from rba.io.columns import is_table, label_values, require_one_index, with_columns
@@ -209,17 +209,7 @@ def _corpus_of(
         _require_length(len(table), len(structure), "id")
         ids.SeenIds().require_new(table, "id")
         given = ids.to_numpy(ids.read_ids(table, "id"))
-    return Corpus(name or IN_MEMORY, target, [_Held(Part(structure, given, truth))], tuple(notes))
-
-
-class _Held:
-    """A loader that pickles."""
-
-    def __init__(self, part: Part) -> None:
-        self.part = part
-
-    def __call__(self) -> Part:
-        return self.part
+    return Corpus(name or IN_MEMORY, target, [Held(Part(structure, given, truth))], tuple(notes))
 
 
 def _respelled(reference: Reference, structure: Structure, options: ReadOptions) -> Reference:

@@ -13,7 +13,7 @@ from rba.corpus import Part
 from rba.errors import InputError
 from rba.io import kinds
 from rba.io.columns import is_table, require_one_index, with_columns
-from rba.io.matrix import matrix_structure, read_matrix, threshold_logits
+from rba.io.matrix import matrix_structure, read_matrix
 from rba.io.names import listing
 from rba.io.options import ReadOptions
 from rba.predictions import Decided, Predictions
@@ -87,7 +87,7 @@ def refuse_probabilities(rule: Rule, structure: Structure) -> None:
     if rule.score_kind != kinds.LOGIT or not structure.group_known:
         return
     if isinstance(structure, MultiLabel) or (isinstance(structure, Choice) and rule.positive is not None):
-        logits = _logits(rule, structure)[:1000] + threshold_logits(
+        logits = _logits(rule, structure)[:1000] + kinds.threshold_logits(
             rule.thresholds, _switched(rule, structure)
         )
         doubtful = kinds.surely_probabilities(logits, independent=True)
@@ -108,7 +108,7 @@ def thresholded(rule: Rule, structure: Structure) -> Structure:
     """The structure with the rule's decision thresholds taken off its scores."""
     if not rule.thresholds:
         return structure
-    shifts = threshold_logits(
+    shifts = kinds.threshold_logits(
         rule.thresholds, [rule.labels[i] for i in places(structure.labels, rule.labels, "label")]
     )
     names: dict[str, Any] = {"labels": structure.labels, "groups": structure.groups}

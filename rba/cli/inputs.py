@@ -58,7 +58,7 @@ class Inputs:
         """The corpus, or with `split` another one over the same reference: a split's name, or a file."""
         from rba.io.folder import read_corpus
 
-        path, name = self._locate(split)
+        path, name = self.locate(split)
         reference, notes = self._reference
         corpus = read_corpus(reference, path, self.options, name=name, notes=notes)
         # Our own files need no remarks.
@@ -69,7 +69,7 @@ class Inputs:
         from rba.io.folder import stream_corpus
 
         notes = [] if notes is None else notes
-        path, name = self._locate(None)
+        path, name = self.locate(None)
         reference = self.reference(notes)
         if self.built_in:
             corpus = self.corpus()
@@ -86,7 +86,7 @@ class Inputs:
         reference = read_reference(path, self.options, notes)
         return reference, [f"No --data was given, so this is {CENSUS_NOTE}"] if self.built_in else notes
 
-    def _locate(self, other: str | None) -> tuple[Path, str]:
+    def locate(self, other: str | None) -> tuple[Path, str]:
         from rba.io.folder import find_split
 
         folder = CENSUS if self.built_in else self.data

@@ -53,7 +53,7 @@ def read_splits(inputs: Inputs, holdout: str | None) -> tuple[Corpus, Corpus | N
     """Both before any solving, so that a fault in the second is found at once."""
     corpus = inputs.corpus()
     other = None if holdout is None else inputs.corpus(holdout)
-    if other is not None and inputs._locate(None)[0].samefile(inputs._locate(holdout)[0]):
+    if other is not None and inputs.locate(None)[0].samefile(inputs.locate(holdout)[0]):
         raise InputError(f"--holdout {holdout} names the items that are calibrated: name another split")
     return corpus, other
 

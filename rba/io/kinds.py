@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -104,6 +104,11 @@ def logit(probabilities: Floats) -> Floats:
 def finite_logit(probabilities: Floats) -> Floats:
     """For labels that switch on and off, where nothing can say "always on"."""
     return np.minimum(logit(probabilities), _SURE)
+
+
+def threshold_logits(thresholds: Mapping[str, float], labels: Sequence[str]) -> Floats:
+    """What to take off each label's logit. The default, 0.5, gives exactly 0."""
+    return logit(np.array([thresholds.get(label, 0.5) for label in labels]))
 
 
 def describe(source: str, kind: str, *, assumed: bool, independent: bool) -> str:

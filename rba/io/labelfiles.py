@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rba.arrays import Floats
 from rba.errors import InputError
-from rba.io import kinds, limits, text
+from rba.io import limits, text
 from rba.io.jsonfile import read_json
 from rba.io.names import listing, lookup, quoted, spell
 from rba.io.table import column_key
@@ -57,11 +56,6 @@ def read_thresholds(given: object, labels: Sequence[str], notes: list[str]) -> d
     if thresholds and (rest := [label for label in labels if label not in thresholds]):
         notes.append(f"{source}: has no threshold for {listing(rest, 4)}, so 0.5 holds there")
     return thresholds
-
-
-def threshold_logits(thresholds: Mapping[str, float], labels: Sequence[str]) -> Floats:
-    """What to take off each label's logit. The default, 0.5, gives exactly 0."""
-    return kinds.logit(np.array([thresholds.get(label, 0.5) for label in labels]))
 
 
 def _threshold_file(path: Path) -> object:

@@ -51,16 +51,11 @@ def matrix_structure(
             values
         )
     if thresholds:
-        values = values - threshold_logits(thresholds, labels)
+        values = values - kinds.threshold_logits(thresholds, labels)
     if negative is not None:
         values, labels = np.minimum(np.hstack([-values, values]), 0), [negative, *labels]
     codes = _group_codes(group, groups, len(values))
     return (MultiLabel if multi_label else Choice)(values, labels=labels, groups=groups, group_codes=codes)
-
-
-def threshold_logits(thresholds: Mapping[str, float], labels: Sequence[str]) -> Floats:
-    """What to take off each label's logit. The default, 0.5, gives exactly 0."""
-    return kinds.logit(np.array([thresholds.get(label, 0.5) for label in labels]))
 
 
 def _group_codes(group: Any, groups: tuple[str, ...], items: int) -> Ints:

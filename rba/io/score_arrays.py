@@ -10,7 +10,7 @@ from rba.decisions import NONE, Decisions, Truth
 from rba.errors import InputError
 from rba.io import ids, kinds, roles
 from rba.io.array_table import FORMS, ArrayTable, token_table
-from rba.io.labelfiles import read_thresholds, threshold_logits
+from rba.io.labelfiles import read_thresholds
 from rba.io.layout import LARGEST_SCORE, Layout, Target, check_joinable, check_some_option
 from rba.io.names import listing, lookup, merge_note, quoted
 from rba.io.table import Table
@@ -90,7 +90,7 @@ class ScoreArrays(Layout):
                 )
             scores = _in_order(scores, group_axis, self._group_order(table))
         if self.thresholds:
-            scores = scores - threshold_logits(self.thresholds, self.labels).astype(scores.dtype)
+            scores = scores - kinds.threshold_logits(self.thresholds, self.labels).astype(scores.dtype)
         return scores
 
     def _log(self, table: ArrayTable, name: str, values: Floats) -> Floats:

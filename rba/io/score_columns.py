@@ -9,7 +9,7 @@ from rba.corpus import Part
 from rba.decisions import NONE
 from rba.errors import InputError
 from rba.io import ids, kinds, limits, roles
-from rba.io.labelfiles import read_thresholds, threshold_logits
+from rba.io.labelfiles import read_thresholds
 from rba.io.layout import (
     Layout,
     Target,
@@ -123,7 +123,7 @@ class ScoreColumns(Layout):
         if not self.independent:
             check_some_option(table, values)
             return values
-        values -= threshold_logits(self.thresholds, self.switched)
+        values -= kinds.threshold_logits(self.thresholds, self.switched)
         if self.thresholds and (values == 0).any():
             table.note(f"{table.source}: a score exactly at its threshold counts as a no")
         return np.minimum(np.hstack([-values, values]), 0) if self.binary else values

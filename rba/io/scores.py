@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from rba.corpus import Part
+from rba.corpus import Held, Part
 from rba.errors import InputError
 from rba.io import ids, limits, roles
 from rba.io.array_table import ArrayTable
@@ -45,14 +45,6 @@ class Scores:
 
 
 @dataclass(frozen=True, eq=False)
-class _Loaded:
-    part: Part
-
-    def __call__(self) -> Part:
-        return self.part
-
-
-@dataclass(frozen=True, eq=False)
 class _Shard:
     """Reads its file on each call. The path is absolute, for workers that start elsewhere."""
 
@@ -81,7 +73,7 @@ def read_scores(
     table = _open(source, options)
     layout = _layout(table, target)
     _check_ids(table, layout, ids.SeenIds())
-    return _scores([_Loaded(layout.read(table))], layout, table.notes)
+    return _scores([Held(layout.read(table))], layout, table.notes)
 
 
 def stream_scores(

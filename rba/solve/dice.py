@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from rba.arrays import Floats, Ints
+from rba.arrays import Floats
 from rba.metrics.band import Band
 
 
 class Dice:
     """A generator, and a random number for each cell that goes with its names and not with its position.
 
-    Whoever draws for options or moves lines them up by `order` first, so that swapping two columns of a file
-    does not change who gets which decision.
+    Whoever draws for options or moves lines them up by `signature` first, so that swapping two columns of a
+    file does not change who gets which decision.
     """
 
     def __init__(self, band: Band, seed: int) -> None:
@@ -24,7 +24,3 @@ class Dice:
     def signature(self, counts: sparse.csr_array) -> Floats:
         """A number in [0, 1) for each row, the same for the same counts."""
         return np.asarray(np.round(counts @ self._salt, 6) % 1)
-
-    def order(self, owner: Ints, counts: sparse.csr_array) -> Ints:
-        """The rows by owner, and then by signature."""
-        return np.argsort(owner + self.signature(counts), kind="stable")

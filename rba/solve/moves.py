@@ -40,7 +40,7 @@ class Moves:
         option = np.flatnonzero(pool.taking_part(choice)[pool.unit] & (now != np.arange(len(pool))))
         now = now[option]
         change = counts[option] - counts[now]
-        order = dice.order(pool.item[pool.unit[option]], change)
+        order = np.argsort(pool.item[pool.unit[option]] + dice.signature(change), kind="stable")
         option, now = option[order], now[order]
         return Moves(option, family[pool.unit[option]], loss[option] - loss[now], change[order])
 

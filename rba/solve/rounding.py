@@ -20,14 +20,18 @@ def sample(pool: Pool, penalty: Floats, temperature: float, dice: Dice) -> Ints:
     """
     within = pool.smooth(penalty, temperature)[1]
     count = len(pool.best)
-    kind = np.bincount(pool.unit, (within > 0.01) * dice.signature(pool.counts), count)
+    signature = dice.signature(pool.counts)
+    # Parents may differ only in their children.
+    theirs = np.bincount(pool.unit, signature, count)[pool.children]
+    signature = (signature + np.bincount(pool.parent[pool.children], theirs, len(pool))).round(6) % 1
+    kinds = [np.bincount(pool.unit, shown * signature, count).round(8) for shown in (1, within > 0.01)]
     starts = segments.starts_of(pool.unit, count)
-    order = dice.order(pool.unit, pool.counts)
+    order = np.argsort(pool.unit + signature, kind="stable")
     running = np.concatenate([[0], np.cumsum(within[order])])
 
     def draw(apart: Ints | Floats) -> Ints:
         level = np.empty(count)
-        level[np.lexsort((kind.round(8), apart))] = (dice.rng.random() + GOLDEN * np.arange(count)) % 1
+        level[np.lexsort((*kinds, apart))] = (dice.rng.random() + GOLDEN * np.arange(count)) % 1
         found = np.searchsorted(running, running[starts[:-1]] + level, side="right") - 1
         return order[np.clip(found, starts[:-1], starts[1:] - 1)]
 

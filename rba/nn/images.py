@@ -16,22 +16,44 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from rba.arrays import Array
 from rba.errors import InputError
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"})
+_JPEG = {".jpg", ".jpeg", ".jpe", ".jfif"}
+# These cannot be read, but they are photos and no strays: they are listed, so that the reader names them.
+_UNREAD = {".heic", ".heif", ".avif", ".jxl"}
+SUFFIXES = frozenset({*_JPEG, *_UNREAD, ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"})
 # Pillow knows more formats, among them EPS, which it hands to an interpreter.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _BATCHES_AHEAD = 2
 
 
 def list_images(folder: Path) -> list[Path]:
-    """The images at any depth under `folder`, in name order. Hidden files and other strays are ignored."""
+    """The images at any depth under `folder`, in name order. Hidden files and other strays are ignored.
+
+    Links to folders are followed, unless they lead back to a folder that holds them.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder: name the folder that holds the images")
+
+    def refuse(error: OSError) -> None:
+        raise InputError(
+            f"{error.filename} cannot be listed ({error.strerror}): make it readable, or move it"
+        )
+
     found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX")) and not _loops(Path(parent, name))
+        ]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         found += [path for path in paths if path.suffix.lower() in SUFFIXES]
     return sorted(found)
+
+
+def _loops(folder: Path) -> bool:
+    if not folder.is_symlink():
+        return False
+    return any(above.resolve().is_relative_to(folder.resolve()) for above in folder.parents)
 
 
 def read_image(path: Path, *, size: int | None = None) -> Image.Image:

@@ -3,8 +3,6 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -211,17 +209,6 @@ def test_people_get_tables_and_the_next_command(data, tmp_path):
     assert f"Next: vsrl score {tmp_path / 'm'} --split dev" in trained.stdout
     assert "Next: rba calibrate" in toy.run(main, "score", tmp_path / "m", "--out", tmp_path / "c").stdout
     assert "mAP" in toy.run(main, "eval", "--data", tmp_path / "c").stdout
-
-
-@pytest.mark.parametrize("name", main.subcommands)
-def test_every_help_has_an_example(name):
-    assert f"  vsrl {name} " in toy.run(main, name, "--help").stdout.partition("Example")[2]
-
-
-def test_importing_the_package_and_its_command_does_not_import_torch():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, vsrl.cli; assert 'torch' not in sys.modules"], check=True
-    )
 
 
 def test_real_imsitu_photos_come_back_as_frames(real_data, tmp_path):

@@ -54,7 +54,7 @@ def test_coco_ids_are_names_whatever_their_type_and_bare_images_are_counted(tmp_
     split, space = read_training(coco_sources(tmp_path))
     assert space.labels == ("hot dog", "fork")
     assert summary(split) == [("1", ("hot dog",), "man"), ("2", ("fork",), "woman"), ("3", (), "woman")]
-    assert "left out 1 of 4" in split.notes[0]
+    assert any("left out 1 of 4" in note for note in split.notes)
     assert "1 of 3 images have no label" in split.notes[1]
     assert capsys.readouterr().out == ""
 
@@ -227,6 +227,35 @@ def test_a_table_keeps_rows_without_labels_or_group_and_aligns_by_name(tmp_path)
 def test_a_faulty_table_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_training(Sources("table", {"train": write(tmp_path / "train.csv", text)}))
+
+
+def test_a_file_name_that_two_folders_share_stands_for_neither_image(tmp_path):
+    files = FeatureFiles([write(tmp_path / "f.csv", "id,f\n1.jpg,5\n")])
+    assert files.of(Split("train", [Item("a", "train/1.jpg")])).tolist() == [[5]]
+    with pytest.raises(InputError, match=r"f\.csv: '1\.jpg' could be 'train/1\.jpg' or 'dev/1\.jpg'"):
+        files.of(Split("dev", [Item("b", "dev\\1.jpg")]))
+    train = write(tmp_path / "train.csv", "path,labels\na/1.jpg,x\nb/1.jpg,x\nb/2.jpg,x\n")
+    groups = write(tmp_path / "groups.csv", "id,group\n1.jpg,man\n2.jpg,woman\n")
+    with pytest.raises(InputError, match=r"groups\.csv: '1\.jpg' could be 'a/1\.jpg' or 'b/1\.jpg'"):
+        read_training(Sources("table", {"train": train}, groups=groups))
+
+
+def test_a_name_that_is_another_image_in_another_folder_is_refused(tmp_path):
+    folders = tmp_path / "train", tmp_path / "dev"
+    for folder in folders:
+        folder.mkdir()
+        write(folder / "1.jpg", folder.name)
+        write(folder / "copy.jpg", "the same")
+    sources = Sources("table", images=folders)
+    assert image_paths(Split("dev.csv", [Item("2", "copy.jpg")]), sources) == [folders[0] / "copy.jpg"]
+    with pytest.raises(InputError, match=r"dev\.csv, image '1': could be .*train.1\.jpg or .*dev.1\.jpg"):
+        image_paths(Split("dev.csv", [Item("1", "1.jpg")]), sources)
+
+
+def test_a_group_table_that_lacks_images_says_so(tmp_path):
+    train = write(tmp_path / "train.csv", "path,labels,group\na.jpg,x,man\nb.jpg,x,woman\n")
+    split, _ = read_training(Sources("table", {"train": train}, groups=write(tmp_path / "g.csv", GROUPS)))
+    assert any("g.csv lacks 2 of the 2 images" in note for note in split.notes)
 
 
 def test_features_are_matched_by_id_or_file_name_across_files(tmp_path):

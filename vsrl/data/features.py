@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class FeatureFiles:
     def __init__(self, paths: Sequence[Path]) -> None:
         self.source = ", ".join(map(str, paths))
         self.rows: dict[str, int] = {}
+        self._taken: dict[str, str] = {}  # Over all splits, or dev/1.jpg would get the row of train/1.jpg.
         blocks: list[Floats] = []
         for path in paths:
             ids, features = _read(path)
@@ -43,13 +44,12 @@ class FeatureFiles:
     def of(self, split: Split) -> Floats:
         rows = []
         for item in split.items:
-            names = (item.id, item.file, PurePosixPath(item.file).name)
-            rows.append(next((self.rows[name] for name in names if name in self.rows), -1))
-            if rows[-1] < 0:
+            if (name := item.listed_as(self.rows, self._taken, self.source)) is None:
                 raise InputError(
                     f"{self.source} has no row for the image {quoted(item.id)} of {split.source} (its ids "
                     f"are {listing(self.rows, 3)}): add the row, or another --features file"
                 )
+            rows.append(self.rows[name])
         return self.features[rows]
 
 

@@ -76,10 +76,7 @@ class GroupTable:
     groups: tuple[str, ...]
     by_id: Mapping[str, str | None]
     notes: tuple[str, ...]
-
-    def of(self, *names: str) -> str | None:
-        """The group of the first of an image's names that the table lists."""
-        return next((self.by_id[name] for name in names if name in self.by_id), None)
+    source: str
 
 
 def read_groups(path: Path, known: Sequence[str] = ()) -> GroupTable:
@@ -92,4 +89,4 @@ def read_groups(path: Path, known: Sequence[str] = ()) -> GroupTable:
         name = groups.values[group] if group >= 0 else None
         if by_id.setdefault(ids.values[code], name) != name:
             raise table.error(row, "id", f"is also listed as {quoted(by_id[ids.values[code]])}: keep one row")
-    return GroupTable(groups.values, by_id, tuple(table.notes))
+    return GroupTable(groups.values, by_id, tuple(table.notes), str(path))

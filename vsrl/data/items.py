@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import TypeAlias
 
 from rba.errors import InputError
@@ -21,6 +22,19 @@ class Item:
     labels: tuple[str, ...] = ()
     group: str | None = None
     frames: tuple[Frame, ...] = ()
+
+    def listed_as(self, names: Container[str], taken: dict[str, str], source: str) -> str | None:
+        """What `source` calls this image: its id, or else its path or its file name.
+
+        `taken` holds the path that each file name has stood for, as two folders often repeat a name.
+        """
+        path = self.file.replace("\\", "/")
+        name = next((n for n in (self.id, self.file, path, PurePosixPath(path).name) if n in names), None)
+        if name == PurePosixPath(path).name and taken.setdefault(name, path) != path:
+            raise InputError(
+                f"{source}: {name!r} could be {taken[name]!r} or {path!r}: list images by id or whole path"
+            )
+        return name
 
 
 @dataclass(frozen=True)

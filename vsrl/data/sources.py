@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
@@ -144,7 +145,7 @@ def frame_space(
 
 
 def image_paths(split: Split, sources: Sources) -> list[Path]:
-    """Each image in the first folder that has it. A table's paths start at the table by default."""
+    """Each image in the folder that has it. A table's paths start at the table by default."""
     folders = sources.images or (Path(split.source).parent,)
     for folder in folders:
         if not folder.is_dir():
@@ -154,7 +155,14 @@ def image_paths(split: Split, sources: Sources) -> list[Path]:
         # As written, with Windows' separators, and with accents as macOS stores them.
         names = dict.fromkeys([item.file, item.file.replace("\\", "/"), normalize("NFD", item.file)])
         places = [folder / name for name in names for folder in folders]
-        paths.append(next((place for place in places if os.path.isfile(place)), places[0]))  # noqa: PTH113
+        first, *others = [place for place in places if os.path.isfile(place)] or places[:1]  # noqa: PTH113
+        for other in others:
+            if not filecmp.cmp(first, other, shallow=False):
+                raise InputError(
+                    f"{split.source}, image {quoted(item.id)}: could be {first} or {other}, which differ: "
+                    "rename one, or list the images with their folders"
+                )
+        paths.append(first)
     return paths
 
 
@@ -176,7 +184,8 @@ def _with_groups(split: Split, sources: Sources, known: Sequence[str]) -> Split:
     elif sources.captions:
         spelt = zip(sources.words, lookup(sources.words, known).tolist(), strict=True)
         words = Words({known[at] if at >= 0 else name: sources.words[name] for name, at in spelt})
-        split = _from_table(split, GroupTable(words.groups, coco.caption_groups(sources.captions, words), ()))
+        by_id = coco.caption_groups(sources.captions, words)
+        split = _from_table(split, GroupTable(words.groups, by_id, (), ", ".join(map(str, sources.captions))))
     elif sources.task == "coco":
         raise InputError(
             f"{split.source} gives no groups: pass --captions, or --groups with a table id,group"
@@ -193,10 +202,16 @@ def _with_groups(split: Split, sources: Sources, known: Sequence[str]) -> Split:
 
 
 def _from_table(split: Split, found: GroupTable) -> Split:
+    taken: dict[str, str] = {}
+    names = [item.listed_as(found.by_id, taken, found.source) for item in split.items]
     items = [
-        replace(item, group=found.of(item.id, item.file, PurePosixPath(item.file).name) or item.group)
-        for item in split.items
+        replace(item, group=(name and found.by_id[name]) or item.group)
+        for item, name in zip(split.items, names, strict=True)
     ]
+    if unlisted := names.count(None):
+        split = split.noting(
+            f"{found.source} lacks {unlisted:,} of the {len(split):,} images of {split.source}"
+        )
     return replace(split, items=items).noting(*found.notes)
 
 

@@ -58,6 +58,31 @@ def test_listing_ignores_strays(tmp_path):
     assert list_images(tmp_path) == [tmp_path / "1.png", tmp_path / "b/2.JPG"]
 
 
+def test_listing_follows_links_to_folders_but_no_loop(tmp_path):
+    for name in ("photos/1.jpg", "disk/2.jpg", "outside.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    for link, target in (("photos/more", "disk"), ("disk/back", "photos"), ("photos/up", ".")):
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert list_images(tmp_path / "photos") == [tmp_path / "photos/1.jpg", tmp_path / "photos/more/2.jpg"]
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
+    def scandir(path):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="cannot be listed"):
+        patch.setattr("os.scandir", scandir)
+        list_images(tmp_path)
+
+
+def test_a_photo_in_an_unread_format_is_named_and_not_passed_over(tmp_path):
+    half_red().save(tmp_path / "a.jfif", "JPEG")
+    (tmp_path / "b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=r"b\.HEIC: not a JPEG.*--skip-bad-images"):
+        list(load_batches(list_images(tmp_path), [[0, 1]], size=8))
+
+
 def test_an_absurdly_large_image_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "a.ppm").write_bytes(b"P6 60000 60000 255 ")
     with pytest.raises(InputError, match=r"a\.ppm.*exceeds limit"):

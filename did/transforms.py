@@ -6,12 +6,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_SHARING = 16
+
 
 def pixel_shuffle(images: Tensor) -> Tensor:
     """Put each image's pixels in a random order, a pixel's channels together. Only its colors survive."""
     pixels = images.flatten(2)
-    order = _orders(len(images), pixels.shape[2], images.device)
-    return pixels.gather(2, order[:, None].expand_as(pixels)).view_as(images)
+    count, _, length = pixels.shape
+    if not images.is_cpu or images.requires_grad or count < _SHARING**2:
+        order = _orders(count, length, images.device)
+        return pixels.gather(2, order[:, None].expand_as(pixels)).view_as(images)
+    # An index for every pixel is larger than the batch, so on a CPU a few images share an order.
+    shuffled = pixels.new_empty(pixels.shape)
+    for source, target in zip(pixels.split(_SHARING), shuffled.split(_SHARING), strict=True):
+        torch.index_select(source.flatten(0, 1), 1, torch.randperm(length), out=target.flatten(0, 1))
+    return shuffled.view_as(images)
 
 
 def patch_shuffle(images: Tensor, size: int) -> Tensor:

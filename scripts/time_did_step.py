@@ -40,7 +40,8 @@ def bare_steps(trainer: Trainer) -> Callable[[], object]:
             features = torch.cat(
                 [method.classifier.encoder(batch.images), method.bias_encoder(batch.destroyed)], 1
             )
-            return [method.classifier.head(features), method.bias_head(features)]
+            # Each head runs twice: on the images' own features, and on the swapped ones.
+            return [head(features) for head in (method.classifier.head, method.bias_head) * 2]
         biased = method.biased_logits(batch)
         return [method.classifier(batch.images), *([] if biased is None else [biased])]
 

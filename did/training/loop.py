@@ -96,6 +96,7 @@ class Trainer:
             if loss.weights is not None:
                 rows.append(batch.rows)
                 weights.append(loss.weights.detach())
+            del batch, loss  # The next batch then reuses this memory, and touches no new pages.
         if self.step == 0:
             with torch.no_grad(), self.device.autocast():
                 self.method.eval().after_warmup(self.one_pass())

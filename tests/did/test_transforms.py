@@ -17,9 +17,9 @@ def numbered(count, height, width):
     ).float()
 
 
-@pytest.mark.parametrize("side", [4, 12])
-def test_pixel_shuffle_keeps_each_images_pixels_whole(side):
-    images = numbered(6, side, side + 1)
+@pytest.mark.parametrize("count, side", [(6, 4), (6, 12), (260, 12)])
+def test_pixel_shuffle_keeps_each_images_pixels_whole(count, side):
+    images = numbered(count, side, side + 1).contiguous(memory_format=torch.channels_last)
     shuffled = transforms.pixel_shuffle(images)
     assert torch.equal(shuffled.flatten(2).sort(2).values, images.flatten(2))
     assert (shuffled[:, 2] - shuffled[:, 0] == 2000).all()

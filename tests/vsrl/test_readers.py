@@ -54,8 +54,9 @@ def test_coco_ids_are_names_whatever_their_type_and_bare_images_are_counted(tmp_
     split, space = read_training(coco_sources(tmp_path))
     assert space.labels == ("hot dog", "fork")
     assert summary(split) == [("1", ("hot dog",), "man"), ("2", ("fork",), "woman"), ("3", (), "woman")]
-    assert any("left out 1 of 4" in note for note in split.notes)
-    assert "1 of 3 images have no label" in split.notes[1]
+    assert "lacks 1 of the 4 images" in split.notes[0]
+    assert "left out 1 of 4" in split.notes[1]
+    assert "1 of 3 images have no label" in split.notes[2]
     assert capsys.readouterr().out == ""
 
 

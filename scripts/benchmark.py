@@ -34,6 +34,7 @@ ROWS = {
     "command": "whole `rba calibrate`",
     "subgradient": "`--solver subgradient`",
     "cp-sat": "whole program, CP-SAT",
+    "cp-sat-lp": "whole program, CP-SAT led by its LP",
     "highs": "whole program, HiGHS",
     "polish": "long run with a MIP polish",
 }
@@ -83,7 +84,7 @@ def measure(row: str, folder: Path, options: argparse.Namespace) -> dict[str, An
     if row == "polish":
         seconds, lost = timed(lambda: rivals.polished(structure, reference, constraints, options.polish), 1)
         return {"seconds": seconds, "violations": 0, "score_lost": lost}
-    if row in ("cp-sat", "highs"):
+    if row in ("cp-sat", "cp-sat-lp", "highs"):
         if len(structure) * len(structure.labels) * len(structure.groups) > LARGEST_PROGRAM:
             return {"note": "too large to build"}
         goal = solve(structure, reference, constraints).score_lost

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def general(
 ) -> tuple[float, float | None]:
     """Solve the whole integer program. Returns the seconds in the solver, and the score lost if it found any.
 
-    CP-SAT stops at an answer that loses no more than `goal`. SciPy's HiGHS has no such hook.
+    Both stop at an answer that loses no more than `goal`.
     """
     from rba.solve.check.whole import whole_program
 
@@ -36,15 +37,18 @@ def general(
     if name == "highs":
         from scipy.optimize import Bounds, LinearConstraint, milp
 
+        # SciPy does not know the target, and says that it hands it to HiGHS unread.
+        warnings.filterwarnings("ignore", "Unrecognized options")
         started = time.perf_counter()
         result = milp(
             program.cost,
             constraints=LinearConstraint(program.matrix, program.lower, program.upper),
             integrality=np.ones(len(program.cost)),
             bounds=Bounds(0, program.most),
-            options={"time_limit": limit},
+            options={"time_limit": limit, "objective_target": float(goal)},
         )
-        return time.perf_counter() - started, result.fun
+        # At the target SciPy withholds the answer, so all that is known is that it is no worse.
+        return time.perf_counter() - started, goal if "Target" in result.message else result.fun
 
     from ortools.sat.python import cp_model
 
@@ -57,6 +61,9 @@ def general(
 
     solver = cp_model.CpSolver()
     solver.parameters.max_time_in_seconds = limit
+    if name == "cp-sat-lp":
+        # What suits the checker's programs best: one search, led by the whole linear relaxation.
+        solver.parameters.num_workers, solver.parameters.linearization_level = 1, 2
     found = solver.solve(model, StopAtGoal()) in (cp_model.OPTIMAL, cp_model.FEASIBLE)
     return solver.wall_time, float(program.cost @ np.array(solver.response_proto.solution)) if found else None
 

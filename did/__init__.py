@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from did.data.splits import Data
     from did.methods.base import Batch, Loss, Method, Setup
     from did.training.run import Run
-    from did.training.session import Diverged
+    from did.training.supervisor import Diverged
     from did.transforms import center_occlusion, patch_shuffle, pixel_shuffle
 
 __all__ = [
@@ -44,7 +44,7 @@ _MODULES = {
     "did.data.splits": ("Data",),
     "did.methods.base": ("Batch", "Loss", "Method", "Setup"),
     "did.training.run": ("Run",),
-    "did.training.session": ("Diverged",),
+    "did.training.supervisor": ("Diverged",),
     "did.transforms": ("center_occlusion", "patch_shuffle", "pixel_shuffle"),
 }
 

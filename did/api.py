@@ -17,7 +17,7 @@ from did.methods import Method
 from did.networks import Model
 from did.settings import Transform, choose_settings
 from did.training.run import Run, run_training
-from did.training.session import Progress
+from did.training.supervisor import Progress
 from rba.arrays import Array
 from rba.errors import InputError
 from rba.nn.device import open_device

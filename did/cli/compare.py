@@ -14,7 +14,7 @@ from did.training import grid
 from did.training.folder import RunFolder
 from did.training.plan import Plan
 from did.training.run import run_training
-from did.training.session import Diverged
+from did.training.supervisor import Diverged
 from rba.cli.shell import EXIT_FAILED, console, json_option, overwrite_option, print_json
 from rba.errors import InputError
 from rba.io.output import check_writable, staged_folder, to_json

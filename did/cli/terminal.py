@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from did.training.session import Progress
+from did.training.supervisor import Progress
 from rba.cli.shell import progress_bar
 from rba.report.blocks import Fitted, figure, notes, plain, stack, table
 

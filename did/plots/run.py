@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from did.plots import curves
-from did.training.session import Session
+from did.training.supervisor import Supervisor
 from did.training.typical import Typicality
 from rba.arrays import Ints
 from rba.report.plots.canvas import WIDTH, Panel, inches, save, short
@@ -19,25 +19,25 @@ from rba.report.plots.canvas import WIDTH, Panel, inches, save, short
 _CLASSES, _COLUMNS = 12, 6
 
 
-def write_plots(folder: Path, session: Session, typical: Typicality | None) -> None:
-    plots = {"curves": curves.curves(session.log), "weights": curves.weights(session.log)}
-    shape = session.origin.shape
+def write_plots(folder: Path, supervisor: Supervisor, typical: Typicality | None) -> None:
+    plots = {"curves": curves.curves(supervisor.log), "weights": curves.weights(supervisor.log)}
+    shape = supervisor.origin.shape
     if len(shape) == 3 and shape[0] in (1, 3):
-        plots |= _sheets(session, typical)
+        plots |= _sheets(supervisor, typical)
     folder.mkdir()
     for name, panels in plots.items():
         if panels:
             save(panels, folder / f"{name}.png")
 
 
-def _sheets(session: Session, typical: Typicality | None) -> dict[str, list[Panel]]:
-    trainer, labels = session.trainer, session.data.split("train").labels
+def _sheets(supervisor: Supervisor, typical: Typicality | None) -> dict[str, list[Panel]]:
+    trainer, labels = supervisor.trainer, supervisor.data.split("train").labels
     shown = np.unique(labels)[:_CLASSES].tolist()
-    names = [short(session.data.classes[label], 16) for label in shown]
+    names = [short(supervisor.data.classes[label], 16) for label in shown]
 
     def read(rows: Ints) -> tuple[Tensor, Tensor]:
         if not len(rows):
-            return (torch.empty(0, *session.origin.shape),) * 2
+            return (torch.empty(0, *supervisor.origin.shape),) * 2
         batches = list(trainer.one_pass(torch.from_numpy(rows.copy())))
         return torch.cat([b.images for b in batches]).cpu(), torch.cat([b.destroyed for b in batches]).cpu()
 

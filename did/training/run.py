@@ -20,7 +20,7 @@ from did.networks import Networks
 from did.settings import Settings
 from did.training.folder import SUMMARY_FORMAT, RunFolder
 from did.training.loop import Trainer
-from did.training.session import Progress, Session
+from did.training.supervisor import Progress, Supervisor
 from did.training.typical import Typicality, typicality
 from rba import metrics
 from rba.decisions import NONE
@@ -62,18 +62,18 @@ def run_training(
         if resume:
             folder.check_same(settings.to_dict() | dict(data.source or {}) | {"seed": settings.seed})
     with _seeded(settings.seed, device):
-        session = _build(data, settings, device, folder, workers)
+        supervisor = _build(data, settings, device, folder, workers)
         if folder and resume and folder.checkpoint.is_file():
-            session.resume()
+            supervisor.resume()
         device.barrier()  # Every process has read the folder before one writes in it.
         if folder and device.is_main:
             folder.start(settings.to_dict(), data.source, resume=resume)
-        session.run(progress)
-        summary = _finish(session, started) if device.is_main else {}
-    classifiers = session.classifiers()
+        supervisor.run(progress)
+        summary = _finish(supervisor, started) if device.is_main else {}
+    classifiers = supervisor.classifiers()
     # Only the first process watches the dev split, so the others have no best weights.
     model = classifiers.get(settings.weights, classifiers["last"])
-    return Run(model, device.gather(summary)[0], session.log)
+    return Run(model, device.gather(summary)[0], supervisor.log)
 
 
 def _check_data(data: Data, settings: Settings) -> None:
@@ -116,7 +116,7 @@ def _seeded(seed: int, device: Device) -> Iterator[None]:
 
 def _build(
     data: Data, settings: Settings, device: Device, folder: RunFolder | None, workers: int | None
-) -> Session:
+) -> Supervisor:
     train, counts = data.split("train"), data.counts("train")
     shape = image_shape(train.images)
     networks = Networks(settings.model, shape, len(data.classes))
@@ -134,24 +134,24 @@ def _build(
     )
     digests = {name: data.digest(name) for name in data.splits}
     origin = Origin(settings.to_dict(), data.source, shape, counts, kinds, digests, networks.backbone)
-    return Session(trainer, data, origin, folder)
+    return Supervisor(trainer, data, origin, folder)
 
 
-def _finish(session: Session, started: float) -> dict[str, Any]:
-    data, trainer, folder = session.data, session.trainer, session.folder
+def _finish(supervisor: Supervisor, started: float) -> dict[str, Any]:
+    data, trainer, folder = supervisor.data, supervisor.trainer, supervisor.folder
     # Every choice is made by now, so the test split is read for the first time.
     reports = {
         weights: {
             name: report(model, data, name, trainer.device, trainer.workers)
             for name in dict.fromkeys([data.held_out, *data.splits.keys() & {"dev"}])
         }
-        for weights, model in session.classifiers().items()
+        for weights, model in supervisor.classifiers().items()
     }
     typical = typicality(trainer)
     summary = {
         "format": SUMMARY_FORMAT,
         "format_version": 1,
-        "settings": session.origin.settings,
+        "settings": supervisor.origin.settings,
         "source": data.source,
         "images": {name: len(split) for name, split in data.splits.items()},
         **reports[trainer.settings.weights][data.held_out],
@@ -165,7 +165,7 @@ def _finish(session: Session, started: float) -> dict[str, Any]:
         "seconds": round(time.monotonic() - started, 1),
     }
     if folder:
-        _write_results(folder, session, typical)
+        _write_results(folder, supervisor, typical)
         folder.write_json("summary.json", summary)
     return summary
 
@@ -193,14 +193,14 @@ def _caveats(data: Data, settings: Settings) -> Iterator[str]:
         )
 
 
-def _write_results(folder: RunFolder, session: Session, typical: Typicality | None) -> None:
+def _write_results(folder: RunFolder, supervisor: Supervisor, typical: Typicality | None) -> None:
     from did.plots.run import write_plots
 
-    data, train = session.data, session.data.split("train")
+    data, train = supervisor.data, supervisor.data.split("train")
     with staged_folder(folder.path, overwrite=True) as stage:
-        metadata, state = session.stored()
+        metadata, state = supervisor.stored()
         save_checkpoint(stage / MODEL_FILE, kind=FORMAT, metadata=metadata, state=state)
-        write_plots(stage / "plots", session, typical)
+        write_plots(stage / "plots", supervisor, typical)
         if typical:
             rows = typical.order()
             columns = {

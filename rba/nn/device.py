@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import torch
@@ -71,11 +72,15 @@ class Device:
         """What to call in training, so that gradients are averaged over the processes. Save `module`."""
         if self.world_size == 1:
             return module
+        # Each process keeps its own buffers. Newer versions of torch have another name for that.
+        known = inspect.signature(nn.parallel.DistributedDataParallel).parameters
+        sharing = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+        own_buffers: dict[str, Any] = {sharing: False}
         return nn.parallel.DistributedDataParallel(
             module,
             device_ids=[self.target.index] if self.target.type == "cuda" else None,
-            broadcast_buffers=False,
             find_unused_parameters=unused_parameters,
+            **own_buffers,
         )
 
     def mean(self, tensor: Tensor) -> Tensor:

@@ -153,8 +153,8 @@ def test_the_papers_preset():
 KILLED = """
 import os, signal, sys
 from did.cli import main
-from did.training import session
-session.SAVE_SECONDS = session.SAVE_SHARE = -1.0
+from did.training import supervisor
+supervisor.SAVE_SECONDS = supervisor.SAVE_SHARE = -1.0
 sync, saves = os.fsync, []
 def dying(descriptor):
     saves.append(sync(descriptor))

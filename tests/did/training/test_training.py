@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 import did
 from did.methods import METHODS
-from did.training import session
+from did.training import supervisor
 from rba.errors import InputError
 
 
@@ -26,8 +26,8 @@ def stop_at(step):
 
 @pytest.fixture
 def save_always(monkeypatch):
-    monkeypatch.setattr(session, "SAVE_SECONDS", -1.0)
-    monkeypatch.setattr(session, "SAVE_SHARE", -1.0)
+    monkeypatch.setattr(supervisor, "SAVE_SECONDS", -1.0)
+    monkeypatch.setattr(supervisor, "SAVE_SHARE", -1.0)
 
 
 class Jittered(torch.utils.data.Dataset):

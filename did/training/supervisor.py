@@ -32,7 +32,7 @@ class Diverged(ArithmeticError):
     """The loss or the weights are no longer finite."""
 
 
-class Session:
+class Supervisor:
     """`log` has a row for each stretch of steps. `best` is the classifier that did best on the dev split."""
 
     def __init__(self, trainer: Trainer, data: Data, origin: Origin, folder: RunFolder | None) -> None:

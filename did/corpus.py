@@ -12,17 +12,20 @@ from did.evaluation import align
 from rba.arrays import Array
 from rba.decisions import NONE
 from rba.io.csvfile import write_csv
+from rba.metrics.counts import Counts
+
+REFERENCE = "train.csv"
 
 
 def file_names(split: str) -> tuple[str, str, str]:
-    """The predictions, the scores and the reference. `train.*` is the reference, so its scores are not."""
+    """The predictions, the scores and the true counts. `train.*` is the reference, so its scores are not."""
     stem = "training" if split == "train" else split
-    return f"predictions-{stem}.csv", f"{stem}.npz", "train.csv"
+    return f"predictions-{stem}.csv", f"{stem}.npz", f"truth-{stem}.csv"
 
 
 def write_corpus(folder: Path, model: Classifier, data: Data, name: str, scores: Array) -> None:
-    """Write the files of `file_names`. Without an attribute in training, there is no reference."""
-    predictions, archive, reference = (folder / file for file in file_names(name))
+    """Write the split's files and the reference, for which its true counts stand in if training has none."""
+    predictions, archive, true_counts = (folder / file for file in file_names(name))
     split, counts = data.split(name), model.origin.counts
     labels, attributes, values = align(model.origin, data, name)
     classes, groups = np.array(model.classes), np.array([*values, ""])[attributes]
@@ -40,6 +43,12 @@ def write_corpus(folder: Path, model: Classifier, data: Data, name: str, scores:
     }
     np.savez(archive, **arrays, **known)  # type: ignore[arg-type]
     if counts.table.any():
-        rows, columns = np.indices(counts.table.shape).reshape(2, -1)
-        names = {"label": classes[rows].tolist(), "group": [counts.groups[column] for column in columns]}
-        write_csv(reference, {**names, "count": counts.table.ravel()})
+        _write_counts(folder / REFERENCE, counts)
+    elif (own := data.counts(name)).table.any():
+        _write_counts(true_counts, own)
+
+
+def _write_counts(path: Path, counts: Counts) -> None:
+    rows, columns = np.indices(counts.table.shape).reshape(2, -1)
+    names = {"label": [counts.labels[row] for row in rows], "group": [counts.groups[at] for at in columns]}
+    write_csv(path, {**names, "count": counts.table.ravel()})

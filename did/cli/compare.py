@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 
 from did.cli import terminal
 from did.cli.options import FOLDER, data_options, machine_options, training_options
+from did.data.source import OWN
 from did.training import grid
 from did.training.folder import RunFolder
 from did.training.plan import Plan
@@ -103,20 +105,20 @@ def _runs(
     plans: Sequence[Plan], folders: Sequence[RunFolder], device: Device, workers: int | None, overwrite: bool
 ) -> Iterator[tuple[Plan, RunFolder, dict[str, Any] | Diverged, bool]]:
     """Each run's summary, and whether it had to be trained."""
-    source, data = None, None
+    read = lru_cache(maxsize=1)(lambda source: source.read(workers=workers))
     for number, (plan, folder) in enumerate(zip(plans, folders, strict=True), start=1):
         summary = None if overwrite else folder.summary()
         if summary and (folder.options() or {}).get("steps") == plan.settings.steps:
+            if plan.source.dataset == OWN:  # A benchmark's images follow from its settings.
+                folder.check_images(read(plan.source))
             yield plan, folder, summary, False
             continue
         name = f"Run {number} of {len(plans)}: {grid.folder_name(plan)}"
         with terminal.training_progress(name, shown=device.is_main) as progress:
-            if data is None or plan.source != source:
-                source, data = plan.source, plan.source.read(workers=workers)
             outcome: dict[str, Any] | Diverged
             try:
                 outcome = run_training(
-                    data,
+                    read(plan.source),
                     plan.settings,
                     device,
                     out=folder.path,
@@ -135,5 +137,5 @@ def _write(result: dict[str, Any], out: Path) -> None:
 
     # Both follow from the runs, which stay, so replacing them loses nothing.
     with staged_folder(out, overwrite=True) as stage:
-        write_plot(result["rows"], stage / "compare.png")
+        write_plot(result["rows"], f"{result['split']}, {result['weights']} weights", stage / "compare.png")
         (stage / "compare.json").write_text(to_json(result), encoding="utf-8")

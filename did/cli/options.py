@@ -48,6 +48,7 @@ data_options = _all(
     click.option(
         "--attribute", metavar="COLUMN", help="The table's spurious attribute. Only evaluation reads it."
     ),
+    click.option("--split-column", metavar="COLUMN", help="The table's column of train, dev and test."),
     click.option("--tag", help="For a table with several labels a row: this one against the rest."),
     click.option(
         "--skip-bad-images", is_flag=True, help="Leave out images that cannot be read, and list them."

@@ -11,7 +11,7 @@ import click
 from did.cli import terminal
 from did.cli.options import FOLDER
 from did.cli.trained import open_run, trained_options
-from did.corpus import file_names, write_corpus
+from did.corpus import REFERENCE, file_names, write_corpus
 from did.evaluation import score
 from rba.cli.shell import console, json_option, overwrite_option, print_json
 from rba.decisions import NONE
@@ -34,11 +34,11 @@ def command(run: Path, device: str, out: Path, overwrite: bool, as_json: bool, *
     \b
     Examples:
       did predict run --data new-photos/ --out predictions
-      did predict run --out corpus && rba audit --data corpus --split test
+      did predict run --out corpus && rba audit --data corpus --split test --against truth
     """
     with open_device(device, "float32") as machine:
         model, data, split = open_run(run, labelled=False, **options)
-        predictions, scores, reference = file_names(split)
+        predictions, scores, true_counts = file_names(split)
         check_writable([out / predictions, out / scores], overwrite=overwrite)
         log_probabilities = score(model, data.split(split).images, machine, options["workers"])
     with staged_folder(out, overwrite=overwrite) as stage:
@@ -46,26 +46,35 @@ def command(run: Path, device: str, out: Path, overwrite: bool, as_json: bool, *
         files = sorted(path.name for path in stage.iterdir())
         # Another split of the same run has written the same reference.
         if (
-            reference in files
-            and (out / reference).is_file()
-            and filecmp.cmp(stage / reference, out / reference, shallow=False)
+            REFERENCE in files
+            and (out / REFERENCE).is_file()
+            and filecmp.cmp(stage / REFERENCE, out / REFERENCE, shallow=False)
         ):
-            (stage / reference).unlink()
+            (stage / REFERENCE).unlink()
+    notes = list(data.notes)
+    if REFERENCE not in files and (out / REFERENCE).exists():
+        notes.append(f"{out / REFERENCE} is not from this model, and rba would take it for its reference.")
     result = {
         "split": split,
         "items": len(log_probabilities),
         "out": str(out),
         "files": files,
-        "notes": list(data.notes),
+        "notes": notes,
     }
     if as_json:
         print_json(result)
         return
-    audit = reference in files and (data.split(split).attributes != NONE).any()
+    audit = None
+    if true_counts in files:
+        audit = f"--scores {out / scores} --reference {out / true_counts}"
+    elif REFERENCE in files and (data.split(split).attributes != NONE).any():
+        # Held to a skewed training set, a debiased model would look wrong.
+        against = " --against truth" if data.counts(split).table.any() else ""
+        audit = f"--data {out} --split {Path(scores).stem}{against}"
     console().print(
         stack(
-            terminal.brief_notes(data.notes),
+            terminal.brief_notes(notes),
             plain(f"Scored {len(log_probabilities):,} images, and wrote {', '.join(files)} to {out}."),
-            plain(f"Next: rba audit --data {out} --split {Path(scores).stem}") if audit else None,
+            plain(f"Next: rba audit {audit}") if audit else None,
         )
     )

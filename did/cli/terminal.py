@@ -71,7 +71,11 @@ def comparison_report(result: Json) -> RenderableType:
         Group(plain(heading, "bold"), plain("Mean ± standard deviation over the seeds.")),
         *(_comparison(data, rows) for data, rows in by_data.items()),
         brief_notes(result["notes"]),
-        plain(f"Wrote compare.json, compare.png and a folder a run to {result['out']}."),
+        plain(
+            f"Trained {result['trained']:,} of {result['runs']:,} runs"
+            + ("; the rest were finished already" if result["trained"] < result["runs"] else "")
+            + f". Wrote compare.json and compare.png to {result['out']}."
+        ),
     )
 
 
@@ -86,7 +90,7 @@ def _evaluation(result: Json) -> tuple[RenderableType, RenderableType | None]:
     kinds = table("Images", "Which", "Accuracy", left=2)
     for kind in _worth_showing(accuracy):
         name, meaning = _KINDS[kind]
-        which = plain(meaning or f"{worst['label']}{with_value}, of which there are {worst['items']:,}")
+        which = plain(meaning or f"{worst['label']}{with_value} ({worst['items']:,} images)")
         kinds.add_row(name, which, figure(accuracy[kind], ".1%"), style="bold" if kind == "average" else "")
     images, weights = f"{result['items']:,} {result['split']} images", _WEIGHTS[result["weights"]]
     return Group(plain(f"On {images}, with the {weights} at step {result['step']:,}:"), kinds), _bias(result)
@@ -110,12 +114,13 @@ def _bias(result: Json) -> RenderableType | None:
     else:
         value = max(finite, key=finite.__getitem__)
         largest = f"{finite[value]:.2f} nats, for {value}"
-    amplification = figure(result["directional_amplification"], "+.3f")
-    return Group(
-        plain(f"Bias in the training set: prevalence {result['prevalence']:.0%} at the threshold 0.1."),
-        plain(f"Its largest magnitude is {largest}."),
-        plain(f"Bias added by the model: directional amplification {amplification}."),
-    )
+    lines = [
+        f"Bias in the training set: prevalence {result['prevalence']:.0%} at the threshold 0.1.",
+        f"Its largest magnitude is {largest}.",
+    ]
+    if (amplification := result["directional_amplification"]) is not None:
+        lines.append(f"Bias added by the model: directional amplification {figure(amplification, '+.3f')}.")
+    return Group(*map(plain, lines))
 
 
 def _typical(typical: Json) -> RenderableType:

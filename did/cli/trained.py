@@ -54,6 +54,10 @@ def open_run(
     if as_trained and classifier.origin.digests.get(split) not in (None, data.digest(split)):
         changed = f"The {split} split has changed since training, and may now hold training images."
         data = replace(data, notes=(*data.notes, changed))
+    steps = classifier.origin.settings.get("steps")
+    if isinstance(steps, int) and classifier.weights != "best" and classifier.step < steps:
+        unfinished = f"The run stopped at step {classifier.step:,} of {steps:,}: see did train --resume."
+        data = replace(data, notes=(*data.notes, unfinished))
     if split == "train":
         data = replace(data, notes=(*data.notes, "This is the training split, so nothing here is held out."))
     return classifier, data, split

@@ -37,7 +37,8 @@ class Listing:
 
 def list_folder(folder: Path) -> Listing:
     """`CLASS/image`, or `SPLIT/CLASS/image`. An image that lies in no class folder has no label."""
-    paths = _images_under(folder)
+    found = _images_under(folder)
+    paths = [path for path in found if not _is_our_plot(path)]
     if not paths:
         raise InputError(
             f"{folder} holds no images: name a folder with a folder of images for each class, or say with "
@@ -59,8 +60,15 @@ def list_folder(folder: Path) -> Listing:
     )
     labels, merged = unify(folders.tolist(), codes)
     notes = [f"Read the folder {quoted(spelling)} as the class {quoted(name)}." for spelling, name in merged]
+    if len(found) > len(paths):
+        notes.append(f"Left out {len(found) - len(paths):,} plots of earlier runs.")
     ids = [_text(path.relative_to(folder).as_posix()) for path in paths]
     return Listing(paths, ids, labels, _unknown(len(paths)), splits, notes)
+
+
+def list_image(file: Path) -> Listing:
+    """One image, without a label."""
+    return Listing([file], [_text(file.name)], _unknown(1), _unknown(1), None)
 
 
 def list_table(
@@ -70,13 +78,14 @@ def list_table(
     path: str | None = None,
     label: str | None = None,
     attribute: str | None = None,
+    split_column: str | None = None,
     tag: str | None = None,
     labelled: bool = True,
 ) -> Listing:
     """A row an image. Paths start from `images`, or else from the table's folder.
 
-    `path`, `label` and `attribute` name columns. With `tag`, the classes are that tag and its absence.
-    Unless the table must be `labelled`, its labels and attribute may be missing.
+    `path`, `label`, `attribute` and `split_column` name columns. With `tag`, the classes are that tag and its
+    absence. Unless the table must be `labelled`, its labels and attribute may be missing.
     """
     table = read_table(file, expect=(path or "path", label or "label"))
     if not len(table):
@@ -91,7 +100,8 @@ def list_table(
     labels = _labels(table, label_column, tag, labelled) if label_column else _unknown(len(table))
     attributes = table.names(attribute_column) if attribute_column else _unknown(len(table))
     root = images or file.parent
-    return Listing([root / name for name in ids], ids, labels, attributes, _splits(table), table.notes)
+    splits = _splits(table, split_column)
+    return Listing([root / name for name in ids], ids, labels, attributes, splits, table.notes)
 
 
 def _images_under(folder: Path) -> list[Path]:
@@ -101,6 +111,13 @@ def _images_under(folder: Path) -> list[Path]:
         if entry.is_symlink() and entry.is_dir():
             paths.update(list_images(entry))
     return sorted(paths)
+
+
+def _is_our_plot(path: Path) -> bool:
+    """A run folder among the class folders would otherwise become a class."""
+    if path.parent.name == "plots":
+        return (path.parents[1] / "settings.json").is_file()
+    return path.name == "compare.png" and path.with_suffix(".json").is_file()
 
 
 def _text(name: str) -> str:
@@ -141,8 +158,9 @@ def _labels(table: Table, column: str, tag: str | None, labelled: bool) -> Names
     return labels
 
 
-def _splits(table: Table) -> Ints | None:
-    if (column := _column(table, None, ("split", "partition"))) is None:
+def _splits(table: Table, given: str | None) -> Ints | None:
+    column = table.require(given, "--split-column") if given else _column(table, None, ("split", "partition"))
+    if column is None:
         return None
     names = table.names(column)
     known = _SPLIT_NAMES | _SPLIT_CODES

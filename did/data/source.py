@@ -11,14 +11,16 @@ from typing import Any, get_type_hints
 from did.data.benchmarks import BENCHMARKS
 from did.data.distributions import DISTRIBUTIONS, Distribution
 from did.data.files import read_files
-from did.data.listing import list_folder, list_table
+from did.data.listing import list_folder, list_image, list_table
 from did.data.splits import Data
 from rba.errors import InputError
 from rba.nn.backbones import IMAGE_SIZES
+from rba.nn.images import SUFFIXES
 
 OWN = "images"
 DATASETS = (*BENCHMARKS, OWN)
-TABLE_OPTIONS = ("images", "path", "label", "attribute", "tag")
+COLUMN_OPTIONS = ("path", "label", "attribute", "split_column", "tag")
+TABLE_OPTIONS = ("images", *COLUMN_OPTIONS)
 BENCHMARK_OPTIONS = ("distribution", "biased_features", "correlation")
 _OWN_DEFAULTS = {"augment": "crop", "destroy": "patch-shuffle"}
 
@@ -39,6 +41,7 @@ class Source:
     path: str | None = None
     label: str | None = None
     attribute: str | None = None
+    split_column: str | None = None
     tag: str | None = None
     skip_bad_images: bool = False
 
@@ -74,8 +77,10 @@ class Source:
         assert path and self.image_size
         if path.is_dir():
             listing = list_folder(path)
+        elif path.suffix.lower() in SUFFIXES:
+            listing = list_image(path)
         else:
-            columns = {name: getattr(self, name) for name in ("path", "label", "attribute", "tag")}
+            columns = {name: getattr(self, name) for name in COLUMN_OPTIONS}
             root = Path(self.images) if self.images else None
             listing = list_table(path, images=root, labelled=labelled, **columns)
         data = read_files(
@@ -133,6 +138,7 @@ def read_data(
     path: str | None = None,
     label: str | None = None,
     attribute: str | None = None,
+    split_column: str | None = None,
     tag: str | None = None,
     skip_bad_images: bool = False,
 ) -> Data:

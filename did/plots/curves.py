@@ -26,7 +26,7 @@ _POINTS = 60
 
 def curves(log: Log) -> list[Panel]:
     def loss(axes: Axes) -> None:
-        axes.plot(*_series(log, "loss"), color=INK, linewidth=1.2)
+        axes.plot(*_series(log, "loss"), color=INK, linewidth=1.2, marker="." if len(log) < 10 else "")
         axes.set(title="Training loss, all networks", xlabel="Step", ylim=(0, None))
         axes.grid(axis="y")
 

@@ -17,6 +17,7 @@ from rba.arrays import Ints
 from rba.report.plots.canvas import WIDTH, Panel, inches, save, short
 
 _CLASSES, _COLUMNS = 12, 6
+_NONE = "no shortcut was found"
 
 
 def write_plots(folder: Path, supervisor: Supervisor, typical: Typicality | None) -> None:
@@ -48,9 +49,10 @@ def _sheets(supervisor: Supervisor, typical: Typicality | None) -> dict[str, lis
         plots["samples"].append(_sheet("As the biased network sees them", names, [row for _, row in samples]))
     if typical:
         ends = [typical.ends(label, _COLUMNS) for label in shown]
+        works, fails = ("the shortcut works", "the shortcut fails") if typical.informative else (_NONE, _NONE)
         plots["typical"] = [
-            _sheet("Most typical: the shortcut works", names, [read(most)[0] for most, _ in ends]),
-            _sheet("Least typical: the shortcut fails", names, [read(least)[0] for _, least in ends]),
+            _sheet(f"Most typical: {works}", names, [read(most)[0] for most, _ in ends]),
+            _sheet(f"Least typical: {fails}", names, [read(least)[0] for _, least in ends]),
         ]
     return plots
 

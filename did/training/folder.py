@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from did.classifier import CHECKPOINT_FILE, FORMAT, MODEL_FILE
+from did.data.splits import Data
 from rba.errors import InputError
 from rba.io.csvfile import write_csv
 from rba.io.jsonfile import read_versioned
 from rba.io.output import check_writable, staged_file, to_json
-from rba.nn.checkpoints import save_checkpoint
+from rba.nn.checkpoints import load_checkpoint, reading, save_checkpoint
 
 SETTINGS_FORMAT, SUMMARY_FORMAT = "did-settings", "did-summary"
 PLOTS = ("curves.png", "weights.png", "samples.png", "typical.png")
@@ -65,6 +66,15 @@ class RunFolder:
                     f"{self.path} was trained with --{name.replace('_', '-')} {was}, not {now}: use that, or "
                     "name another --out"
                 )
+
+    def check_images(self, data: Data) -> None:
+        """Refuse to pass off a finished run as one on these images."""
+        path = self.path / MODEL_FILE
+        metadata = load_checkpoint(path, kind=FORMAT).metadata
+        with reading(path):
+            digests = metadata["origin"]["digests"]
+        if digests != {name: data.digest(name) for name in data.splits}:
+            raise InputError(f"{self.path} is a run on other images: pass --overwrite, or name another --out")
 
     def summary(self) -> dict[str, Any] | None:
         """The summary, if the run is finished."""

@@ -18,6 +18,7 @@ from did.data.splits import Data
 from did.evaluation import report
 from did.networks import Networks
 from did.settings import Settings
+from did.training.caveats import caveats
 from did.training.folder import SUMMARY_FORMAT, RunFolder
 from did.training.loop import Trainer
 from did.training.supervisor import Progress, Supervisor
@@ -147,20 +148,20 @@ def _finish(supervisor: Supervisor, started: float) -> dict[str, Any]:
         }
         for weights, model in supervisor.classifiers().items()
     }
-    typical = typicality(trainer)
+    typical, chosen = typicality(trainer), reports[trainer.settings.weights][data.held_out]
     summary = {
         "format": SUMMARY_FORMAT,
         "format_version": 1,
         "settings": supervisor.origin.settings,
         "source": data.source,
         "images": {name: len(split) for name, split in data.splits.items()},
-        **reports[trainer.settings.weights][data.held_out],
+        **chosen,
         "by_weights": {
             weights: {name: figures["accuracy"] for name, figures in splits.items()}
             for weights, splits in reports.items()
         },
-        "typical": typical and _typical_ends(typical, data),
-        "notes": [*data.notes, *trainer.method.notes(), *_caveats(data, trainer.settings)],
+        "typical": _typical_ends(typical, data) if typical and typical.informative else None,
+        "notes": [*data.notes, *trainer.method.notes(), *caveats(data, trainer.settings, chosen, typical)],
         "out": folder and str(folder.path),
         "seconds": round(time.monotonic() - started, 1),
     }
@@ -179,18 +180,6 @@ def _typical_ends(typical: Typicality, data: Data) -> dict[str, Any]:
         }
         for label, name in enumerate(data.classes)
     }
-
-
-def _caveats(data: Data, settings: Settings) -> Iterator[str]:
-    if data.held_out == "train":
-        yield "No images were held out, so these figures are of the training images."
-    if data.held_out == "dev" and settings.weights == "best":
-        yield "The weights were chosen on the dev split, so its figures are optimistic."
-    if (data.split(data.held_out).attributes == NONE).all() and settings.method != "erm":
-        yield (
-            "Held-out images that share the shortcut reward it, so a debiased model can score below ERM on "
-            "them. To see the gain, evaluate on images that break the shortcut, or give an attribute column."
-        )
 
 
 def _write_results(folder: RunFolder, supervisor: Supervisor, typical: Typicality | None) -> None:

@@ -149,7 +149,8 @@ class Supervisor:
         kept = ""
         if self.folder and self._saved_step is not None:
             kept = f", and {self.folder.checkpoint} keeps step {self._saved_step}"
+        mixed = "" if self.device.dtype == torch.float32 else ", or with --precision float32"
         return Diverged(
-            f"the loss turned NaN or infinite by step {self.trainer.step}{kept}: lower --learning-rate, "
-            "or pass --precision float32"
+            f"the loss turned NaN or infinite by step {self.trainer.step}{kept}: start a new run with a "
+            f"lower --learning-rate{mixed}"
         )

@@ -12,6 +12,8 @@ from did.training.loop import Trainer
 from rba.arrays import Array, Ints
 
 _DRAWS_IN_ALL = 20_000
+_LEAST_SEPARATION = 0.02
+"""How much likelier the biased network must find a class on its own images than on the others, on average."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class Typicality:
     labels: Ints
     probability: Array
     preferred: Ints
+    informative: bool
 
     def order(self) -> Ints:
         """All rows, by class and then from the most typical."""
@@ -50,4 +53,8 @@ def typicality(trainer: Trainer) -> Typicality | None:
             parts.append(logits.cpu().double().softmax(1))
         total = total + torch.cat(parts)
     probabilities = total.numpy() / draws
-    return Typicality(labels, probabilities[np.arange(len(labels)), labels], probabilities.argmax(axis=1))
+    own, sizes = probabilities[np.arange(len(labels)), labels], np.bincount(labels)
+    seen, on_own = np.flatnonzero(sizes), np.bincount(labels, own)
+    on_others = probabilities.sum(axis=0)[seen] - on_own[seen]
+    separation = np.mean(on_own[seen] / sizes[seen] - on_others / (len(labels) - sizes[seen]))
+    return Typicality(labels, own, probabilities.argmax(axis=1), bool(separation > _LEAST_SEPARATION))

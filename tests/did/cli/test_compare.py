@@ -1,4 +1,5 @@
 import json
+import shutil
 import statistics
 from pathlib import Path
 
@@ -71,3 +72,13 @@ def test_a_run_that_diverges_is_left_out_and_fails_the_command(command):
     printed = command("compare --method lff --destroy ruin:nan --steps 2 --out grid --json", status=1)
     result = json.loads(printed.out)
     assert [row["name"] for row in result["rows"]] == ["erm"] and "NaN" in result["notes"][0]
+
+
+def test_runs_on_images_that_have_changed_are_not_passed_off_as_current(command, photos):
+    shutil.copytree(photos, "photos")
+    line = "compare --data photos --method erm --model mlp --image-size 8 --steps 2 --out grid"
+    command(line)
+    assert "finished already" in command(line).out
+    shutil.copy("photos/standing/01.png", "photos/lying/00.png")
+    assert "other images" in command.refused(line)
+    assert command.json(f"{line} --overwrite")["trained"] == 1

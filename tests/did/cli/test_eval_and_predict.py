@@ -22,7 +22,7 @@ def table(path):
 
 def test_eval_repeats_the_runs_figures(command, trained):
     again = command.json("eval run")
-    assert again == {key: trained[key] for key in again}
+    assert again == {key: trained[key] for key in again} | {"notes": []}
     assert (
         command.json("eval run --weights last --split dev")["accuracy"]
         == trained["by_weights"]["last"]["dev"]
@@ -80,3 +80,35 @@ def test_what_is_not_a_model_is_refused(command):
     Path("x.pt").write_bytes(b"\x80\x02}q\x00.")
     assert "has no model.safetensors" in command.refused("eval empty")
     assert "x.pt is damaged" in command.refused("predict x.pt --out out")
+
+
+def test_predict_takes_one_image(command, trained):
+    command("predict run --out known")
+    command("predict run --data photos/lying/60.png --out one")
+    [row], known = table("one/predictions-test.csv"), table("known/predictions-test.csv")[0]
+    assert (row["id"], row["label"]) == ("60.png", known["label"])
+
+
+def test_a_run_without_attributes_in_training_can_be_audited(command, trained, capsys, monkeypatch):
+    command("predict run --out corpus")
+    rows = Path("photos/table.csv").read_text().replace(",split", ",set")
+    Path("photos/few.csv").write_text(rows.replace("red,train", ",train").replace("blue,train", ",train"))
+    line = "train --data photos/few.csv --image-size 8 --model mlp --steps 2 --out few --split-column"
+    assert "--split-column" in command.refused(line, "part")
+    summary = command.json(line, "set")
+    assert summary["images"]["test"] == 20 and any("called aligned" in note for note in summary["notes"])
+
+    monkeypatch.setenv("COLUMNS", "200")
+    printed = command("predict few --out corpus --overwrite").out
+    assert "train.csv is not from this model" in printed
+    with pytest.raises(SystemExit) as stop:
+        rba([*printed.partition("Next: rba")[2].split(), "--min-count", "5", "--json"])
+    assert stop.value.code == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == summary["accuracy"]["average"]
+    assert [row["count"] for row in table("corpus/truth-test.csv")] == ["5"] * 4
+
+
+def test_eval_says_that_a_run_is_unfinished(command, trained):
+    assert not command.json("eval run")["notes"][1:]
+    command("train --learning-rate 1e30 --steps 20 --out ruined", status=1)
+    assert "stopped at step 0 of 20" in command.json("eval ruined")["notes"][-1]

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -207,3 +208,18 @@ def test_two_processes_train_as_one(command, photos):
         == command.json("train --device cpu --out one", *options, photos)["accuracy"]
     )
     torch.testing.assert_close(did.load("two").state_dict(), did.load("one").state_dict(), rtol=0, atol=1e-4)
+
+
+def test_an_earlier_run_among_the_class_folders_is_no_class(command, photos, plots):
+    shutil.copytree(photos, "photos")
+    line = "train --data photos --method erm --model mlp --image-size 8 --steps 1 --out"
+    first, second = (command.json(line, f"photos/runs/{name}") for name in "ab")
+    assert first["images"] == second["images"] and "plots of earlier runs" in second["notes"][0]
+
+
+def test_a_collapsed_run_claims_no_shortcut(command, photos):
+    line = f"train --data {photos} --model mlp --image-size 8 --steps 40"
+    sound, collapsed = command.json(line), command.json(f"{line} --learning-rate 1000")
+    assert sound["typical"] and collapsed["typical"] is None
+    for words in ("than a guess", "no shortcut"):
+        assert [words in " ".join(run["notes"]) for run in (sound, collapsed)] == [False, True]

@@ -75,7 +75,12 @@ def command(
     if ignore_inconclusive and not fail_on_violation:
         raise InputError("--ignore-inconclusive changes only the exit status: add --fail-on-violation")
     check_out(out, plots, overwrite=overwrite)
-    audit = _audit(predictions, inputs, constraints, against, seed)
+    try:
+        audit = _audit(predictions, inputs, constraints, against, seed)
+    except InputError as error:
+        if predictions is None or not inputs.built_in or "reference" not in str(error):
+            raise
+        raise InputError(f"{error} (without --reference or --data, it is the built-in census)") from error
     # Without a single group there is not even a share to show.
     if fail_on_violation or (audit.items and audit.ungrouped == audit.items):
         audit.require_checked()

@@ -62,7 +62,7 @@ def command(
       rba calibrate --data corpus --holdout test --out fixed
       rba calibrate --reference train.csv --scores dev.csv --group sex
     """
-    from rba.calibration.result import files_of
+    from rba.calibration.result import PROBABILITIES_FILE, files_of
     from rba.calibration.run import Settings, run
 
     require_out(plots, out)
@@ -76,6 +76,11 @@ def command(
         if out is not None:
             tell("Writing")
             result.save(out, plots=plots, overwrite=overwrite)
+    if out is not None:
+        written = [*files, *(["plots"] if plots else [])]
+        for name in (PROBABILITIES_FILE, "plots"):
+            if name not in written and (out / name).exists():
+                click.echo(f"rba: {out / name} is left from an earlier run", err=True)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -172,6 +172,7 @@ def progress_bar() -> Progress:
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
     screen = console(stderr=True)
+    screen.quiet = not screen.is_terminal  # Older versions of rich print a blank line even when disabled.
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     return Progress(
         *columns, TimeRemainingColumn(), console=screen, transient=True, disable=not screen.is_terminal

@@ -255,3 +255,9 @@ def test_a_sweep_marks_what_is_not_met_and_refuses_bad_margins(data):
     assert [
         command("sweep", "--data", data, "--margins", text).exit_code for text in ("", "a", "5", "nan")
     ] == [2] * 4
+
+
+def test_what_an_earlier_run_left_is_pointed_out(data, tmp_path):
+    words = "calibrate", "--data", data, "--out", tmp_path / "out", "--overwrite"
+    assert command(*words, "--mode", "distribution").stderr == ""
+    assert "probabilities.csv is left from an earlier run" in command(*words).stderr

@@ -61,12 +61,13 @@ def command(
         folder.check_free(resume=not overwrite, overwrite=overwrite)
         if not overwrite:
             folder.check_same(plan.options())
-    weights, results, notes, trained = plans[0].settings.weights, [], {}, 0
+    weights, results, failures, trained = plans[0].settings.weights, [], [], 0
+    noted: dict[str, list[Path]] = {}
     with open_device(device, plans[0].settings.precision) as machine:
         for plan, folder, summary, fresh in _runs(plans, folders, machine, workers, overwrite):
             trained += fresh
             if isinstance(summary, Diverged):
-                notes[f"{folder.path} is left out: {summary}"] = True
+                failures.append(f"{folder.path} is left out: {summary}")
                 continue
             with reading(folder.path / "summary.json"):
                 split = split or summary["split"]
@@ -76,14 +77,15 @@ def command(
                         "--weights"
                     )
                 results.append((plan, summary["by_weights"][weights][split]))
-                # BiasEnsemble's counts differ from run to run, and would bury the rest.
-                notes |= dict.fromkeys(
-                    (note for note in summary["notes"] if not note.startswith("BiasEnsemble kept")), True
-                )
+                for note in summary["notes"]:
+                    # BiasEnsemble's counts differ from run to run, and would bury the rest.
+                    if not note.startswith("BiasEnsemble kept"):
+                        noted.setdefault(note, []).append(folder.path)
     if not results:
-        raise click.ClickException(f"every run diverged. {next(iter(notes))}")
+        raise click.ClickException(f"every run diverged. {failures[0]}")
     if not machine.is_main:
         return
+    notes = failures + [_of_runs(note, runs, len(results)) for note, runs in noted.items()]
     result = {
         "format": "did-comparison",
         "format_version": 1,
@@ -91,7 +93,7 @@ def command(
         "weights": weights,
         "out": str(out),
     }
-    result |= {"runs": len(plans), "trained": trained, "rows": grid.summarize(results), "notes": list(notes)}
+    result |= {"runs": len(plans), "trained": trained, "rows": grid.summarize(results), "notes": notes}
     _write(result, out)
     if as_json:
         print_json(result)
@@ -130,6 +132,12 @@ def _runs(
             except Diverged as error:
                 outcome = error
         yield plan, folder, outcome, True
+
+
+def _of_runs(note: str, runs: Sequence[Path], total: int) -> str:
+    if len(runs) == total:
+        return note
+    return f"{runs[0]}{f' and {len(runs) - 1:,} more' if len(runs) > 1 else ''}: {note}"
 
 
 def _write(result: dict[str, Any], out: Path) -> None:

@@ -13,7 +13,7 @@ from rba.report.plots.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_perce
 
 Row = Mapping[str, Any]
 
-_ACCURACY = "Average accuracy ± deviation over seeds"
+_ACCURACY = "Accuracy ± deviation"
 _LEVELS = {"correlation": "Correlation (magnitude)", "biased_features": "Biased features (prevalence)"}
 
 
@@ -24,12 +24,12 @@ def write_plot(rows: Sequence[Row], measured: str, path: Path) -> None:
         for part in _grouped(rows, other).values():
             if len({row[level] for row in part}) > 2:
                 fixed = f"{other.replace('_', ' ')} {part[0][other]}"
-                panels.append(_over_level(part, level, f"{fixed}: {measured}"))
+                panels.append(_over_level(part, level, fixed, measured))
     by_data = _grouped(rows, "data").items()
-    save(panels or [_by_method(part, f"{name}: {measured}") for name, part in by_data], path)
+    save(panels or [_by_method(part, name, measured) for name, part in by_data], path)
 
 
-def _over_level(rows: Sequence[Row], level: str, title: str) -> Panel:
+def _over_level(rows: Sequence[Row], level: str, fixed: str, measured: str) -> Panel:
     methods = _grouped(rows, "name")
     legend = 0.2 * -(-len(methods) // 2)
 
@@ -40,15 +40,15 @@ def _over_level(rows: Sequence[Row], level: str, title: str) -> Panel:
             means, deviations = _average(points)
             levels = [row[level] for row in points]
             axes.errorbar(levels, means, deviations, color=color, marker=marker, markersize=4, label=name)
-        axes.set(title=title, xlabel=_LEVELS[level], ylabel=_ACCURACY)
+        axes.set(title=fixed, xlabel=_LEVELS[level], ylabel=f"{_ACCURACY}\n{measured}")
         as_percent(axes.yaxis)
         axes.grid(axis="y")
         legend_below(axes, 2)
 
-    return Panel(draw, f"Average accuracy by {level}", 3.3 + legend, (0.85, 0.65 + legend, 0.2, 0.4))
+    return Panel(draw, f"Average accuracy by {level}", 3.3 + legend, (1.05, 0.65 + legend, 0.2, 0.4))
 
 
-def _by_method(rows: Sequence[Row], title: str) -> Panel:
+def _by_method(rows: Sequence[Row], data: str, measured: str) -> Panel:
     names = [row["name"] for row in rows]
 
     def draw(axes: Axes) -> None:
@@ -57,13 +57,13 @@ def _by_method(rows: Sequence[Row], title: str) -> Panel:
             axes.axvline(means[0], color=GREY, linewidth=0.8, linestyle="--")
         axes.errorbar(means, range(len(rows)), xerr=deviations, fmt="o", color=BLUE, markersize=5)
         axes.set_yticks(range(len(rows)), names)
-        axes.set(title=title, xlabel=_ACCURACY, ylim=(len(rows) - 0.5, -0.5))
+        axes.set(title=data, xlabel=f"{_ACCURACY}\n{measured}", ylim=(len(rows) - 0.5, -0.5))
         axes.xaxis.set_major_formatter("{x:.1%}")
         axes.locator_params(axis="x", nbins=4)
         axes.grid(axis="x")
 
     left = min(max(map(inches, names)) + 0.25, 3)
-    return Panel(draw, f"Average accuracy on {title}", 1.2 + 0.28 * len(rows), (left, 0.55, 0.3, 0.4))
+    return Panel(draw, f"Average accuracy on {data}", 1.4 + 0.28 * len(rows), (left, 0.75, 0.3, 0.4))
 
 
 def _average(rows: Sequence[Row]) -> tuple[list[float], list[float]]:

@@ -82,3 +82,10 @@ def test_runs_on_images_that_have_changed_are_not_passed_off_as_current(command,
     shutil.copy("photos/standing/01.png", "photos/lying/00.png")
     assert "other images" in command.refused(line)
     assert command.json(f"{line} --overwrite")["trained"] == 1
+
+
+def test_a_note_names_its_runs_unless_it_holds_for_all(command, photos):
+    result = command.json(f"compare --data {photos} --model mlp --image-size 8 --steps 2 --out grid")
+    assert result["notes"][0].startswith("The data names no split")
+    [note] = [note for note in result["notes"] if "reward it" in note]
+    assert note.startswith(f"{Path('grid/images/lff/seed-0')} and 2 more: ")

@@ -40,6 +40,15 @@ ROWS = {
 }
 LARGEST_PROGRAM = 5_000_000
 """Scores beyond which the whole program is not built, since it would not fit in memory."""
+GENERAL = ("cp-sat", "cp-sat-lp", "highs")
+# A child starts with its parent's peak memory, so a small process in between reports on it.
+GO_BETWEEN = """
+import contextlib, resource, subprocess, sys, time
+started = time.perf_counter()
+with contextlib.suppress(subprocess.TimeoutExpired):
+    subprocess.run(sys.argv[2:], timeout=float(sys.argv[1]) or None)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def dense_decoder(structure: Structure) -> Callable[[], object]:
@@ -84,7 +93,7 @@ def measure(row: str, folder: Path, options: argparse.Namespace) -> dict[str, An
     if row == "polish":
         seconds, lost = timed(lambda: rivals.polished(structure, reference, constraints, options.polish), 1)
         return {"seconds": seconds, "violations": 0, "score_lost": lost}
-    if row in ("cp-sat", "cp-sat-lp", "highs"):
+    if row in GENERAL:
         if len(structure) * len(structure.labels) * len(structure.groups) > LARGEST_PROGRAM:
             return {"note": "too large to build"}
         goal = solve(structure, reference, constraints).score_lost
@@ -111,24 +120,22 @@ def measure(row: str, folder: Path, options: argparse.Namespace) -> dict[str, An
     }
 
 
-def in_a_process(command: list[str]) -> tuple[dict[str, Any], float, float]:
-    """The JSON that a command prints last, its wall time, and its peak memory in MB."""
-    # A child starts with its parent's peak, so a small go-between reports on it.
-    between = (
-        "import resource, subprocess, sys, time; t = time.perf_counter(); subprocess.run(sys.argv[1:]); "
-        "print(time.perf_counter() - t, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+def in_a_process(command: list[str], patience: float | None = None) -> tuple[dict[str, Any], float, float]:
+    """The JSON that a command prints last, its wall time, and its peak memory in MB.
+
+    After `patience` seconds the command is killed, and the JSON is empty.
+    """
+    ran = subprocess.run(
+        [sys.executable, "-c", GO_BETWEEN, str(patience or 0), *command], stdout=subprocess.PIPE, text=True
     )
-    printed = subprocess.run(
-        [sys.executable, "-c", between, *command], stdout=subprocess.PIPE, text=True
-    ).stdout
-    text, seconds, peak = printed.rsplit(maxsplit=2) if "{" in printed else ("", "0", "0")
-    if not text:
+    text, _, last = ran.stdout.rstrip().rpartition("\n")
+    seconds, peak = map(float, last.split())
+    peak /= 2**20 if sys.platform == "darwin" else 2**10
+    if patience and seconds >= patience:
+        return {}, seconds, peak
+    if "{" not in text:
         raise SystemExit(f"failed: {' '.join(command)}")
-    return (
-        json.loads(text[text.index("{") :]),
-        float(seconds),
-        int(peak) / (2**20 if sys.platform == "darwin" else 2**10),
-    )
+    return json.loads(text[text.index("{") :]), seconds, peak
 
 
 def whole_command(folder: Path, *arguments: str, repeats: int = 1) -> dict[str, Any]:
@@ -162,10 +169,11 @@ def table(title: str, folder: Path, options: argparse.Namespace) -> None:
             found = whole_command(folder, *margin, repeats=options.repeats)
         else:
             limits = [f"--{name}={getattr(options, name)}" for name in ("limit", "polish", "repeats")]
-            found, _, peak = in_a_process(
-                [sys.executable, "-m", "scripts.benchmark", str(folder), "--only", row, *margin, *limits]
-            )
-            found["peak"] = peak
+            script = [sys.executable, "-m", "scripts.benchmark", str(folder), "--only", row]
+            # On a large program HiGHS can overrun its own limit by many minutes.
+            patience = options.limit + 60 if row in GENERAL else None
+            found, _, peak = in_a_process([*script, *margin, *limits], patience)
+            found = {**(found or {"seconds": options.limit, "note": "no answer; killed"}), "peak": peak}
         floor = found["seconds"] if row == "floor" else floor
         if floor and "seconds" in found:
             found["decodes"] = found["seconds"] / floor

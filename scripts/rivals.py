@@ -47,6 +47,8 @@ def general(
             bounds=Bounds(0, program.most),
             options={"time_limit": limit, "objective_target": float(goal)},
         )
+        if result.status in (2, 3):
+            raise RuntimeError(result.message)
         # At the target SciPy withholds the answer, so all that is known is that it is no worse.
         return time.perf_counter() - started, goal if "Target" in result.message else result.fun
 
@@ -64,7 +66,11 @@ def general(
     if name == "cp-sat-lp":
         # What suits the checker's programs best: one search, led by the whole linear relaxation.
         solver.parameters.num_workers, solver.parameters.linearization_level = 1, 2
-    found = solver.solve(model, StopAtGoal()) in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+    status = solver.solve(model, StopAtGoal())
+    if status in (cp_model.INFEASIBLE, cp_model.MODEL_INVALID):
+        # Counted as a time-out, this would flatter our solver.
+        raise RuntimeError(f"CP-SAT calls the program {solver.status_name(status)}")
+    found = status != cp_model.UNKNOWN
     return solver.wall_time, float(program.cost @ np.array(solver.response_proto.solution)) if found else None
 
 

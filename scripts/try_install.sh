@@ -20,7 +20,8 @@ case $route in
         pip wheel -q --no-deps -w dist "$checkout"
         pip install -q "$(echo dist/*.whl)$extra"
         ;;
-    git) pip install -q "rba-fairness$extra @ git+file://$checkout" ;;
+    # The pip that comes with Python 3.11 rejects a URL that has no host.
+    git) pip install -q "rba-fairness$extra @ git+file://localhost$checkout" ;;
     *) echo "say wheel or git, not $route" >&2; exit 2 ;;
 esac
 

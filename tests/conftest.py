@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,3 +15,23 @@ def real_data():
     if not os.environ.get("RBA_TEST_DATA"):
         pytest.skip("set RBA_TEST_DATA to run the tests on real data")
     return Path(os.environ["RBA_TEST_DATA"])
+
+
+@pytest.fixture
+def torchrun():
+    """Runs a script in two processes on loopback, and gives what they print."""
+
+    def run(script, *words):
+        launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        result = subprocess.run(
+            [*launcher, *loopback, Path(__file__).with_name("run_rank.py"), script, *words],
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run

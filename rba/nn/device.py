@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import inspect
 import os
 from collections.abc import Iterator
@@ -139,14 +141,21 @@ def open_device(name: str = "auto", precision: str = "auto") -> Iterator[Device]
         if target.index >= torch.cuda.device_count():
             raise InputError(f"there are only {torch.cuda.device_count()} GPUs: lower --nproc-per-node")
         torch.cuda.set_device(target)
-    ours = not _joined()
-    if ours:
-        distributed.init_process_group("nccl" if target.type == "cuda" else "gloo")
-    try:
+    with nullcontext() if _joined() else _process_group("nccl" if target.type == "cuda" else "gloo"):
         yield Device(target, dtype, distributed.get_rank(), distributed.get_world_size())
+
+
+@contextmanager
+def _process_group(backend: str) -> Iterator[None]:
+    """Gloo's threads stop only once nothing refers to the group, and if left can abort Python's shutdown."""
+    # Optimisers import this on first use, and its default arguments would then hold the group for good.
+    importlib.import_module("torch.distributed.nn")
+    distributed.init_process_group(backend)
+    try:
+        yield
     finally:
-        if ours:
-            distributed.destroy_process_group()
+        gc.collect()  # A parallel module in a reference cycle holds the group too.
+        distributed.destroy_process_group()
 
 
 def _joined() -> bool:

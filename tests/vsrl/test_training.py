@@ -1,10 +1,7 @@
 """Early stopping, resuming, fine-tuning, the feature cache, devices and processes."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -183,26 +180,15 @@ def test_the_processes_share_each_batch_once_and_take_equal_steps(processes):
         assert sum(step.weight * len(step.rows) for step in steps) == pytest.approx(processes)
 
 
-def test_two_processes_train_and_score_as_one_does(data, fine_tuned, imsitu, tmp_path):
+def test_two_processes_train_and_score_as_one_does(data, fine_tuned, imsitu, tmp_path, torchrun):
     commands = [
         ["train", *fine_tuning(data), "--cache", tmp_path / "cache", "--out", tmp_path / "model"],
         ["score", imsitu.model, "--out", tmp_path / "corpus"],
         ["eval", imsitu.model],
     ]
     words = json.dumps([[*map(str, command), "--device", "cpu", "--json"] for command in commands])
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
-    interface = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    script = Path(__file__).with_name("run_commands.py")
-    result = subprocess.run(
-        [*torchrun, *loopback, script, words],
-        env=os.environ | interface,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert result.returncode == 0, result.stderr
-    trained, scored, measured = json.loads("[" + result.stdout.replace("}\n{", "},{") + "]")
+    printed = torchrun(Path(__file__).with_name("run_commands.py"), words)
+    trained, scored, measured = json.loads("[" + printed.replace("}\n{", "},{") + "]")
     losses = [[epoch["loss"] for epoch in summary["history"]] for summary in (trained, fine_tuned[1])]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     assert scored["items"] == toy.SIZES["dev"]

@@ -180,33 +180,14 @@ def test_a_process_killed_while_saving_resumes_to_the_same_result(command, photo
     )
 
 
-def test_two_processes_train_as_one(command, photos):
+def test_two_processes_train_as_one(command, photos, torchrun):
     line = "--image-size 8 --model mlp --method lff-be --augment none --steps 4 --batch-size 8 --data"
     options = line.split()
     Path("launch.py").write_text(
         "import did.cli, did.plots.run\ndid.plots.run.write_plots = lambda *arguments: None\ndid.cli.main()\n"
     )
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    two = subprocess.run(
-        [
-            *torchrun,
-            "--nproc-per-node=2",
-            "launch.py",
-            "train",
-            *options,
-            photos,
-            "--device=cpu",
-            "--out=two",
-            "--json",
-        ],
-        capture_output=True,
-        text=True,
-    )
-    assert two.returncode == 0, two.stderr
-    assert (
-        json.loads(two.stdout)["accuracy"]
-        == command.json("train --device cpu --out one", *options, photos)["accuracy"]
-    )
+    two = json.loads(torchrun("launch.py", "train", *options, photos, "--device=cpu", "--out=two", "--json"))
+    assert two["accuracy"] == command.json("train --device cpu --out one", *options, photos)["accuracy"]
     torch.testing.assert_close(did.load("two").state_dict(), did.load("one").state_dict(), rtol=0, atol=1e-4)
 
 

@@ -61,6 +61,28 @@ def test_too_many_processes_are_refused(machine, monkeypatch, present, message):
         pass
 
 
+TRAINER_IN_A_CYCLE = """
+import torch
+from rba.nn.device import open_device
+
+def train(device):
+    trainer = {"model": device.parallel(torch.nn.Linear(2, 1))}
+    trainer["itself"] = trainer
+    trainer["model"](torch.ones(1, 2)).backward()
+    return device.gather(device.rank)
+
+with open_device("cpu") as device:
+    ranks = train(device)
+if device.is_main:
+    print(ranks)
+"""
+
+
+def test_the_process_group_ends_with_the_block(torchrun, tmp_path):
+    (tmp_path / "train.py").write_text(TRAINER_IN_A_CYCLE)
+    assert torchrun(tmp_path / "train.py") == "[0, 1]\n"
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_autocast_computes_in_the_chosen_precision(precision):
     with open_device("cpu", precision) as device, device.autocast():

@@ -70,17 +70,17 @@ def train(
         "precision": precision,
     }
     settings = choose_settings(given, data.defaults, image_shape(data.split("train").images))
-    with open_device(device, precision) as machine:
-        return run_training(
-            data,
-            settings,
-            machine,
-            out=None if out is None else Path(out),
-            resume=resume,
-            overwrite=overwrite,
-            workers=workers,
-            progress=progress,
-        )
+    machine = open_device(device, precision)
+    return run_training(
+        data,
+        settings,
+        machine,
+        out=None if out is None else Path(out),
+        resume=resume,
+        overwrite=overwrite,
+        workers=workers,
+        progress=progress,
+    )
 
 
 def evaluate(
@@ -92,8 +92,8 @@ def evaluate(
         if isinstance(data, Data)
         else from_datasets(test=data, classes=getattr(data, "classes", model.classes))
     )
-    with open_device(device, "float32") as machine:
-        return report(model, data, split or data.held_out, machine) | {"notes": list(data.notes)}
+    machine = open_device(device, "float32")
+    return report(model, data, split or data.held_out, machine) | {"notes": list(data.notes)}
 
 
 def predict(
@@ -101,5 +101,5 @@ def predict(
 ) -> Array:
     """Log-probabilities `[N, classes]`, in the order of `model.classes`. A data set needs no labels."""
     images = data.split(split or data.held_out).images if isinstance(data, Data) else DatasetImages(data)
-    with open_device(device, "float32") as machine:
-        return score(model, images, machine)
+    machine = open_device(device, "float32")
+    return score(model, images, machine)

@@ -92,11 +92,11 @@ def main(mnist: Path | None, cifar: Path | None, device: str, precision: str) ->
             method, _, destroys = case.partition(" + ")
             given = {"method": method, "destroy": data.defaults["destroy"] if destroys else "none"}
             settings = choose_settings(given, data.defaults, shape)
-            with open_device(device, precision) as machine:
-                networks = Networks(settings.model, shape, len(data.classes))
-                trainer = Trainer(train.images, torch.from_numpy(train.labels), networks, settings, machine)
-                trainer.step = settings.steps // 2  # Past the warm-up, and with DisEnt's swap.
-                whole, plain, ratio = measure(trainer, rounds)
+            machine = open_device(device, precision)
+            networks = Networks(settings.model, shape, len(data.classes))
+            trainer = Trainer(train.images, torch.from_numpy(train.labels), networks, settings, machine)
+            trainer.step = settings.steps // 2  # Past the warm-up, and with DisEnt's swap.
+            whole, plain, ratio = measure(trainer, rounds)
             ratios.append(ratio)
             print(f"{dataset:18} {case:15} {whole:7.2f} ms, bare {plain:7.2f} ms: {ratio:.2f}", flush=True)
     sys.exit(max(ratios) > LIMIT)

@@ -80,16 +80,16 @@ def compare(folder: Path, device_name: str, log_marginals: bool) -> None:
     def shard(rows: range) -> Scored:
         return score(model, encoder.encode(split.take(rows)), device, log_marginals=log_marginals)
 
-    with open_device(device_name) as device:
-        model, bare = load_model(folder).to(device.target), np.zeros(2)
-        split = read_split(folder / "dev.json", model.sources, model.space)
-        encoder = Encoder(FeatureFiles(model.sources.features), model.sources, device)
-        buffer = torch.ones(batch_rows(model.crf), model.crf.size, device=device.target)
-        model.head.register_forward_pre_hook(multiply)
-        start = clocks()
-        plan = plan_shards(len(split), model.space, width=model.width)
-        write_corpus(folder / "timed", "dev", model.reference, plan, shard, device, overwrite=False)
-        scoring = clocks() - start - bare
+    device = open_device(device_name)
+    model, bare = load_model(folder).to(device.target), np.zeros(2)
+    split = read_split(folder / "dev.json", model.sources, model.space)
+    encoder = Encoder(FeatureFiles(model.sources.features), model.sources, device)
+    buffer = torch.ones(batch_rows(model.crf), model.crf.size, device=device.target)
+    model.head.register_forward_pre_hook(multiply)
+    start = clocks()
+    plan = plan_shards(len(split), model.space, width=model.width)
+    write_corpus(folder / "timed", "dev", model.reference, plan, shard, device, overwrite=False)
+    scoring = clocks() - start - bare
     print(f"{device.target}, {torch.get_num_threads()} threads")
     for clock, ours, product in zip(("wall", "CPU"), scoring, bare, strict=True):
         print(f"{clock}: scoring {ours:.1f} s, bare product {product:.1f} s, ratio {ours / product:.2f}")

@@ -63,24 +63,23 @@ def command(
             folder.check_same(plan.options())
     weights, results, failures, trained = plans[0].settings.weights, [], [], 0
     noted: dict[str, list[Path]] = {}
-    with open_device(device, plans[0].settings.precision) as machine:
-        for plan, folder, summary, fresh in _runs(plans, folders, machine, workers, overwrite):
-            trained += fresh
-            if isinstance(summary, Diverged):
-                failures.append(f"{folder.path} is left out: {summary}")
-                continue
-            with reading(folder.path / "summary.json"):
-                split = split or summary["split"]
-                if split not in summary["by_weights"].get(weights, {}):
-                    raise InputError(
-                        f"{folder.path} has no {weights} weights measured on {split}: change --split or "
-                        "--weights"
-                    )
-                results.append((plan, summary["by_weights"][weights][split]))
-                for note in summary["notes"]:
-                    # BiasEnsemble's counts differ from run to run, and would bury the rest.
-                    if not note.startswith("BiasEnsemble kept"):
-                        noted.setdefault(note, []).append(folder.path)
+    machine = open_device(device, plans[0].settings.precision)
+    for plan, folder, summary, fresh in _runs(plans, folders, machine, workers, overwrite):
+        trained += fresh
+        if isinstance(summary, Diverged):
+            failures.append(f"{folder.path} is left out: {summary}")
+            continue
+        with reading(folder.path / "summary.json"):
+            split = split or summary["split"]
+            if split not in summary["by_weights"].get(weights, {}):
+                raise InputError(
+                    f"{folder.path} has no {weights} weights measured on {split}: change --split or --weights"
+                )
+            results.append((plan, summary["by_weights"][weights][split]))
+            for note in summary["notes"]:
+                # BiasEnsemble's counts differ from run to run, and would bury the rest.
+                if not note.startswith("BiasEnsemble kept"):
+                    noted.setdefault(note, []).append(folder.path)
     if not results:
         raise click.ClickException(f"every run diverged. {failures[0]}")
     if not machine.is_main:

@@ -27,9 +27,9 @@ def command(run: Path, device: str, as_json: bool, **options: Any) -> None:
       did eval run --weights last
       did eval run --data new-photos.csv --attribute background
     """
-    with open_device(device, "float32") as machine:
-        model, data, split = open_run(run, labelled=True, **options)
-        result = report(model, data, split, machine, options["workers"]) | {"notes": list(data.notes)}
+    machine = open_device(device, "float32")
+    model, data, split = open_run(run, labelled=True, **options)
+    result = report(model, data, split, machine, options["workers"]) | {"notes": list(data.notes)}
     if as_json:
         print_json(result)
     else:

@@ -36,11 +36,11 @@ def command(run: Path, device: str, out: Path, overwrite: bool, as_json: bool, *
       did predict run --data new-photos/ --out predictions
       did predict run --out corpus && rba audit --data corpus --split test --against truth
     """
-    with open_device(device, "float32") as machine:
-        model, data, split = open_run(run, labelled=False, **options)
-        predictions, scores, true_counts = file_names(split)
-        check_writable([out / predictions, out / scores], overwrite=overwrite)
-        log_probabilities = score(model, data.split(split).images, machine, options["workers"])
+    machine = open_device(device, "float32")
+    model, data, split = open_run(run, labelled=False, **options)
+    predictions, scores, true_counts = file_names(split)
+    check_writable([out / predictions, out / scores], overwrite=overwrite)
+    log_probabilities = score(model, data.split(split).images, machine, options["workers"])
     with staged_folder(out, overwrite=overwrite) as stage:
         write_corpus(stage, model, data, split, log_probabilities)
         files = sorted(path.name for path in stage.iterdir())

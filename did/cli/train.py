@@ -57,10 +57,8 @@ def command(
     plan = make_plan(options)
     if options.get("destroy") not in (None, plan.settings.destroy):
         click.echo("did: erm has no biased network, so --destroy is not used", err=True)
-    with (
-        open_device(device, plan.settings.precision) as machine,
-        terminal.training_progress("Training", shown=machine.is_main) as progress,
-    ):
+    machine = open_device(device, plan.settings.precision)
+    with terminal.training_progress("Training", shown=machine.is_main) as progress:
         data = plan.source.read(workers=workers)
         try:
             run = run_training(

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 import inspect
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -126,14 +126,12 @@ class Device:
             torch.get_device_module(self.target).set_rng_state(state[self.target.type], self.target)
 
 
-@contextmanager
-def open_device(name: str = "auto", precision: str = "auto") -> Iterator[Device]:
-    """Choose the device, and under torchrun join the other processes until the block ends."""
+def open_device(name: str = "auto", precision: str = "auto") -> Device:
+    """Choose the device, and under torchrun join the other processes."""
     target = _target(name)
     dtype = _dtype(target, precision)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 and not _joined():
-        yield Device(target, dtype)
-        return
+        return Device(target, dtype)
     if target.type == "mps":
         raise InputError("MPS runs one process only: start without torchrun, or pass --device cpu")
     if target.type == "cuda":
@@ -141,20 +139,23 @@ def open_device(name: str = "auto", precision: str = "auto") -> Iterator[Device]
         if target.index >= torch.cuda.device_count():
             raise InputError(f"there are only {torch.cuda.device_count()} GPUs: lower --nproc-per-node")
         torch.cuda.set_device(target)
-    with nullcontext() if _joined() else _process_group("nccl" if target.type == "cuda" else "gloo"):
-        yield Device(target, dtype, distributed.get_rank(), distributed.get_world_size())
+    if not _joined():
+        _join("nccl" if target.type == "cuda" else "gloo")
+    return Device(target, dtype, distributed.get_rank(), distributed.get_world_size())
 
 
-@contextmanager
-def _process_group(backend: str) -> Iterator[None]:
-    """Gloo's threads stop only once nothing refers to the group, and if left can abort Python's shutdown."""
+def _join(backend: str) -> None:
+    """Join until the process ends: a second group would read the first one's addresses from torchrun."""
     # Optimisers import this on first use, and its default arguments would then hold the group for good.
     importlib.import_module("torch.distributed.nn")
     distributed.init_process_group(backend)
-    try:
-        yield
-    finally:
-        gc.collect()  # A parallel module in a reference cycle holds the group too.
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    """Gloo's threads stop only once nothing refers to the group, and if left can abort Python's shutdown."""
+    gc.collect()  # A parallel module in a reference cycle holds the group too.
+    if _joined():
         distributed.destroy_process_group()
 
 

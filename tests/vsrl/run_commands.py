@@ -3,13 +3,11 @@
 import json
 import sys
 
-from rba.nn.device import open_device
 from vsrl.cli import main
 
-with open_device("cpu"):
-    for words in json.loads(sys.argv[1]):
-        try:
-            main(words)
-        except SystemExit as stop:
-            if stop.code:
-                raise
+for words in json.loads(sys.argv[1]):
+    try:
+        main(words)
+    except SystemExit as stop:
+        if stop.code:
+            raise

@@ -84,7 +84,8 @@ def command(
 def _score(path: Path, split: str, given: dict[str, Any]) -> tuple[Corpus, list[BestFrames | None]] | None:
     """The split as a corpus in memory. The other processes only help to encode its images, and get None."""
     model = load_model(path)
-    with open_device(given["device"], given["precision"]) as device, display.progress_of(device) as progress:
+    device = open_device(given["device"], given["precision"])
+    with display.progress_of(device) as progress:
         chosen, encoder = open_split(model, split, device, progress, given)
         if not chosen.annotated:
             raise InputError(f"{chosen.source} has no true labels to measure against: pass --annotations")

@@ -68,7 +68,8 @@ def command(context: click.Context, /, task: str, split: str, out: Path, as_json
     unused = ("index", "words", "space", "log_marginals") if task == "coco" else ("annotations", "exclude")
     options.refuse_given(context, f"has no meaning for the task {task}", *unused)
     release = _coco(given) if task == "coco" else _imsitu(given)
-    with open_device(given["device"]) as device, display.progress_of(device) as progress:
+    device = open_device(given["device"])
+    with display.progress_of(device) as progress:
         crf = release.crf.to(device.target)
 
         def batches(rows: range) -> Iterable[torch.Tensor]:

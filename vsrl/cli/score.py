@@ -42,7 +42,8 @@ def command(path: Path, split: str, log_marginals: bool, out: Path, as_json: boo
       vsrl score model --split new --images photos --out corpus
     """
     model = load_model(path)
-    with open_device(given["device"], given["precision"]) as device, display.progress_of(device) as progress:
+    device = open_device(given["device"], given["precision"])
+    with display.progress_of(device) as progress:
         items, encoder = open_split(model, split, device, progress, given)
         skipped: list[str] = []
 

@@ -113,7 +113,8 @@ def command(context: click.Context, /, out: Path, as_json: bool, **given: Any) -
     backbone = None if sources.features else load_backbone(given["backbone"], size=given["image_size"])
     source = backbone or FeatureFiles(sources.features)
 
-    with open_device(given["device"], given["precision"]) as device, display.progress_of(device) as progress:
+    device = open_device(given["device"], given["precision"])
+    with display.progress_of(device) as progress:
         encoder = make_encoder(source, sources, device, progress, given)
         whole = encoder.encode_together(split)
         dev = None if dev_split is None else encoder.encode_together(dev_split)

@@ -191,6 +191,23 @@ def test_two_processes_train_as_one(command, photos, torchrun):
     torch.testing.assert_close(did.load("two").state_dict(), did.load("one").state_dict(), rtol=0, atol=1e-4)
 
 
+SEVERAL_CALLS = """
+import os, sys
+import did
+
+data = did.read_data(sys.argv[1], image_size=8)
+runs = [did.train(data, model="mlp", steps=2, batch_size=8, device="cpu", seed=seed) for seed in (0, 1)]
+if os.environ["RANK"] == "0":
+    for run in runs:
+        print(did.evaluate(run.model, data, device="cpu")["accuracy"] == run.summary["accuracy"])
+"""
+
+
+def test_a_script_in_two_processes_trains_twice_and_evaluates_in_one(photos, torchrun, tmp_path):
+    (tmp_path / "script.py").write_text(SEVERAL_CALLS)
+    assert torchrun(tmp_path / "script.py", photos) == "True\nTrue\n"
+
+
 def test_an_earlier_run_among_the_class_folders_is_no_class(command, photos, plots):
     shutil.copytree(photos, "photos")
     line = "train --data photos --method erm --model mlp --image-size 8 --steps 1 --out"

@@ -31,8 +31,8 @@ def machine(monkeypatch):
 )
 def test_auto_takes_the_best_device_and_precision(machine, present, kind, dtype):
     machine(**present)
-    with open_device() as device:
-        assert (device.target.type, device.dtype, device.pin_memory) == (kind, dtype, kind == "cuda")
+    device = open_device()
+    assert (device.target.type, device.dtype, device.pin_memory) == (kind, dtype, kind == "cuda")
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,8 @@ def test_auto_takes_the_best_device_and_precision(machine, present, kind, dtype)
 )
 def test_what_is_not_there_is_refused(machine, options, message):
     machine()
-    with pytest.raises(InputError, match=message), open_device(*options):
-        pass
+    with pytest.raises(InputError, match=message):
+        open_device(*options)
 
 
 @pytest.mark.parametrize(
@@ -57,41 +57,20 @@ def test_too_many_processes_are_refused(machine, monkeypatch, present, message):
     machine(**present)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "1")
-    with pytest.raises(InputError, match=message), open_device():
-        pass
-
-
-TRAINER_IN_A_CYCLE = """
-import torch
-from rba.nn.device import open_device
-
-def train(device):
-    trainer = {"model": device.parallel(torch.nn.Linear(2, 1))}
-    trainer["itself"] = trainer
-    trainer["model"](torch.ones(1, 2)).backward()
-    return device.gather(device.rank)
-
-with open_device("cpu") as device:
-    ranks = train(device)
-if device.is_main:
-    print(ranks)
-"""
-
-
-def test_the_process_group_ends_with_the_block(torchrun, tmp_path):
-    (tmp_path / "train.py").write_text(TRAINER_IN_A_CYCLE)
-    assert torchrun(tmp_path / "train.py") == "[0, 1]\n"
+    with pytest.raises(InputError, match=message):
+        open_device()
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_autocast_computes_in_the_chosen_precision(precision):
-    with open_device("cpu", precision) as device, device.autocast():
+    device = open_device("cpu", precision)
+    with device.autocast():
         assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == getattr(torch, precision)
     assert not device.scaler().is_enabled()
 
 
 def test_the_random_state_comes_back():
-    with open_device("cpu") as device:
-        state, first = device.random_state(), torch.rand(3)
-        device.restore_random_state(state)
-        assert torch.equal(torch.rand(3), first)
+    device = open_device("cpu")
+    state, first = device.random_state(), torch.rand(3)
+    device.restore_random_state(state)
+    assert torch.equal(torch.rand(3), first)

@@ -98,6 +98,6 @@ def test_an_unknown_class_or_shape_is_refused(pets):
 
 
 def test_predict_needs_no_labels(pets):
-    images = torch.randn(3, 2)
+    images = torch.tensor([[0.5, -1.0], [2.0, 0.25], [-0.75, 0.0]])
     expected = pets.model(images).log_softmax(1).detach().numpy()
     assert did.predict(pets.model, list(images)) == pytest.approx(expected)

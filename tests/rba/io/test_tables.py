@@ -65,7 +65,7 @@ SAME = {
     "space after the separator": CLEAN.replace(",", ", "),
     "all quoted": each_line('"{}"').replace(",", '","'),
     "quoted behind spaces": each_line('"{}"').replace(",", '", "'),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "JSON Lines": "\n".join(map(json.dumps, RECORDS)),
     "JSON Lines with a BOM and a key left out": "\n\n".join(
         json.dumps({k: v for k, v in row.items() if v is not None}) for row in RECORDS
@@ -121,7 +121,7 @@ def test_one_column_keeps_its_spaces_and_bars(tmp_path):
         (pickle.dumps({"a": 1}), ["pickle"]),
         (b"PK\x03\x04 workbook", ["workbook"]),
         (b"PAR1 cut short", ["damaged Parquet"]),
-        (gzip.compress(CLEAN.encode())[:-9], ["damaged gzip"]),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], ["damaged gzip"]),
         ("label\nébène\nété\n".encode() + b"caf\xe9\n", ["mixes encodings"]),
     ],
 )

@@ -81,6 +81,7 @@ def measure(trainer: Trainer, rounds: int) -> tuple[float, float, float]:
 def main(mnist: Path | None, cifar: Path | None, device: str, precision: str) -> None:
     if not (mnist or cifar):
         raise click.UsageError("pass --mnist, --cifar or both")
+    machine = open_device(device, precision)
     ratios = []
     for dataset, folder, rounds in (("colored-mnist", mnist, 15), ("corrupted-cifar10", cifar, 3)):
         if folder is None:
@@ -92,7 +93,6 @@ def main(mnist: Path | None, cifar: Path | None, device: str, precision: str) ->
             method, _, destroys = case.partition(" + ")
             given = {"method": method, "destroy": data.defaults["destroy"] if destroys else "none"}
             settings = choose_settings(given, data.defaults, shape)
-            machine = open_device(device, precision)
             networks = Networks(settings.model, shape, len(data.classes))
             trainer = Trainer(train.images, torch.from_numpy(train.labels), networks, settings, machine)
             trainer.step = settings.steps // 2  # Past the warm-up, and with DisEnt's swap.

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 
@@ -133,3 +135,9 @@ def merge_note(source: str, merged: Sequence[tuple[str, str]]) -> str:
     shown = ", ".join(f"{quoted(spelling)} as {quoted(name)}" for spelling, name in merged[:4])
     rest = f" and {len(merged) - 4:,} more" if len(merged) > 4 else ""
     return f"{source}: read {shown}{rest}, as names that differ only in case or spaces are the same"
+
+
+def file_name(path: str | os.PathLike[str]) -> str:
+    """A path as our outputs may hold it. One that leads out of the working folder would name its user."""
+    given = PurePath(path)
+    return given.name if given.anchor or ".." in given.parts or str(given)[:1] == "~" else given.as_posix()

@@ -20,7 +20,7 @@ from rba.inputs.labelfiles import read_thresholds
 from rba.inputs.matrix import matrix_structure, no_groups, read_matrix
 from rba.inputs.membership import PREFIX, column_names, read_membership
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import read_table
+from rba.inputs.reading import is_path, read_table
 from rba.inputs.rows import read_reference
 from rba.inputs.score_lists import holds_lists
 from rba.inputs.scores import holds_chains
@@ -63,6 +63,8 @@ def load(
     score_kind: Literal["auto", "probability", "logit"] = "auto",
     decision_threshold: float | Mapping[str, float] | None = None,
     case_sensitive: bool = False,
+    count: str | None = None,
+    header: Sequence[str] | None = None,
     name: str | None = None,
 ) -> Corpus:
     """A model's scores and its reference, checked and aligned by name.
@@ -94,6 +96,8 @@ def load(
         score_prefix=score_prefix,
         ignore=cast("tuple[str, ...]", ignore),
         missing=missing,
+        count=count,
+        header=None if header is None else tuple(header),
     )
     beside = Beside(true_label, true_group, id, weight, membership)
     if isinstance(scores, Structure):
@@ -120,7 +124,7 @@ def load(
     if is_table(scores):
         if labels is not None:
             options = replace(options, labels=tuple(map(spell, validation.names(labels, "labels"))))
-            if not holds_lists(read_table(scores, name=IN_MEMORY)):
+            if not is_path(scores) and not holds_lists(read_table(scores, name=IN_MEMORY)):
                 raise InputError("a table's columns name its labels: leave out labels=")
     elif score_prefix or options.ignore:
         raise InputError("an array has no column names: leave out score_prefix= and ignore=")

@@ -31,7 +31,13 @@ def check_results(
 
 @contextmanager
 def staged_results(
-    folder: Path, summary: Json, *, plots: str | None, overwrite: bool, inputs: Sequence[Path] = ()
+    folder: Path,
+    summary: Json,
+    *,
+    plots: str | None,
+    overwrite: bool,
+    inputs: Sequence[Path] = (),
+    show_small: bool = False,
 ) -> Iterator[Path]:
     """Yield a stage that holds the summary and report. With what is added, it replaces an earlier run."""
     stale = _stale(folder, summary["format"])

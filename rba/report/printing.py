@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from html import escape
 from typing import Any
 
 
-class Printable(ABC):
-    @abstractmethod
-    def __rich__(self) -> Any: ...
+class Printable:
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def __rich__(self) -> Any:
+        from rba.report.summaries import terminal_report
+
+        return terminal_report(self.to_dict())
 
     def __str__(self) -> str:
         from rba.report.blocks import render_text

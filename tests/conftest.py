@@ -35,3 +35,20 @@ def torchrun():
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """A real server on loopback. Under CI a missing PostgreSQL is an error, and elsewhere a skip."""
+    from scripts.tools.postgres import Postgres, find_programs
+
+    if find_programs() is None and not os.environ.get("CI"):
+        pytest.skip("install PostgreSQL to run the tests that need a server")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty PostgreSQL database."""
+    return postgres_server.new_database()

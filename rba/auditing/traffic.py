@@ -15,8 +15,9 @@ from rba.core.reference import Reference
 from rba.inputs.groups import with_groups
 from rba.inputs.rows import open_predictions
 from rba.rule import Rule
+from rba.rule.decoding import decide
+from rba.rule.new_scores import refuse_probabilities
 from rba.rule.predictions_file import read_outputs
-from rba.rule.serving import decide, refuse_probabilities
 
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus, Part

@@ -22,7 +22,7 @@ from rba.core.names import listing, quoted
 from rba.core.words import plural
 from rba.inputs.corpus import Corpus, Part
 from rba.rule import Rule
-from rba.rule.serving import decide
+from rba.rule.decoding import decide
 from rba.solve.problem import Problem
 from rba.solve.solution import Solution
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from rba.core.arrays import Array, Floats
 from rba.core.counts import positions
 from rba.inputs.corpus import Corpus
 from rba.rule import Rule
-from rba.rule.part_items import View
+from rba.rule.decoding import View
 from rba.solve.aim import Fit, aim
 from rba.solve.problem import Problem
 from rba.solve.settling import fit_with_noise, settled
@@ -111,6 +112,7 @@ def rule_of(fit: Fit, problem: Problem, solution: Solution, corpus: Corpus, view
         true, false = (fit.penalty[:, columns.block(among)] for among in ("true", "false"))
         offsets, slopes = offsets - false, (false - true)[:, order]
     return Rule(
+        status=solution.status,
         labels=scope.labels,
         groups=corpus.reference.groups,
         offsets=offsets[:, order],
@@ -137,7 +139,7 @@ def rule_of(fit: Fit, problem: Problem, solution: Solution, corpus: Corpus, view
         prices=tuple(solution.required.named(solution.multipliers)),
         scale=problem.scale,
         fitted={
-            "corpus": corpus.name,
+            "corpus": Path(corpus.name).name,
             "items": problem.items,
             "margin": constraints.limits.get("shares"),
             "no_amplification": bool(constraints.no_amplification),

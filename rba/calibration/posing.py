@@ -21,9 +21,7 @@ from rba.core.doubts import Doubt
 from rba.core.errors import InputError, require_seed
 from rba.inputs.corpus import Corpus, Part
 from rba.rule import Rule
-from rba.rule.part_items import View
-from rba.rule.part_output import PartOutput
-from rba.rule.serving import require_labels
+from rba.rule.decoding import PartOutput, View, require_labels
 from rba.rule.terms import Mode
 from rba.solve.aim import Fit
 from rba.solve.parts import opened

@@ -15,7 +15,7 @@ from rba.report.page import REPORT_FILE
 from rba.report.printing import Printable
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
-from rba.rule.showing import yes_label
+from rba.rule.rule import yes_label
 from rba.rule.terms import Mode
 from rba.solve.solution import Status
 

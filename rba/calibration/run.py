@@ -21,10 +21,9 @@ from rba.core.doubts import as_warnings, plain_notes
 from rba.core.json_values import Json
 from rba.inputs.corpus import Corpus
 from rba.rule import Rule
-from rba.rule.on_workers import OnWorkers
-from rba.rule.part_output import PartOutput
+from rba.rule.decoding import PartOutput, decide
 from rba.rule.predictions import Predictions
-from rba.rule.serving import decide
+from rba.rule.predictions_file import OnWorkers
 from rba.solve.conflict import conflicts, gentlest
 from rba.solve.solution import Solution
 

@@ -19,7 +19,7 @@ from rba.files.output import STANDARD_STREAM, check_writable, staged_file
 if TYPE_CHECKING:
     from rba.inputs.options import ReadOptions
     from rba.rule import Rule
-    from rba.rule.part_output import PartOutput
+    from rba.rule.decoding import PartOutput
     from rba.structures.base import Output
 
 _PATH = click.Path(path_type=Path)
@@ -138,8 +138,9 @@ def _decide_alone(
     rule: Rule, scores: Path, options: ReadOptions, staged: list[Path], seen: Callable[[Output, Output], None]
 ) -> list[str]:
     from rba.inputs.scores import stream_scores
-    from rba.rule.serving import decide, reading_options, refuse_probabilities
-    from rba.rule.writing import write_outputs
+    from rba.rule.decoding import decide
+    from rba.rule.new_scores import reading_options, refuse_probabilities
+    from rba.rule.predictions_file import write_outputs
 
     read, parts = stream_scores(scores, rule.labels, rule.groups, reading_options(rule, options), strict=True)
 

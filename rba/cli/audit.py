@@ -120,7 +120,7 @@ def _audit_by_rule(path: Path, predictions: Path | None, inputs: Inputs, against
     from rba.auditing.traffic import audit_scores, audit_traffic, reference_of, refuse_beside_rule
     from rba.inputs.folder import read_corpus
     from rba.rule import Rule
-    from rba.rule.serving import reading_options
+    from rba.rule.new_scores import reading_options
 
     refuse_beside_rule([*stated_constraints(), *(["--reference"] if inputs.reference_file else [])])
     rule = Rule.load(path)

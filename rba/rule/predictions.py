@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rba.core.arrays import Array, Floats, Ints
-from rba.core.decisions import Decisions
+from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
-from rba.rule.own_types import labels_like
-from rba.rule.part_output import PartOutput
+from rba.core.names import listing, lookup, quoted, spell
+from rba.rule.decoding import PartOutput
+from rba.structures import validation
 from rba.structures.base import Output
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rba.rule.on_workers import OnWorkers
+    from rba.rule.predictions_file import OnWorkers
 
 
 class Predictions:
@@ -40,7 +41,7 @@ class Predictions:
 
         For label sets, `values` is a table of 0 and 1 with a column for each label, and so is the result.
         """
-        return labels_like([each.output.decisions for each in self._parts()], values)
+        return _labels_like([each.output.decisions for each in self._parts()], values)
 
     @cached_property
     def groups(self) -> Array:
@@ -81,7 +82,7 @@ class Predictions:
                 stage.write_text("id,label,group\n", encoding="utf-8")
 
     def _write(self, predictions: Path, probabilities: Path | None = None) -> None:
-        from rba.rule.writing import write_outputs
+        from rba.rule.predictions_file import write_outputs
 
         if self._workers is None or not self._workers.write(predictions, probabilities):
             write_outputs(self._parts(), predictions, probabilities)
@@ -124,3 +125,46 @@ def _choices(output: Output) -> list[Any]:
 def _split(values: Array, owner: Ints, count: int) -> list[list[Any]]:
     flat, ends = values.tolist(), np.searchsorted(owner, np.arange(count + 1)).tolist()
     return [flat[start:stop] for start, stop in pairwise(ends)]
+
+
+def _labels_like(parts: Sequence[Decisions], values: Any) -> Array:
+    """See `Predictions.labels_like`."""
+    given = np.asarray(values)
+    if given.ndim == 2 and all(part.multi_label for part in parts):
+        names = tuple(map(spell, getattr(values, "columns", range(given.shape[1]))))
+        return np.concatenate([given[:0], *(_table(part, names, given.dtype) for part in parts)])
+    if given.ndim != 1 or any(part.multi_label for part in parts):
+        raise InputError(
+            f"the labels to go by have shape {given.shape}: give a column of labels, or for label sets a "
+            "table of 0 and 1"
+        )
+    distinct = [value for value in dict.fromkeys(given.tolist()) if spell(validation.name_of(value))]
+    own, names = np.array(distinct, dtype=given.dtype), tuple(map(spell, distinct))
+    found = [given[:0]]
+    for part in parts:
+        place = _places(part, names)[part.label]
+        if (part.label == NONE).any():
+            found.append(np.where(part.label == NONE, None, own.astype(object)[place]))  # type: ignore[call-overload]
+        else:
+            found.append(own[place])
+    return np.concatenate(found)
+
+
+def _table(part: Decisions, names: tuple[str, ...], dtype: Any) -> Array:
+    on, (row, label) = np.zeros((len(part), len(names)), dtype), part.pairs()
+    on[row, _places(part, names)[label]] = 1
+    return on
+
+
+def _places(part: Decisions, names: tuple[str, ...]) -> Ints:
+    place = lookup(part.labels, names)
+    # A binary score names only its positive label, and the other may have been made up.
+    if len(place) == len(names) == 2 and not part.multi_label and (place < 0).sum() == 1:
+        place = np.where(place < 0, 1 - place.max(), place)
+    label = part.pairs()[1]
+    if (lacking := label[place[label] < 0]).size:
+        raise InputError(
+            f"the predicted label {quoted(part.labels[lacking[0]])} is none of {listing(names)}: give values "
+            "that hold every label"
+        )
+    return place

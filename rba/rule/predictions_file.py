@@ -1,8 +1,14 @@
-"""Write `predictions.csv` part by part, and read it back as each item's output."""
+"""`predictions.csv` and `probabilities.csv`: written part by part, here or by Dask, and read back."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, count
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -11,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rba.core.arrays import Array, Ints
+from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.core.names import quoted
@@ -25,7 +31,8 @@ from rba.inputs.options import ReadOptions
 from rba.inputs.reading import TableSource, read_table
 from rba.inputs.rows import predicted_column
 from rba.inputs.table import Table, column_key
-from rba.structures import Candidates, Chain
+from rba.rule.decoding import PartOutput
+from rba.structures import Candidates, Chain, MultiLabel
 from rba.structures.base import Output
 
 _DEFAULTS = ReadOptions()
@@ -202,3 +209,100 @@ def _chosen(structure: Candidates, decisions: Decisions, named: Array | None) ->
     choice = np.full(len(structure), -1)
     choice[item[rows]] = rows
     return choice
+
+
+def write_outputs(
+    parts: Iterable[PartOutput], predictions: Path, probabilities: Path | None = None, first: int = 0
+) -> None:
+    """`first` is the number of the first item, which stands in for ids."""
+    with ExitStack() as files:
+        decisions, items = files.enter_context(PredictionWriter(predictions, first)), first
+        adjusted = None if probabilities is None else files.enter_context(CsvWriter(probabilities))
+        for each in parts:
+            decisions.write(each.part, each.output)
+            if adjusted is not None:
+                adjusted.write(_probability_columns(each.part, each.output, each.probabilities(), items))
+            items += len(each.output.scores)
+
+
+def _probability_columns(
+    part: Part, output: Output, probabilities: Floats, first_item: int
+) -> dict[str, Any]:
+    """A row an item, token or candidate. With predicted groups, a row for each item and group."""
+    structure = part.structure
+    columns = prediction_columns(part, output, first_item)
+    if isinstance(structure, Candidates):
+        rows = np.arange(len(structure.item))
+        every = Output(output.scores, structure.decisions, choice=rows, item=structure.item)
+        columns = prediction_columns(part, every, first_item)
+        del columns["position"]
+        if "probability" in columns:
+            columns["input_probability"] = columns.pop("probability")
+        return {**columns, "probability": probabilities}
+
+    columns = {name: columns[name] for name in ("id", "position", "group") if name in columns}
+    if output.item is not None:
+        probabilities = probabilities[output.item, cells.to_numpy(columns["position"])]
+    elif probabilities.ndim == 3:
+        by_group = probabilities if isinstance(structure, MultiLabel) else probabilities.transpose(0, 2, 1)
+        item, group = np.indices(by_group.shape[:2]).reshape(2, -1)
+        columns["id"] = columns["id"].take(cells.from_numpy(item))
+        columns["group"] = cells.from_codes(
+            structure.groups, np.where(group < len(structure.groups), group, -1)
+        )
+        probabilities = by_group.reshape(len(item), -1)
+    if clash := sorted(columns.keys() & set(structure.labels)):
+        raise InputError(f"the label {clash[0]!r} has the name of a column of probabilities.csv: rename it")
+    return {**columns, **dict(zip(structure.labels, np.ascontiguousarray(probabilities.T), strict=True))}
+
+
+_HEADER = re.compile(rb'(?:"[^"]*"|[^"\n])*\n')
+
+
+@dataclass(frozen=True, eq=False)
+class OnWorkers:
+    """`answer` gives the output for a part, its number, and the number of its first item."""
+
+    scheduler: str
+    parts: Sequence[Callable[[], Part]]
+    sizes: Sequence[int]
+    answer: Callable[[Part, int, int], PartOutput]
+
+    def write(self, predictions: Path, probabilities: Path | None) -> bool:
+        """False if the files are still to be written: the cluster is gone, or the shards' headers differ."""
+        from rba.solve.cluster import connected, each_result
+
+        paths = [predictions] if probabilities is None else [predictions, probabilities]
+        jobs = zip(self.parts, count(), accumulate(self.sizes, initial=0))
+        with ExitStack() as stack:
+            try:
+                client = stack.enter_context(connected(self.scheduler))
+            except InputError:
+                return False
+            files, headers = [stack.enter_context(path.open("wb")) for path in paths], {}
+            for texts in each_result(partial(_formatted, self.answer, len(paths)), jobs, client):
+                for file, (header, rows) in zip(files, texts, strict=True):
+                    if file not in headers:
+                        headers[file] = header
+                        file.write(header)
+                    if header != headers[file]:
+                        return False
+                    file.write(rows)
+        return True
+
+
+def _formatted(
+    answer: Callable[[Part, int, int], PartOutput],
+    files: int,
+    load: Callable[[], Part],
+    number: int,
+    first: int,
+) -> list[tuple[bytes, bytes]]:
+    """One part's header and rows for each file."""
+
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, str(i)) for i in range(files)]
+        write_outputs([answer(load(), number, first)], paths[0], paths[1] if files > 1 else None, first)
+        texts = [path.read_bytes() for path in paths]
+    ends = [found.end() if (found := _HEADER.match(text)) else 0 for text in texts]
+    return [(text[:end], text[end:]) for text, end in zip(texts, ends, strict=True)]

@@ -6,21 +6,31 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from html import escape
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rba.core.arrays import Array
+from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError
-from rba.rule.showing import as_text, cutoffs, offset_rows
+from rba.core.json_values import numbers
+from rba.core.names import lookup
+from rba.inputs import kinds
+from rba.inputs.corpus import Part
+from rba.rule.decoding import decide, view_of
+from rba.rule.new_scores import as_batch, is_empty, read_parts, thresholded
+from rba.rule.predictions import Predictions
 from rba.rule.terms import Terms
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rba.rule.predictions import Predictions
     from rba.structures.base import Output, Structure
+
+
+MOST_ROWS = 40
+HALVINGS = 50
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -55,6 +65,7 @@ class Rule(Terms):
         score_kind: Literal["probability", "logit"] | None = None,
         id: Any = None,
         membership: Any = None,
+        allow_unmet: bool = False,
     ) -> Predictions:
         """Decide for new items, from the model's scores as it gives them.
 
@@ -64,22 +75,21 @@ class Rule(Terms):
         score_kind: what the scores are, if not what they were when the rule was fitted.
         id: each item's id, by which a rule with a `temperature` draws. The default is its row number.
         membership: for a blind rule, P(group) as `[items, groups]`, in place of `group`.
+        allow_unmet: decide even if the rule's calibration ended `infeasible` or `unsolved`.
 
         One item may come alone, as its scores and its one group. A batch may be empty.
         """
-        from rba.rule.batches import as_batch, is_empty
-        from rba.rule.serving import apply_rule, read_parts
-
-        if is_empty(scores):
-            return apply_rule(self, [])
-        scores, beside = as_batch(self, scores, group=group, id=id, membership=membership)
-        return apply_rule(self, read_parts(self, scores, labels=labels, score_kind=score_kind, **beside))
+        self.require_met(allow_unmet)
+        parts = []
+        if not is_empty(scores):
+            scores, beside = as_batch(self, scores, group=group, id=id, membership=membership)
+            parts = read_parts(self, scores, labels=labels, score_kind=score_kind, **beside)
+        firsts = accumulate((len(part.structure) for part in parts), initial=0)
+        decided = [decide(self, part, first) for part, first in zip(parts, firsts, strict=False)]
+        return Predictions(lambda: iter(decided))
 
     def decode(self, structure: Structure) -> Output:
         """Each item's best output under the rule's thresholds and offsets."""
-        from rba.inputs.corpus import Part
-        from rba.rule.serving import thresholded, view_of
-
         if self.blind:
             raise InputError("a blind rule also needs each item's P(group): use apply(..., membership=)")
         items = view_of(self, structure).items(Part(thresholded(self, structure)))
@@ -110,3 +120,100 @@ class Rule(Terms):
     def __repr__(self) -> str:
         moved = int(np.any(self.offsets, axis=1).sum())
         return f"<Rule: offsets for {moved:,} of {len(self.labels):,} labels, in {len(self.groups):,} groups>"
+
+
+def yes_label(rule: Terms) -> str | None:
+    """Of a rule between two labels, the positive one, or else the second."""
+    if len(rule.labels) != 2 or rule.multi_label:
+        return None
+    named = rule.positive or (rule.requirements or {}).get("positive")
+    return rule.labels[1 if named is None else lookup([named], rule.labels)[0]]
+
+
+def cutoffs(rule: Terms) -> dict[str, float | None] | None:
+    """See `Rule.cutoffs`."""
+    label = yes_label(rule)
+    if label is None or rule.blind or not rule.group_known:
+        return None
+    yes = rule.labels.index(label)
+    offset = rule.offsets[yes] - rule.offsets[1 - yes]
+    slopes = np.zeros_like(rule.offsets) if rule.slopes is None else rule.slopes
+    usual = rule.thresholds.get(label, 0.5)
+
+    def wins(p: Floats) -> Any:
+        own = (
+            2 * (p - usual)
+            if rule.objective == "accuracy"
+            else kinds.logit(p) - kinds.logit(np.array([usual]))
+        )
+        return own + offset + slopes[yes] * p - slopes[1 - yes] * (1 - p) > 0
+
+    rising = (np.diff(wins(np.linspace(0, 1, 1001)[:, None]).astype(int), axis=0) >= 0).all(axis=0)
+    low, high = np.zeros(len(rule.groups)), np.ones(len(rule.groups))
+    for _ in range(HALVINGS):
+        above = wins(middle := (low + high) / 2)
+        low, high = np.where(above, low, middle), np.where(above, middle, high)
+    return dict(zip(rule.groups, numbers(np.where(rising, high.round(12), np.nan)), strict=True))
+
+
+def offset_rows(rule: Terms) -> list[dict[str, Any]]:
+    """A row for each label and group. The group is None for the items without one."""
+    rows = []
+    for i, label in enumerate(rule.labels):
+        for g, group in enumerate(rule.groups):
+            slope = {} if rule.slopes is None else {"slope": float(rule.slopes[i, g])}
+            rows.append({"label": label, "group": group, "offset": float(rule.offsets[i, g]), **slope})
+        if rule.ungrouped is not None:
+            rows.append({"label": label, "group": None, "offset": float(rule.ungrouped[i])})
+    return rows
+
+
+def as_text(rule: Terms) -> str:
+    required = (rule.requirements or {}).get("require") or {"shares": rule.fitted.get("margin")}
+    limits = ", ".join(f"{name}={limit:g}" for name, limit in required.items() if limit is not None)
+    if (rule.requirements or {}).get("total"):
+        limits = f"{limits} and totals" if limits else "totals"
+    lines = [f"Rule for {limits}" if limits else "Rule"]
+    if found := cutoffs(rule):
+        rows = [[group, "none" if value is None else f"{value:.4f}"] for group, value in found.items()]
+        lines += ["", f"An item gets {yes_label(rule)} when the model's probability is above:"]
+        lines += _table(["Group", "Cut-off"], rows)
+    scale = "probability" if rule.objective == "accuracy" else "log-score"
+    by = "averaged by P(group)" if rule.blind else "by group"
+    lines += ["", f"Added to each label's {scale}, {by}; the highest wins:"]
+    if rule.multi_label:
+        lines[-1] = f"Added to each label's score, {by}; a label above 0 is on:"
+    lines += _grid(rule, rule.offsets, rule.ungrouped)
+    if rule.slopes is not None:
+        lines += [
+            "",
+            "Added too, times the model's probability of the label:",
+            *_grid(rule, rule.slopes, None),
+        ]
+    if rule.temperature:
+        lines += ["", f"Noise of size {rule.temperature:.2g}, drawn from each item's id, decides near ties."]
+    # Names are the user's text, and must not steer a terminal.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def _grid(rule: Terms, values: Floats, ungrouped: Floats | None) -> list[str]:
+    """The labels that it moves, the largest moves first where they are too many to show."""
+    table = values if ungrouped is None else np.column_stack([values, ungrouped])
+    size = np.abs(table).max(axis=1)
+    shown = np.sort(np.argsort(-size, kind="stable")[: min(np.count_nonzero(size), MOST_ROWS)])
+    if not len(shown):
+        return ["  nothing"]
+    rows = [[rule.labels[i], *(f"{value + 0.0:+.4f}" for value in table[i])] for i in shown]
+    lines = _table(["Label", *rule.groups, *([] if ungrouped is None else ["(no group)"])], rows)
+    rest = np.count_nonzero(size) - len(shown)
+    return [*lines, f"  and {rest:,} more labels, in to_frame()"] if rest else lines
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    return [
+        "  ".join(
+            ["", name.ljust(first), *(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))]
+        )
+        for name, *cells in (header, *rows)
+    ]

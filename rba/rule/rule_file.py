@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from dataclasses import fields
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 import numpy as np
@@ -20,14 +22,12 @@ from rba.core.json_values import Json
 from rba.core.names import quoted
 from rba.core.reference import Reference
 from rba.files.jsonfile import check_format, read_json
-from rba.rule.terms import Terms
+from rba.rule.terms import Name, Size, Terms
 
-FORMAT, FORMAT_VERSION = "rba-rule", 2
+FORMAT, FORMAT_VERSION = "rba-rule", 3
 MOST_BYTES = 256 << 20
 
-Name = Annotated[str, msgspec.Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]
 Offset = Annotated[float, msgspec.Meta(gt=-1e100, lt=1e100)]
-Size = Annotated[float, msgspec.Meta(ge=0, lt=1e100)]
 Share = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,400}(/[1-9][0-9]{0,400})?$")]
 
 
@@ -40,97 +40,78 @@ class _StoredReference(msgspec.Struct, forbid_unknown_fields=True):
     shares: dict[Name, list[Share] | None] | None
 
 
-class _StoredPrice(msgspec.Struct, forbid_unknown_fields=True):
-    row: str
-    label: Name
-    attribute: Name | None
-    groups: list[Name]
-    side: Literal["most", "least"] | None
-    multiplier: Size
+_BY_NAME: dict[str, Any] = {
+    "offsets": dict[Name, dict[Name, Offset]],
+    "slopes": dict[Name, dict[Name, Offset]] | None,
+    "ungrouped": dict[Name, Offset] | None,
+    "reference": _StoredReference | None,
+}
+"""The fields that the file holds by label and group. All others are stored as `Terms` declares them."""
+
+_SINCE_VERSION_1 = (
+    *("fitted", "mode", "multi_label", "group_known", "group_columns", "score_column", "score_kind"),
+    *("positive", "thresholds", "groups", "labels", "offsets"),
+)
+"""The keys that no file may lack."""
 
 
-class _StoredRule(msgspec.Struct, forbid_unknown_fields=True):
-    """The keys with defaults came with version 2."""
-
-    format: str
-    format_version: int
-    fitted: dict[str, Any]
-    mode: Literal["decision", "distribution"]
-    multi_label: bool
-    group_known: bool
-    group_columns: list[Name]
-    score_column: Name | None
-    score_kind: Literal["probability", "logit"]
-    positive: Name | None
-    thresholds: dict[Name, Annotated[float, msgspec.Meta(gt=0, lt=1)]]
-    groups: Annotated[list[Name], msgspec.Meta(min_length=2)]
-    labels: Annotated[list[Name], msgspec.Meta(min_length=1)]
-    offsets: dict[Name, dict[Name, Offset]]
-    id_column: Name | None = None
-    score_prefix: Name | None = None
-    listed_labels: tuple[Name, ...] | None = None
-    missing: tuple[Name, ...] = ()
-    objective: Literal["likelihood", "accuracy"] = "likelihood"
-    blind: bool = False
-    slopes: dict[Name, dict[Name, Offset]] | None = None
-    ungrouped: dict[Name, Offset] | None = None
-    temperature: Size = 0.0
-    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
-    scale: Size | None = None
-    requirements: dict[str, Any] | None = None
-    reference: _StoredReference | None = None
-    prices: list[_StoredPrice] = []
+@cache
+def _schema() -> Any:
+    types = get_type_hints(Terms, include_extras=True) | _BY_NAME
+    keys: list[Any] = [("format", str), ("format_version", int)]
+    for each in fields(Terms):
+        default = () if each.name in _SINCE_VERSION_1 else (msgspec.UNSET,)
+        keys.append((each.name, types[each.name], *default))
+    return msgspec.defstruct("rule", keys, kw_only=True, forbid_unknown_fields=True)
 
 
 def rule_text(rule: Terms) -> str:
-    values = {key: getattr(rule, key, None) for key in _StoredRule.__struct_fields__}
-    ungrouped = (
-        None if rule.ungrouped is None else dict(zip(rule.labels, rule.ungrouped.tolist(), strict=True))
-    )
-    values |= {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "offsets": _by_name(rule, rule.offsets),
-        "slopes": None if rule.slopes is None else _by_name(rule, rule.slopes),
-        "ungrouped": ungrouped,
-        "reference": rule.reference and _stored_reference(rule.reference),
-    }
-    return json.dumps(values, ensure_ascii=False, allow_nan=False, indent=2) + "\n"
+    values = {each.name: getattr(rule, each.name) for each in fields(Terms)}
+    values["offsets"] = _by_name(rule, rule.offsets)
+    if rule.slopes is not None:
+        values["slopes"] = _by_name(rule, rule.slopes)
+    if rule.ungrouped is not None:
+        values["ungrouped"] = dict(zip(rule.labels, rule.ungrouped.tolist(), strict=True))
+    if rule.reference is not None:
+        values["reference"] = _stored_reference(rule.reference)
+    if isinstance(corpus := rule.fitted.get("corpus"), str):
+        # Older rules hold the whole path.
+        values["fitted"] = {**rule.fitted, "corpus": Path(corpus).name}
+    plain = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist())
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    return json.dumps(head | plain, ensure_ascii=False, allow_nan=False, indent=2) + "\n"
 
 
 def read_rule(path: Path) -> dict[str, Any]:
-    """The fields of the rule in a file of any version."""
+    """The fields of the rule in a file of any version. Those that it lacks are left to their defaults."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder: name the rule.json in it")
     given = check_format(read_json(path, max_bytes=MOST_BYTES), FORMAT, FORMAT_VERSION, str(path))
     try:
-        stored = msgspec.convert(given, _StoredRule)
+        stored = msgspec.convert(given, _schema())
         json.dumps(stored.fitted, ensure_ascii=False, allow_nan=False).encode()
         return _fields(stored)
     except (msgspec.ValidationError, ValueError) as error:
         raise InputError(f"{path}: {error}: correct it, or calibrate again") from None
 
 
-def _fields(stored: _StoredRule) -> dict[str, Any]:
+def _fields(stored: Any) -> dict[str, Any]:
     labels, groups = _distinct(stored.labels, "labels"), _distinct(stored.groups, "groups")
     limits.check_cells(len(labels), len(groups), "the rule")
     _check_switches(stored)
-    ungrouped = {label: {"": offset} for label, offset in (stored.ungrouped or {}).items()}
-    if stored.requirements is not None:
+    values = {each.name: getattr(stored, each.name) for each in fields(Terms)}
+    values = {key: value for key, value in values.items() if value is not msgspec.UNSET}
+    if values.get("requirements") is not None:
         Constraints.from_dict(stored.requirements)
-    fields = msgspec.structs.asdict(stored) | {
-        "labels": labels,
-        "groups": groups,
-        "group_columns": tuple(stored.group_columns),
-        "offsets": _table(stored.offsets, "offsets", labels, groups),
-        "slopes": None if stored.slopes is None else _table(stored.slopes, "slopes", labels, groups),
-        "ungrouped": None
-        if stored.ungrouped is None
-        else _table(ungrouped, "ungrouped", labels, ("",))[:, 0],
-        "reference": stored.reference and _reference(stored.reference, groups),
-        "prices": tuple(map(msgspec.structs.asdict, stored.prices)),
-    }
-    return {key: value for key, value in fields.items() if not key.startswith("format")}
+    for key in ("offsets", "slopes"):
+        if values.get(key) is not None:
+            values[key] = _table(values[key], key, labels, groups)
+    if values.get("ungrouped") is not None:
+        column = {label: {"": offset} for label, offset in stored.ungrouped.items()}
+        values["ungrouped"] = _table(column, "ungrouped", labels, ("",))[:, 0]
+    if values.get("reference") is not None:
+        values["reference"] = _reference(stored.reference, groups)
+    return values
 
 
 def _by_name(rule: Terms, table: Floats) -> Json:
@@ -150,14 +131,14 @@ def _table(given: Json, key: str, labels: tuple[str, ...], groups: tuple[str, ..
     return table
 
 
-def _distinct(names: list[str], key: str) -> tuple[str, ...]:
+def _distinct(names: tuple[str, ...], key: str) -> tuple[str, ...]:
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise InputError(f'"{key}" names {quoted(name)} twice')
-    return tuple(names)
+    return names
 
 
-def _check_switches(stored: _StoredRule) -> None:
+def _check_switches(stored: Any) -> None:
     """Thresholds belong to labels that are switched on or off: all of a set, or the positive one of two."""
     labels, positive = stored.labels, stored.positive
     if positive is not None and (positive not in labels or len(labels) != 2 or stored.multi_label):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
+from msgspec import Meta
 
 from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
@@ -16,52 +17,79 @@ from rba.core.names import listing, lookup, quoted, split_intersection
 from rba.core.reference import Reference
 
 Mode: TypeAlias = Literal["decision", "distribution"]
+Name = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]
+Size = Annotated[float, Meta(ge=0, lt=1e100)]
+
+
+class Price(TypedDict):
+    """One of the solver's multipliers, with its row in words."""
+
+    row: str
+    label: Name
+    attribute: Name | None
+    groups: list[Name]
+    side: Literal["most", "least"] | None
+    multiplier: Size
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Terms:
-    """The fields of a `Rule`, which are the keys of `rule.json`.
+    """The fields of a `Rule`. Each is a key of `rule.json`, which is checked against its annotation.
 
-    offsets, slopes: `[labels, groups]`. An item's score for a label gains `offset + slope * P(label)`.
-    ungrouped: the offsets of items without a group.
-    objective: with "accuracy" the scores that gain them are probabilities, and not their logarithms.
-    blind: an item gains the mean of its groups' offsets, by P(group).
-    temperature, seed: of noise from a hash of each item's id, which splits ties and mixes thresholds.
-    requirements, reference: what it was fitted for. `prices` are the solver's multipliers, and `scale` the
-        median gap between an item's two best outputs. A rule of version 1 has none of these.
+    A new field needs only its line here, with a default under which older rules keep their answers.
+
+    Attributes:
+        status: How the solve ended. Rules from before version 3 have none.
+        offsets, slopes: `[labels, groups]`. An item's score for a label gains `offset + slope * P(label)`.
+        ungrouped: The offsets of items without a group.
+        objective: With "accuracy" the scores that gain them are probabilities, and not their logarithms.
+        blind: An item gains the mean of its groups' offsets, weighted by P(group).
+        temperature, seed: Of noise from a hash of each item's id, which splits ties and mixes thresholds.
+        requirements, reference: What it was fitted for. Rules of version 1 have neither.
+        scale: The median gap between an item's two best outputs.
     """
 
-    labels: tuple[str, ...]
-    groups: tuple[str, ...]
-    offsets: Floats
+    fitted: Mapping[str, Any] = field(default_factory=dict)
+    status: Literal["optimal", "feasible", "infeasible", "unsolved"] | None = None
     mode: Mode = "decision"
     multi_label: bool = False
     group_known: bool = True
-    score_kind: str = "logit"
-    positive: str | None = None
-    thresholds: Mapping[str, float] = field(default_factory=dict)
-    group_columns: tuple[str, ...] = ()
-    score_column: str | None = None
-    fitted: Mapping[str, Any] = field(default_factory=dict)
-    id_column: str | None = None
-    score_prefix: str | None = None
-    listed_labels: tuple[str, ...] | None = None
-    missing: tuple[str, ...] = ()
+    group_columns: tuple[Name, ...] = ()
+    score_column: Name | None = None
+    score_kind: Literal["probability", "logit"] = "logit"
+    positive: Name | None = None
+    thresholds: Mapping[Name, Annotated[float, Meta(gt=0, lt=1)]] = field(default_factory=dict)
+    id_column: Name | None = None
+    score_prefix: Name | None = None
+    listed_labels: tuple[Name, ...] | None = None
+    missing: tuple[Name, ...] = ()
+    groups: Annotated[tuple[Name, ...], Meta(min_length=2)]
+    labels: Annotated[tuple[Name, ...], Meta(min_length=1)]
+    offsets: Floats
     objective: Literal["likelihood", "accuracy"] = "likelihood"
     blind: bool = False
     slopes: Floats | None = None
     ungrouped: Floats | None = None
-    temperature: float = 0.0
-    seed: int = 0
+    temperature: Size = 0.0
+    seed: Annotated[int, Meta(ge=0)] = 0
+    scale: Size | None = None
     requirements: Mapping[str, Any] | None = None
     reference: Reference | None = None
-    prices: Sequence[Mapping[str, Any]] = ()
-    scale: float | None = None
+    prices: tuple[Price, ...] = ()
 
     def __post_init__(self) -> None:
         shape = (len(self.labels), len(self.groups))
         if np.shape(self.offsets) != shape or not np.isfinite(self.offsets).all():
             raise InputError(f"the offsets must be finite numbers of the shape labels x groups, {shape}")
+
+    def require_met(self, allow_unmet: bool = False) -> None:
+        """Refuse to decide by a rule whose calibration failed, unless that is allowed."""
+        if self.status in ("infeasible", "unsolved") and not allow_unmet:
+            raise InputError(
+                f"this rule does not meet its requirements, as its calibration ended {self.status!r}: "
+                "calibrate again with limits that can be met, or use it as it is with --allow-unmet (in "
+                "Python, allow_unmet=True)"
+            )
 
     @property
     def constraints(self) -> Constraints:

@@ -282,4 +282,4 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             p = probabilities.plain(self.estimator_, seen, self.classes_, sets=sets)
         else:
             p = probabilities.as_decided(self.estimator_, seen, self.classes_, self._thresholds, sets=sets)[0]
-        return p, rule.apply(p, labels=list(map(spell, self.classes_)), **beside)
+        return p, rule.apply(p, labels=list(map(spell, self.classes_)), allow_unmet=True, **beside)

@@ -14,7 +14,7 @@ import numpy as np
 from rba.core.arrays import Array, Bools
 from rba.core.decisions import NONE, Decisions
 from rba.inputs.corpus import Part
-from rba.rule.part_output import PartOutput
+from rba.rule.decoding import PartOutput
 from rba.rule.predictions import Predictions
 from rba.streaming.answer import Picked, Record
 from rba.streaming.choosing import CandidateChooser, Chooser

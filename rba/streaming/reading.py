@@ -20,8 +20,8 @@ from rba.inputs.corpus import Part
 from rba.inputs.matrix import log_scores
 from rba.inputs.options import ReadOptions
 from rba.rule import Rule
-from rba.rule.batches import as_batch, is_empty
-from rba.rule.serving import read_parts, reading_options, refuse_probabilities, require_labels, view_of
+from rba.rule.decoding import require_labels, view_of
+from rba.rule.new_scores import as_batch, is_empty, read_parts, reading_options, refuse_probabilities
 from rba.streaming.choosing import CandidateChooser, ChoiceChooser, Chooser, SetChooser
 from rba.streaming.plan import Plan
 from rba.streaming.searching import Searcher

@@ -82,7 +82,7 @@ def test_sorting_the_keys_changes_nothing(scratch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "version 3"),
+        ({"format_version": 4}, "version 4"),
         ({"format": "rba-summary"}, "rba-summary"),
         ({"offsets": {"grnat": {"man": 1}}}, "'grnat'"),
         ({"offsets": {"grant": {"men": 1}}}, "'men'"),
@@ -184,3 +184,20 @@ def test_a_small_sample_does_not_make_the_rule_trade_away_accuracy():
     for seed in range(6):
         holdout = rba.calibrate(corpus(300, seed), holdout=new).holdout
         assert holdout.after.accuracy > holdout.before.accuracy - 0.015
+
+
+def test_a_rule_whose_solve_failed_decides_only_when_that_is_allowed(scratch):
+    scores, men = loans.sample().p, ["man"] * len(loans.sample().p)
+    result = rba.calibrate(rba.load(scores, loans.COUNTS, labels=loans.LABELS, group=men))
+    result.rule.save(scratch, overwrite=True)
+    rule = rba.Rule.load(scratch)
+    assert rule.status == result.status == "infeasible"
+    with pytest.raises(rba.InputError, match="allow_unmet=True"):
+        rule.apply(scores, group=men)
+    assert len(rule.apply(scores, group=men, allow_unmet=True)) == len(men)
+
+
+def test_a_rule_holds_no_path(tmp_path):
+    pd.DataFrame(loans.columns(loans.sample())).to_csv(tmp_path / "dev.csv", index=False)
+    rba.calibrate(tmp_path / "dev.csv", loans.COUNTS).rule.save(tmp_path / "rule.json")
+    assert json.loads((tmp_path / "rule.json").read_text())["fitted"]["corpus"] == "dev.csv"

@@ -14,7 +14,7 @@ from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
 from rba.core.reference import Reference
 from rba.inputs.corpus import Part
-from rba.rule.part_items import View
+from rba.rule.decoding import View
 from rba.structures import Candidates, Chain, Choice, MultiLabel
 
 LABELS = ("cook", "drive", "sing")

@@ -1,10 +1,9 @@
-"""Use a rule on new items: read their scores as the rule says, and decode each alone."""
+"""The scores of new items, read as those were that the rule was fitted on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,17 +16,8 @@ from rba.inputs.columns import is_table, require_one_index, with_columns
 from rba.inputs.corpus import Part
 from rba.inputs.matrix import matrix_structure, read_matrix
 from rba.inputs.options import ReadOptions
-from rba.rule.part_items import View
-from rba.rule.part_output import PartOutput
-from rba.rule.predictions import Predictions
 from rba.rule.terms import Terms, places
-from rba.structures import Chain, Choice, MultiLabel, Structure, validation
-
-
-def apply_rule(rule: Terms, parts: Sequence[Part]) -> Predictions:
-    firsts = accumulate((len(part.structure) for part in parts), initial=0)
-    decided = [decide(rule, part, first) for part, first in zip(parts, firsts, strict=False)]
-    return Predictions(lambda: iter(decided))
+from rba.structures import Choice, MultiLabel, Structure, validation
 
 
 def read_parts(
@@ -71,42 +61,6 @@ def read_parts(
     return parts
 
 
-def view_of(rule: Terms, structure: Structure) -> View:
-    own = places(structure.labels, rule.labels, "label") if rule.thresholds else ()
-    thresholds = {
-        name: rule.thresholds.get(rule.labels[i], 0.5) for name, i in zip(structure.labels, own, strict=False)
-    }
-    return View(
-        groups=structure.groups,
-        objective=rule.objective,
-        by_truth=rule.slopes is not None,
-        thresholds=thresholds,
-        seed=rule.seed,
-    )
-
-
-def decide(rule: Terms, part: Part, first: int = 0) -> PartOutput:
-    """The rule's answer for a part whose thresholds are already taken off, and whose first item is
-    `first`.
-    """
-    structure = part.structure
-    require_labels(structure, rule.labels)
-    if rule.blind != (part.membership is not None):
-        raise InputError(
-            "a blind rule, and no other, decides by P(group): give it as membership=, or in columns"
-        )
-    view, (penalty, columns) = view_of(rule, structure), rule.charges(structure.labels, structure.groups)
-    output = replace(view.items(part, first), temperature=rule.temperature).decode(penalty, columns)
-    if output.decisions.multi_label != rule.multi_label and structure.enumerates:
-        wanted = "a set of labels" if rule.multi_label else "one label"
-        raise InputError(f"the rule is for {wanted} an item, and these scores are not: use another rule")
-    if rule.mode != "distribution":
-        return PartOutput(part, output)
-    items = replace(replace(view, distribution=True).items(part, first), temperature=rule.temperature)
-    priced, own, _ = items.priced(penalty, columns)
-    return PartOutput(part, output, own, priced)
-
-
 def _ids(given: Any, items: int) -> Array | None:
     ids = None if given is None else np.asarray(given)
     if ids is not None and ids.shape != (items,):
@@ -125,16 +79,6 @@ def _membership(rule: Terms, structure: Structure, given: Any) -> Floats | None:
         )
     values = values[:, places(structure.groups, tuple(map(spell, names)), "group")].clip(0)
     return np.asarray(values / values.sum(axis=1, keepdims=True))
-
-
-def require_labels(structure: Structure, labels: tuple[str, ...]) -> None:
-    """No other labels than a rule's. And all of them, unless each item brings its own few options."""
-    have = set(places(structure.labels, labels, "label"))
-    if isinstance(structure, Choice | MultiLabel | Chain) and len(have) < len(labels):
-        missing = [label for i, label in enumerate(labels) if i not in have]
-        raise InputError(
-            f"the new scores lack {listing(missing, 4)}, which the rule is fitted with: add them"
-        )
 
 
 def reading_options(rule: Terms, given: ReadOptions) -> ReadOptions:
@@ -230,3 +174,45 @@ def _structure(
         negative=negative,
         each_group=bool((rule.requirements or {}).get("each_group")),
     )
+
+
+def is_empty(scores: Any) -> bool:
+    if isinstance(scores, Mapping):
+        return bool(scores) and all(np.ndim(column) == 1 and not len(column) for column in scores.values())
+    if hasattr(scores, "shape"):
+        return tuple(scores.shape)[:1] == (0,)
+    return isinstance(scores, Sized) and not isinstance(scores, str) and not len(scores)
+
+
+def as_batch(rule: Terms, scores: Any, **beside: Any) -> tuple[Any, dict[str, Any]]:
+    """One item's scores, and its `group`, `id` and `membership`, as a batch of one. A batch stays as it
+    is.
+    """
+    if _is_row(scores):
+        scores = scores.to_dict()
+    if isinstance(scores, Mapping) and scores and all(np.ndim(value) == 0 for value in scores.values()):
+        return [scores], beside
+    if is_table(scores) or isinstance(scores, Structure):
+        return scores, beside
+    values, group = validation.numbers(scores, "scores"), beside["group"]
+    if rule.blind:
+        alone = np.ndim(beside["membership"]) == 1
+    elif isinstance(group, tuple):
+        # The values of one intersection, or a group for each of some binary scores.
+        alone = (
+            rule.positive is None or values.ndim == 0 or bool(rule.reference and rule.reference.attributes)
+        )
+    else:
+        alone = group is not None and (isinstance(group, str) or not isinstance(group, Sized))
+    # A binary score may come as the pair (no, yes).
+    shapes = [(len(rule.labels),)] if rule.positive is None else [(), (2,)]
+    if not alone or values.shape not in shapes:
+        return scores, beside
+    return values[None], {name: None if value is None else [value] for name, value in beside.items()}
+
+
+def _is_row(scores: Any) -> bool:
+    """A row of a data frame: a Series of mixed values, whose index names the columns."""
+    if not hasattr(scores, "to_dict") or getattr(scores, "ndim", None) != 1 or scores.dtype.kind != "O":
+        return False
+    return any(isinstance(value, str) for value in scores) and all(isinstance(n, str) for n in scores.index)

@@ -1,9 +1,9 @@
-"""A part of a corpus as the solvers and the rule see it."""
+"""From a part of a corpus to its outputs: the items that solvers and rules see, and a rule's answer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -12,15 +12,41 @@ from rba.core.arrays import Array, Floats
 from rba.core.counts import positions
 from rba.core.decisions import NONE, Truth
 from rba.core.errors import InputError
-from rba.core.names import quoted
+from rba.core.names import listing, quoted
 from rba.inputs import kinds
 from rba.inputs.corpus import Part
-from rba.rule.part_output import distribution_of
-from rba.structures import Structure
+from rba.rule.terms import Terms, places
+from rba.structures import Chain, Choice, MultiLabel, Structure
+from rba.structures.base import Output, Smoothed
 from rba.structures.draws import draws_of
 from rba.structures.items import Items
 from rba.structures.objective import Objective, chances, for_accuracy
 from rba.structures.usage import Usage
+
+
+@dataclass(frozen=True, eq=False)
+class PartOutput:
+    """One part and its output. Where the answer is a distribution, it is `priced` smoothed under
+    `penalty`.
+    """
+
+    part: Part
+    output: Output
+    penalty: Floats | None = None
+    priced: Structure | None = None
+
+    def probabilities(self) -> Floats:
+        return self.smoothed().probabilities
+
+    def smoothed(self) -> Smoothed:
+        if self.penalty is None:
+            raise InputError('decisions have no probabilities: calibrate with mode="distribution"')
+        structure = distribution_of(self.part) if self.priced is None else self.priced
+        return structure.smooth(self.penalty, weight=self.part.weights)
+
+
+def distribution_of(part: Part) -> Structure:
+    return part.structure if part.marginals is None else part.marginals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,3 +125,49 @@ def _true_and_false(truth: Truth, labels: tuple[str, ...]) -> tuple[Floats, Floa
 
 def _draws(part: Part, first: int, seed: int) -> Array:
     return draws_of(np.arange(first, first + len(part.structure)) if part.ids is None else part.ids, seed)
+
+
+def view_of(rule: Terms, structure: Structure) -> View:
+    own = places(structure.labels, rule.labels, "label") if rule.thresholds else ()
+    thresholds = {
+        name: rule.thresholds.get(rule.labels[i], 0.5) for name, i in zip(structure.labels, own, strict=False)
+    }
+    return View(
+        groups=structure.groups,
+        objective=rule.objective,
+        by_truth=rule.slopes is not None,
+        thresholds=thresholds,
+        seed=rule.seed,
+    )
+
+
+def decide(rule: Terms, part: Part, first: int = 0) -> PartOutput:
+    """The rule's answer for a part whose thresholds are already taken off, and whose first item is
+    `first`.
+    """
+    structure = part.structure
+    require_labels(structure, rule.labels)
+    if rule.blind != (part.membership is not None):
+        raise InputError(
+            "a blind rule, and no other, decides by P(group): give it as membership=, or in columns"
+        )
+    view, (penalty, columns) = view_of(rule, structure), rule.charges(structure.labels, structure.groups)
+    output = replace(view.items(part, first), temperature=rule.temperature).decode(penalty, columns)
+    if output.decisions.multi_label != rule.multi_label and structure.enumerates:
+        wanted = "a set of labels" if rule.multi_label else "one label"
+        raise InputError(f"the rule is for {wanted} an item, and these scores are not: use another rule")
+    if rule.mode != "distribution":
+        return PartOutput(part, output)
+    items = replace(replace(view, distribution=True).items(part, first), temperature=rule.temperature)
+    priced, own, _ = items.priced(penalty, columns)
+    return PartOutput(part, output, own, priced)
+
+
+def require_labels(structure: Structure, labels: tuple[str, ...]) -> None:
+    """No other labels than a rule's. And all of them, unless each item brings its own few options."""
+    have = set(places(structure.labels, labels, "label"))
+    if isinstance(structure, Choice | MultiLabel | Chain) and len(have) < len(labels):
+        missing = [label for i, label in enumerate(labels) if i not in have]
+        raise InputError(
+            f"the new scores lack {listing(missing, 4)}, which the rule is fitted with: add them"
+        )

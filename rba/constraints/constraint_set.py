@@ -178,7 +178,7 @@ class ConstraintSet:
         if multipliers is None:
             return
         keyed = zip(multipliers.key.tolist(), multipliers.values.tolist(), strict=True)
-        for (kind, by, label, first, second), value in keyed:
+        for (kind, by, label, first, second, _), value in keyed:
             grouping, pair = self.scope.groupings[by], kind.partition(" ")[0] in RATES
             names = self.scope.groups if kind == "growth" else grouping.names
             whole = kind in ("keep", "rare", "total")
@@ -186,7 +186,7 @@ class ConstraintSet:
                 "row": kind,
                 "label": self.scope.labels[label],
                 "attribute": None if whole or kind == "growth" else grouping.attribute,
-                "groups": [] if whole else [names[first], names[second]] if pair else [names[first]],
+                "groups": [] if whole else [names[g] for g in (first, second)[: 1 + pair] if g >= 0],
                 "side": None if pair else "least" if second or kind == "keep" else "most",
                 "multiplier": value,
             }

@@ -14,10 +14,8 @@ from rba.constraints.requirement import Requirement, fractions, is_whole, told_a
 from rba.constraints.rows import Rows
 from rba.constraints.scope import Grouping, Scope
 from rba.core.arrays import Array, Bools, Floats
-from rba.core.errors import InputError
 from rba.core.reference import exact
 
-MOST_COEFFICIENTS = 50_000_000
 _AMONG = {"all": "", "true": " among those that truly have it", "false": " among those that do not have it"}
 
 
@@ -58,24 +56,28 @@ class RateLimit(Requirement):
         return self.name
 
     def rows(self) -> Rows:
-        values, width = len(self.grouping.names), self.scope.columns.width
-        if (self.counted[self.eligible].sum(axis=1) ** 2).sum() * width > MOST_COEFFICIENTS:
-            raise InputError(
-                f"{self.name} over {values:,} groups and {int(self.eligible.sum()):,} labels is too large: "
-                "use --each-group, raise --min-group, or choose --labels"
-            )
-        counted = self.counted & self.eligible[:, None]
-        label, high, low = np.nonzero(counted[:, :, None] & counted[:, None, :] & ~np.eye(values, dtype=bool))
+        from scipy import sparse
+
+        label, group = np.nonzero(self.counted & self.eligible[:, None])
         factor, gap = self.form(self.limits.astype(float)[label])
-        flipped, scale = self.flipped[label], np.minimum(self.sizes[label, high], self.sizes[label, low])
-        own, signed = np.zeros((len(label), values)), np.where(flipped, -scale, scale)
-        own[np.arange(len(label)), high] = signed * factor / self.sizes[label, high]
-        own[np.arange(len(label)), low] = -signed / self.sizes[label, low]
-        coefficients = np.zeros((len(label), width))
-        coefficients[:, self.scope.columns.block(self.among)] = self.grouping.spread(own)
-        limit = scale * (gap + flipped * (1 - factor))
-        keys = {"grouping": self.grouping.number, "first": high, "second": low}
-        return Rows.of(self.kind, len(counted), label, coefficients, limit, **keys)  # type: ignore[arg-type]
+        value, column = np.nonzero(self.grouping.member.T)
+        places = value, column + self.scope.columns.block(self.among).start
+        sums = sparse.csr_array(
+            (np.ones(len(value)), places), (self.counted.shape[1], self.scope.columns.width)
+        )
+        return Rows.band(
+            self.kind,
+            len(self.counted),
+            label=label,
+            group=group,
+            centre=label,
+            sums=sums[group],
+            size=self.sizes[label, group],
+            flipped=self.flipped[label],
+            factor=factor,
+            above=gap,
+            grouping=self.grouping.number,
+        )
 
     def rates(self, totals: Array) -> Floats:
         """`[L, V]`, and NaN where a group is not checked."""

@@ -147,7 +147,8 @@ def _cost(groups: list[_Group], moves: Ints) -> float:
 
 def _effects(rows: Rows) -> Floats:
     """What one more of the second class in each group adds to each row."""
-    return np.asarray(rows.coefficients * (2 * rows.label - 1)[:, None])
+    width = rows.shape[1]
+    return np.asarray((rows.matrix[:, width:] - rows.matrix[:, :width]).toarray())
 
 
 def _best_moves(

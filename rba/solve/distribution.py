@@ -124,12 +124,12 @@ class _Search:
 
     def _rows(self, inset: float, error: Array) -> Rows:
         rows = self.required.rows(self.active)
-        size = np.abs(rows.coefficients * self.latest.totals[rows.label]).sum(axis=1)
+        size = abs(rows.matrix) @ self.latest.totals.ravel()
         return rows.inside(inset * size * self.required.has_room(rows) + rows.matrix @ error.ravel())
 
     def _descend(self, rows: Rows) -> bool:
         """Some quasi-Newton steps, in units of each row's curvature. Says whether no more would help."""
-        curvature = (rows.coefficients**2 * self.latest.believed[rows.label]).sum(axis=1)
+        curvature = rows.matrix**2 @ self.latest.believed.ravel()
         unit = 1 / np.sqrt(curvature + 1)
 
         def objective(scaled: Floats) -> tuple[float, Floats]:

@@ -148,7 +148,7 @@ class Relaxation:
         count.
         """
         rows = point.rows
-        most = self.problem.scope.min_predicted * rows.coefficients.clip(0).sum(axis=1) - rows.limit
+        most = self.problem.scope.min_predicted * rows.matrix.maximum(0).sum(axis=1) - rows.limit
         return float(point.multipliers @ (most.clip(0) * self.target.optional(rows)))
 
     def _refutes(self, point: DualPoint) -> bool:
@@ -227,7 +227,7 @@ class Relaxation:
         # Labels that the sample hardly sees would only add noise.
         rows = self.rows()
         rows = rows.take((self.least * rate >= 2)[rows.label])
-        rows = replace(rows, limit=rows.limit * rate)
+        rows = rows.for_sample(rate)
         schedule = Schedule(
             width=self.width,
             radius=self.width,

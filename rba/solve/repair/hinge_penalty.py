@@ -37,7 +37,9 @@ class HingePenalty:
     def prepare(self, counts: Array, steps: Steps) -> None:
         """For a run of calls with these steps."""
         step, row = segments.gather(self._starts, steps.label)
-        change = np.einsum("rk,kr->r", self._rows.coefficients[row], steps.change[:, step])
+        pair, entry = segments.gather(self._rows.starts, row)
+        added = self._rows.value[entry] * steps.change[self._rows.column[entry], step[pair]]
+        change = np.bincount(pair, added, len(row))
         felt = change != 0
         self._step, self._row, self._change = step[felt], row[felt], change[felt]
         self._label, self._more = steps.label, self._scope.predicted(steps.change.T)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from rba.auditing import Audit, Bias, audit_corpus, audit_predictions, table_bias, traffic
-from rba.constraints.options import DEFAULT_MARGIN, Constraints
+from rba.constraints.options import Constraints
 from rba.core.errors import InputError, require_seed
 from rba.core.names import lookup, spell
 from rba.core.reference import Reference
@@ -44,7 +44,7 @@ def calibrate(
     each_group: bool = False,
     blind: bool = False,
     positive: Any = None,
-    margin: float = DEFAULT_MARGIN,
+    margin: float | None = None,
     require: Mapping[str, float] | None = None,
     total: Totals | None = None,
     min_count: int = 50,
@@ -209,7 +209,7 @@ def audit(
     prediction: str | None = None,
     multi_label: bool = False,
     positive: Any = None,
-    margin: float = DEFAULT_MARGIN,
+    margin: float | None = None,
     require: Mapping[str, float] | None = None,
     total: Totals | None = None,
     min_count: int = 50,
@@ -250,7 +250,7 @@ def audit(
 
     if rule is not None:
         asked, usual = constraints(traffic.reference_of(rule)).to_dict(), Constraints().to_dict()
-        stated = ["margin"] * (margin is not DEFAULT_MARGIN) + ["reference"] * (reference is not None)
+        stated = ["margin"] * (margin is not None) + ["reference"] * (reference is not None)
         traffic.refuse_beside_rule(
             [*stated, *(name for name in asked if name != "margin" and asked[name] != usual[name])]
         )

@@ -23,7 +23,7 @@ def shut_out(audit: Audit, c: Comparison) -> str | None:
     due = c.totals[:, None] * (c.target if c.reweighted is None else np.fmax(c.target, c.reweighted))
     harm = c.adverse[:, None]
     less, more = np.where(harm, due, c.table), np.where(harm, c.table, due)
-    allowed = np.where(harm, -1, 1) * (c.target - c.shares) <= c.constraints.margin + ROUNDING
+    allowed = np.where(harm, -1, 1) * (c.target - c.shares) <= c.constraints.share_margin + ROUNDING
     floored = ~harm & (c.constraints.limits.get("floor", 0) >= 0.5)
     fallen = c.checked[:, None] & allowed & ~floored & (less < more / 2)
     if c.tables.counted:
@@ -72,7 +72,7 @@ def group_mix(audit: Audit, c: Comparison) -> str | None:
     if c.reweighted is None or c.training_items is None:
         return None
     moved = np.nan_to_num(np.abs(c.reweighted - c.target), nan=1)[c.checked]
-    if not (moved > max(c.constraints.margin / 2, 0.01)).any():
+    if not (moved > max(c.constraints.share_margin / 2, 0.01)).any():
         return None
     now, then = c.group_items / c.group_items.sum(), c.training_items / c.training_items.sum()
     # Of two groups that moved equally far, the one that shrank.
@@ -91,7 +91,7 @@ def group_mix(audit: Audit, c: Comparison) -> str | None:
 
 def noise(audit: Audit, c: Comparison) -> str | None:
     width = (c.high - c.low).max(axis=1)
-    wide = int((c.checked & (width > 4 * max(c.constraints.margin, 0.025))).sum())
+    wide = int((c.checked & (width > 4 * max(c.constraints.share_margin, 0.025))).sum())
     if not c.failing.any() and wide:
         return (
             f"Counts are small: for {wide:,} of {plural(audit.constrained, 'checked label')} the interval is "

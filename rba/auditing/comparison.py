@@ -46,7 +46,10 @@ class Comparison:
         capped = leaning(self.target) & constraints.no_amplification
         self.above_cap = self.checked & (capped & (self.shares > self.target + ROUNDING)).any(axis=1)
         self.failing = self.violation | self.above_cap
-        lower, upper = self.target - constraints.margin, self.target + np.where(capped, 0, constraints.margin)
+        lower, upper = (
+            self.target - constraints.share_margin,
+            self.target + np.where(capped, 0, constraints.share_margin),
+        )
         self.low, self.high = metrics.share_interval(
             self.table * tables.counted * tables.label_evidence[:, None]
         )
@@ -69,12 +72,12 @@ class Comparison:
         return self.band.checked(table) if self.tables.counted else self.band.eligible & table.any(axis=1)
 
     def violations(self, table: Array) -> Bools:
-        return self.checks(table) & metrics.violations(self._exact, table, self.constraints.margin)
+        return self.checks(table) & metrics.violations(self._exact, table, self.constraints.share_margin)
 
     def figures(self, table: Array, checked: Bools | None = None) -> Json:
         """The totals of `table`, by default over the labels that an audit of it checks."""
         checked = self.checks(table) if checked is None else checked
-        return totals(self._exact, table, checked, self.constraints.margin)
+        return totals(self._exact, table, checked, self.constraints.share_margin)
 
     @cached_property
     def adverse(self) -> Bools:

@@ -86,7 +86,7 @@ def _audit(
         blind=tables.blind,
         against=framing.against,
         constraints={key: asked[key] for key in asked if key not in ("min_keep", "max_growth", "labels")}
-        | {"margin": float(constraints.margin)},
+        | {"margin": float(constraints.share_margin)},
         coverage=_coverage(c, judged.checked),
         **_sampling(c, figures, framing.seed),
         comparisons=_comparisons(c),
@@ -150,7 +150,7 @@ def _coverage(c: Comparison, checked: Bools) -> Json:
 def _sampling(c: Comparison, figures: Json, seed: int | None) -> Json:
     intervals, chance = dict.fromkeys(("amplification", "deviation", "violation_rate")), None
     if seed is not None and c.tables.counted and c.checked.any():
-        rng, margin = np.random.default_rng(seed), c.constraints.margin
+        rng, margin = np.random.default_rng(seed), c.constraints.share_margin
         evidence = c.tables.label_evidence
         for key, draws in resampling.bootstrap(
             c.target, c.table * evidence[:, None], c.checked, c.tables.blocks, margin, rng
@@ -177,12 +177,12 @@ def _comparisons(c: Comparison) -> Json:
         )
         if constraints.labels is not None:
             checked &= np.isin(tables.labels, constraints.labels)
-        result["against_truth"] = totals(true, c.table, checked, constraints.margin)
+        result["against_truth"] = totals(true, c.table, checked, constraints.share_margin)
     if tables.has_true_groups and tables.group_predicted:
         result["true_groups"] = c.figures(tables.selected.table)
     if c.reweighted is not None:
         checked = c.checked & ~np.isnan(c.reweighted[:, 0])
-        result["reweighted"] = totals(c.reweighted, c.table, checked, constraints.margin)
+        result["reweighted"] = totals(c.reweighted, c.table, checked, constraints.share_margin)
     if tables.expected.table.any():
         result["distribution"] = c.figures(tables.expected.table)
     return result

@@ -25,15 +25,7 @@ Range: TypeAlias = tuple[float, float] | str
 """The least and the most items that get a label, or `KEEP`."""
 
 
-class Unstated(float):
-    """A default that can be told from the same number when the caller gives it."""
-
-
-class Unfounded(Unstated):
-    """The default margin where there is no reference to measure it from."""
-
-
-DEFAULT_MARGIN = Unstated(0.05)
+DEFAULT_MARGIN = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +49,7 @@ class Constraints:
     `require` and `total` are kept as tuples of pairs, with `shares` moved into `margin`.
     """
 
-    margin: float = DEFAULT_MARGIN
+    margin: float | None = None
     require: Any = ()
     total: Any = ()
     min_count: int = 50
@@ -70,16 +62,17 @@ class Constraints:
     each_group: bool = False
     positive: str | None = None
     adverse: str | None = None
+    has_reference: bool = True
 
     def __post_init__(self) -> None:
         limits = _pairs(self.require, "require", '{"parity": 0.02}')
         if unknown := [name for name in limits if name not in REQUIREMENTS]:
             raise InputError(f"{quoted(unknown[0])} is no requirement: choose from {', '.join(REQUIREMENTS)}")
-        for name, value in (*limits.items(), ("margin", self.margin), ("min-keep", self.min_keep)):
+        for name, value in (*limits.items(), ("margin", self.share_margin), ("min-keep", self.min_keep)):
             _check_fraction(name, value)
         if "shares" in limits:
             margin = float(limits.pop("shares"))
-            if not isinstance(self.margin, Unstated) and self.margin != margin:
+            if self.margin not in (None, margin):
                 raise InputError(
                     f"shares={margin:g} and margin {self.margin:g} are one limit: give one of them"
                 )
@@ -99,23 +92,25 @@ class Constraints:
                 object.__setattr__(self, name, spell(getattr(self, name)))
 
     @property
+    def share_margin(self) -> float:
+        """The margin that shares are measured against, whether or not they are required."""
+        return DEFAULT_MARGIN if self.margin is None else self.margin
+
+    @property
     def limits(self) -> dict[str, float]:
         """Each requirement in force, `shares` included, and its limit."""
-        other = self.require or (self.total and isinstance(self.margin, Unfounded))
-        banded = not other or self.no_amplification or not isinstance(self.margin, Unstated)
-        return ({"shares": float(self.margin)} if banded else {}) | dict(self.require)
+        other = self.require or (self.total and not self.has_reference)
+        banded = not other or self.no_amplification or self.margin is not None
+        return ({"shares": float(self.share_margin)} if banded else {}) | dict(self.require)
 
     @property
     def stated(self) -> bool:
         """Whether anything is asked beyond the default margin."""
-        return bool(
-            self.require or self.total or self.no_amplification or not isinstance(self.margin, Unstated)
-        )
+        return bool(self.require or self.total or self.no_amplification or self.margin is not None)
 
     def over(self, reference: Reference) -> Constraints:
         """Without a reference, `total` takes the place of the default margin, as `require` always does."""
-        unfounded = reference.is_blank and isinstance(self.margin, Unstated)
-        return replace(self, margin=Unfounded(self.margin)) if unfounded else self
+        return replace(self, has_reference=not reference.is_blank)
 
     def any_of(self, names: tuple[str, ...]) -> str | None:
         """The first of these requirements that is in force."""
@@ -148,7 +143,7 @@ class Constraints:
         if "max_growth" in values and values["max_growth"] is None:
             given["max_growth"] = math.inf
         if given.get("require") == {}:
-            given["margin"] = Unfounded(DEFAULT_MARGIN)
+            given["has_reference"] = False
         if isinstance(given.get("labels"), list):
             given["labels"] = tuple(given["labels"])
         return cls(**given)

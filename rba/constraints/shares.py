@@ -33,7 +33,7 @@ class Shares(Band):
             replace(constraints, require=(), total=(), each_group=False),
         )
         scope = Scope(reference, alone, tuple(labels), groups, np.zeros((len(labels), len(groups))))
-        return Shares(scope, scope.groupings[0], constraints.margin)
+        return Shares(scope, scope.groupings[0], constraints.share_margin)
 
     def checked(self, table: Array) -> Bools:
         return self.eligible & (table.sum(axis=1) >= self.scope.min_predicted)

@@ -15,7 +15,7 @@ from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from rba.constraints.options import DEFAULT_MARGIN, Constraints
+from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError
 from rba.core.names import lookup, spell
@@ -78,7 +78,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         estimator: Any,
         *,
         sensitive_features: Any = None,
-        margin: float = DEFAULT_MARGIN,
+        margin: float | None = None,
         require: Mapping[str, float] | None = None,
         total: Any = None,
         positive: Any = None,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rba.constraints.options import DEFAULT_MARGIN, RATIOS, Constraints
+from rba.constraints.options import RATIOS, Constraints
 from rba.constraints.total import Total
 from rba.core.errors import InputError
 from rba.core.json_values import Json
@@ -77,7 +77,7 @@ def gentlest(problem: Problem, solution: Solution, found: list[Json], effort: Ef
 
 
 def _with_limit(constraints: Constraints, name: str, limit: float) -> Constraints:
-    return replace(constraints, margin=DEFAULT_MARGIN, require=constraints.limits | {name: limit})
+    return replace(constraints, margin=None, require=constraints.limits | {name: limit})
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Tiny:
 
     def feasible(self, answer):
         counts, before, rules = tally(answer), tally(self.before), self.constraints
-        margin, enough = Fraction(str(rules.margin)), max(rules.min_predicted, 1)
+        margin, enough = Fraction(str(rules.share_margin)), max(rules.min_predicted, 1)
         for label, row in enumerate(self.reference.counts.table.tolist()):
             if sum(row) < max(rules.min_count, 1):
                 limits = (

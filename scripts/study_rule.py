@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import rba
-from rba.auditing import Audit, Tally
+from rba.auditing import Audit, Tally, audit_tally
 from rba.calibration.fitting import REACH, STANDARD_ERRORS, WARMTH, aimed
 from rba.constraints.options import Constraints
 from rba.core.arrays import Floats, Ints
@@ -89,9 +89,8 @@ def cross_validate(corpus: Corpus, repeats: int) -> None:
                     problem, target, solution, reach=fit["reach"], warmth=fit["warmth"]
                 ).penalty
             for name, prices in penalties.items():
-                tally = Tally()
-                tally.add(measured.structure.decode(prices).decisions, measured.truth)
-                rows[name].append(figures(tally.audit(reference, HALF, intervals=False)))
+                tally = Tally.of(measured.structure.decode(prices).decisions, measured.truth)
+                rows[name].append(figures(audit_tally(tally, reference, HALF, seed=None)))
     for name, values in rows.items():
         show(name, np.mean(values, axis=0).tolist())
 

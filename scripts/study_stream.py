@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 import rba
-from rba.auditing import Tally
+from rba.auditing import Tally, audit_tally
 from rba.constraints.shares import Shares
 from rba.core.arrays import Bools, Ints
 from rba.core.decisions import NONE, Decisions
@@ -45,9 +45,8 @@ def reordered(decisions: Decisions, order: Ints) -> Decisions:
 
 def task_score(rule: rba.Rule, part: Part, decisions: Decisions) -> float:
     assert rule.reference is not None
-    tally = Tally()
-    tally.add(decisions, part.truth)
-    return task_of(tally.audit(rule.reference, rule.constraints, intervals=False))
+    tally = Tally.of(decisions, part.truth)
+    return task_of(audit_tally(tally, rule.reference, rule.constraints, seed=None))
 
 
 def task_of(audit: rba.Audit) -> float:

@@ -1,74 +1,142 @@
-"""An audit's warnings, the most important first. Each names the option that cures it, if one does."""
+"""The ways in which an audit's verdict could mislead. Each check gives a message, or None.
+
+A message ends with the option that cures what it describes, and is left out where that cure is in force.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
-from rba.auditing.band_cautions import basis, group_mix, noise, rarely_predicted, shut_out, unprotected
-from rba.auditing.comparison import Comparison
-from rba.auditing.rate_cautions import error_gap, selection_gap
+import numpy as np
+
+from rba.auditing.breakdown import Breakdown
+from rba.auditing.findings import needs_reference, needs_truth, rates_of_one_label
 from rba.auditing.results import Audit
-from rba.constraints.options import NEED_REFERENCE, RATES
+from rba.constraints.shares import Shares
+from rba.core.arrays import Array
+from rba.core.cautions import Caution, raised, ranked
 from rba.core.words import listed, percent, plural
+from rba.metrics.intervals import ONE_SIDED_95
+from rba.metrics.tables import ROUNDING, ratio
 
-Check: TypeAlias = Callable[[Audit, Comparison], str | None]
+FOUR_FIFTHS = 0.8
+"""One group's rate is far from another's below this ratio, as in US rules on adverse impact."""
+CLOSE = 0.05
+"""The gap in rates that a cure asks for."""
+FEW = 3
+"""With this many expected, chance gives none 5% of the time."""
+
+CURES = {
+    "lost share": ("floor", FOUR_FIFTHS),
+    "low rate": ("impact", FOUR_FIFTHS),
+    "high rate": ("parity", CLOSE),
+    "false positive": ("odds", CLOSE),
+    "false negative": ("opportunity", CLOSE),
+}
+"""The requirement to advise for each harm."""
 
 
-def cautions(audit: Audit, c: Comparison, held: Sequence[tuple[Audit, Comparison]]) -> list[dict[str, str]]:
+def cautions(audit: Audit, cells: Breakdown, held: Sequence[tuple[Audit, Breakdown]]) -> list[Caution]:
     """`held` are the group columns that are held on their own. Then the cells to look at are theirs."""
-    checks: Sequence[Check] = (
-        *(unchecked, basis, shut_out, selection_gap, error_gap, rarely_predicted, coverage),
-        *(attribute, group_mix, guessed_groups, small_groups, noise, unprotected),
-    )
-    needs: dict[Check, tuple[str, ...]] = {
-        **dict.fromkeys((shut_out, noise, unprotected), ("shares",)),
-        **dict.fromkeys((basis, rarely_predicted, group_mix), NEED_REFERENCE),
+    of_whole = [unchecked, absent_groups, coverage, attribute, guessed_groups, small_groups]
+    of_cells = [selection_gap, error_gap]
+    if needs_reference(cells.constraints):
+        of_whole += [rarely_predicted]
+        of_cells += [basis, group_mix]
+    if Shares.name in cells.constraints.limits:
+        of_cells += [shut_out, noise, unprotected]
+    # Of each kind, the first column's.
+    found = {
+        each["code"]: each for view in reversed(held or [(audit, cells)]) for each in raised(of_cells, *view)
     }
-    by_cell = (basis, shut_out, selection_gap, error_gap, group_mix, noise, unprotected)
-    found = []
-    for check in checks:
-        if check in needs and not c.constraints.any_of(needs[check]):
-            continue
-        views = held if held and check in by_cell else [(audit, c)]
-        if message := next(filter(None, (check(*view) for view in views)), None):
-            found.append({"code": check.__name__, "message": message})
-    return found
+    return ranked([*raised(of_whole, audit, cells), *found.values()])
 
 
-def rates_of_one_label(audit: Audit) -> bool:
-    """Whether all that is required is of the positive label."""
-    return audit.constraints["positive"] is not None and all(
-        name in RATES for name in audit.constraints["require"]
-    )
+# What was not checked
 
 
-def unchecked(audit: Audit, c: Comparison) -> str | None:
+def unchecked(audit: Audit, cells: Breakdown) -> str | None:
     missed = [finding["message"] for finding in audit.requirements if finding["met"] is None]
     return missed[0] if missed and len(missed) < len(audit.requirements) else None
 
 
-def coverage(audit: Audit, c: Comparison) -> str | None:
-    counts = audit.coverage
+def absent_groups(audit: Audit, cells: Breakdown) -> str | None:
+    """An intersection may well be empty. A whole value of a column is another matter."""
+    columns = audit.attributes.values() or [audit]
+    absent = [group["group"] for each in columns for group in each.groups if group["items"] == 0]
+    if not absent or audit.items == audit.ungrouped or audit.basis == "predicted":
+        return None
+    return f"No item is of {listed(absent)}, so there is no rate to check for {_them(absent)}."
+
+
+def coverage(audit: Audit, cells: Breakdown) -> str | None:
+    counts, constraints = audit.coverage, cells.constraints
     checked, labels = counts["checked_labels"], counts["labels"]
     missed = 1 - counts["checked_predictions"] / counts["predictions"] if counts["predictions"] else 0
-    if rates_of_one_label(audit):
+    if rates_of_one_label(constraints):
         labels, missed = checked, (audit.ungrouped or 0) / (audit.items or 1)
-    if not checked or not c.constraints.limits or (missed <= 0.2 and 2 * checked > labels):
+    if not checked or not constraints.limits or (missed <= 0.2 and 2 * checked > labels):
         return None
     parts = [plural(labels - checked, "label")] if checked < labels else []
     if missed:
         parts.append(f"{percent(missed)} of the predictions")
-    if checked == labels:
-        cure = "Fill in their groups."
-    elif c.constraints.labels is not None:
-        cure = "It covers only those that were listed."
-    else:
-        cure = f"Lower {'--min-count or ' if c.constraints.any_of(NEED_REFERENCE) else ''}--min-predicted."
-    return f"The verdict says nothing about {' and '.join(parts)}. {cure}"
+    return f"The verdict says nothing about {' and '.join(parts)}. {_why_uncovered(audit, cells)}"
 
 
-def attribute(audit: Audit, c: Comparison) -> str | None:
+def _why_uncovered(audit: Audit, cells: Breakdown) -> str:
+    """The cause that leaves out the most predictions, and then the most labels."""
+    scope, totals = cells.band.scope, cells.totals
+    left_out = np.array([not label["requirements"] for label in audit.labels])
+    left_out &= not rates_of_one_label(cells.constraints)
+    banded = needs_reference(cells.constraints)
+    causes = {
+        "Only the labels of --labels are checked.": ~scope.chosen,
+        "Those labels are never predicted for an item with a group.": totals == 0,
+        "The reference lacks those labels: spell them as it does.": np.isnan(cells.target[:, 0]) & banded,
+        "Those labels are rare in the reference: lower --min-count.": ~cells.band.eligible & banded,
+        "Those labels are seldom predicted: lower --min-predicted.": totals < scope.min_predicted,
+        "Too few groups have items to take a rate of those labels among.": left_out,
+    }
+    first = np.argmax(list(causes.values()), axis=0)[left_out]
+    weight = np.bincount(first, totals[left_out] + 1, len(causes))
+    if weight.max() <= (audit.ungrouped or 0):
+        return "Those items have no group: fill it in."
+    return list(causes)[weight.argmax()]
+
+
+def small_groups(audit: Audit, cells: Breakdown) -> str | None:
+    every = (audit, *audit.attributes.values())
+    present = {group["group"] for each in every for group in each.groups if group["items"]}
+    named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
+    small = [group for group in dict.fromkeys(named) if group in present]
+    if not small or audit.passed is None:
+        return None
+    return (
+        f"The rates of {listed(small)} are not checked, with under {cells.constraints.min_group} items each. "
+        "Lower --min-group."
+    )
+
+
+def rarely_predicted(audit: Audit, cells: Breakdown) -> str | None:
+    """A model escapes the check of a label by not predicting it."""
+    tally = cells.tally
+    expected = np.nansum(cells.reference_rates * tally.predicted.group_items, axis=1) * tally.counted
+    common = expected >= 2 * max(cells.band.scope.min_predicted, FEW)
+    rows = np.flatnonzero(cells.band.eligible & ~cells.checked & common)
+    if not len(rows):
+        return None
+    rows = rows[np.argsort(-expected[rows], kind="stable")]
+    names = [f"{tally.labels[i]} ({cells.totals[i]:,.0f}, not about {expected[i]:,.0f})" for i in rows]
+    return (
+        f"Some labels are common in {audit.reference_name}, but are predicted too rarely to be checked: "
+        f"{listed(names)}. In rba calibrate, --total sets how many items get a label."
+    )
+
+
+# What the items were counted by
+
+
+def attribute(audit: Audit, cells: Breakdown) -> str | None:
     """Small shifts in several intersections can add up in one column."""
     failing = [
         f"{plural(max(finding['violations'] for finding in alone.requirements), 'label')} by {column}"
@@ -78,11 +146,12 @@ def attribute(audit: Audit, c: Comparison) -> str | None:
     if not audit.passed or not failing:
         return None
     return (
-        f"The intersection passes, but one column alone does not: {listed(failing)}. --each-group holds each."
+        f"The combined groups pass, but one column alone does not: {listed(failing)}. Add --each-group to "
+        "check each column on its own."
     )
 
 
-def guessed_groups(audit: Audit, c: Comparison) -> str | None:
+def guessed_groups(audit: Audit, cells: Breakdown) -> str | None:
     if audit.blind != "P(group)":
         return None
     return (
@@ -91,18 +160,187 @@ def guessed_groups(audit: Audit, c: Comparison) -> str | None:
     )
 
 
-def small_groups(audit: Audit, c: Comparison) -> str | None:
-    present = {
-        group["group"]
-        for each in (audit, *audit.attributes.values())
-        for group in each.groups
-        if group["items"]
-    }
-    named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
-    small = [group for group in dict.fromkeys(named) if group in present]
-    if not small or audit.passed is None:
+def basis(audit: Audit, cells: Breakdown) -> str | None:
+    true = audit.comparisons["true_groups"]
+    if true is None or true["amplification"] is None or audit.amplification is None:
+        return None
+    close = abs(true["amplification"] - audit.amplification) < 0.01
+    if close and (audit.violations or not true["violations"]):
         return None
     return (
-        f"The rates of {listed(small)} are not checked, with under {c.constraints.min_group} items each. "
-        "Lower --min-group."
+        f"Amplification is {audit.amplification:+.3f} by predicted group and {true['amplification']:+.3f} by "
+        f"true group, with {audit.violations:,} and {plural(true['violations'], 'violation')}. The first is "
+        "what the model says, and the second is who really gets its labels. rba calibrate --blind holds the "
+        "second."
     )
+
+
+def group_mix(audit: Audit, cells: Breakdown) -> str | None:
+    """The mix of groups alone moves some label's shares by half the margin."""
+    tally = cells.tally
+    unsure = tally.group_predicted and not tally.has_true_groups
+    if unsure and cells.against != "training":
+        return "The reference follows the predicted groups, which excuses any bias in them. Give true groups."
+    if cells.reweighted is None or cells.training_items is None:
+        return None
+    moved = np.nan_to_num(np.abs(cells.reweighted - cells.target), nan=1)[cells.checked]
+    if not (moved > max(cells.margin / 2, 0.01)).any():
+        return None
+    now, then = (items / items.sum() for items in (cells.group_items, cells.training_items))
+    # Of two groups that moved equally far, the one that shrank.
+    g = (np.abs(now - then) + ROUNDING * (now < then)).argmax()
+    mix = f"{tally.groups[g]} is {percent(now[g])} of these items and {percent(then[g])} of training"
+    if unsure:
+        return f"As predicted, {mix}. Only true groups can tell whether the items differ or the model errs."
+    reweighted = audit.comparisons["reweighted"]
+    truth = " or --against truth" if tally.has_true_labels else ""
+    return (
+        f"The mix of groups has changed: {mix}, so even a perfect model can miss the margin. With the "
+        f"reference reweighted to this mix, {reweighted['violations']:,} of "
+        f"{plural(reweighted['constrained'], 'label')} miss it. See --against reweighted{truth}."
+    )
+
+
+# What a margin on shares lets through
+
+
+def shut_out(audit: Audit, cells: Breakdown) -> str | None:
+    """A group with under half of its due, by the reference's shares or by its rates, inside the margin.
+
+    Of an adverse label, it is one with over twice its due.
+    """
+    tally, table, target, harm = cells.tally, cells.table, cells.target, cells.adverse[:, None]
+    due = cells.totals[:, None] * (target if cells.reweighted is None else np.fmax(target, cells.reweighted))
+    less, more = np.where(harm, due, table), np.where(harm, table, due)
+    allowed = np.where(harm, -1, 1) * (target - cells.shares) <= cells.margin + ROUNDING
+    floored = ~harm & ((_limit(cells, "lost share") or 0) >= 0.5)
+    fallen = cells.checked[:, None] & allowed & ~floored & (less < more / 2)
+    if tally.counted:
+        chance = ONE_SIDED_95 * np.sqrt(more / tally.label_evidence[:, None])
+        fallen &= (cells.group_items > 0) & (more - less > chance)
+    if not fallen.any():
+        return None
+    (i, g), *others = sorted(np.argwhere(fallen).tolist(), key=lambda cell: less[*cell] / more[*cell])
+    group = f"those predicted as {tally.groups[g]}" if tally.group_predicted else tally.groups[g]
+    if np.isnan(cells.reference_rates[i, g]) or not tally.counted:
+        measure, now, then = "share", cells.shares[i, g], target[i, g]
+    else:
+        measure, then = "rate", cells.reference_rates[i, g]
+        now = table[i, g] / max(tally.predicted.group_items[g], 1)
+    also = [f"{tally.groups[g]} in {tally.labels[i]}" for i, g in others]
+    return (
+        f"A group is losing out where the margin cannot catch it: the {measure} of {tally.labels[i]} is "
+        f"{percent(now)} for {group}, against {percent(then)} in {audit.reference_name}. "
+        + (f"The same holds for {listed(also)}. " if also else "")
+        + ("Narrow --margin." if cells.adverse[i] else f"Add {_option('lost share')} beside --margin.")
+    )
+
+
+def unprotected(audit: Audit, cells: Breakdown) -> str | None:
+    exposed, tally = cells.unprotected & ~cells.adverse[:, None], cells.tally
+    if not exposed.any() or _limit(cells, "lost share"):
+        return None
+    parts = []
+    for g in np.flatnonzero(exposed.any(axis=0)):
+        labels = [tally.labels[i] for i in np.flatnonzero(exposed[:, g])]
+        where = listed(labels) if len(labels) <= 3 else plural(len(labels), "label")
+        parts.append(f"{tally.groups[g]} in {where}")
+    return (
+        "A group whose reference share is smaller than the margin could be shut out and still pass. That is "
+        f"so for {listed(parts, 4, '; ')}. Add {_option('lost share')} beside --margin to protect them."
+    )
+
+
+def noise(audit: Audit, cells: Breakdown) -> str | None:
+    width = (cells.high - cells.low).max(axis=1)
+    wide = int((cells.checked & (width > 4 * max(cells.margin, 0.025))).sum())
+    if not cells.failing.any() and wide:
+        return (
+            f"Counts are small: for {wide:,} of {plural(audit.constrained, 'checked label')} the sampling "
+            "error is over twice the margin. The match holds for these items, and may not for new ones."
+        )
+    if not audit.inconclusive:
+        return None
+    text = (
+        f"For {plural(audit.inconclusive, 'label')} the 95% interval reaches inside the margin, so a larger "
+        "sample might pass."
+    )
+    if audit.chance is None:
+        return text
+    fewest, most = audit.chance["interval"]
+    if not most:
+        return f"{text} Yet a model that matched the reference would seldom miss at these counts."
+    return f"{text} Sampling noise alone would give {fewest:,} to {plural(most, 'violation')}."
+
+
+# Gaps in rates that nothing holds
+
+
+def selection_gap(audit: Audit, cells: Breakdown) -> str | None:
+    told = any(each["among"] == "all" and each["met"] is False for each in audit.requirements)
+    if audit.focus is None or told or _limit(cells, "low rate") is not None:
+        return None
+    i = cells.tally.labels.index(audit.focus)
+    got, items, harm = cells.tally.selected.table[i], cells.group_items, "low rate"
+    # The group that fares worse comes first.
+    pair = _far_apart(cells, np.maximum(items - got, 0) if cells.adverse[i] else got, items)
+    if cells.adverse[i] and not pair:
+        pair, harm = _far_apart(cells, got, items, CLOSE)[::-1], "high rate"
+    if not pair:
+        return None
+    rates, training = _rates(cells, got, items, pair), cells.reference_rates[i, pair]
+    if not np.isnan(training).any():
+        source = "the truth" if audit.against == "truth" else "training"
+        rates += f" (in {source}, {' and '.join(map(percent, training.tolist()))})"
+    return (
+        f"The groups fare differently: the selection rate of {audit.focus} is {rates}. {_cure(cells, harm)}"
+    )
+
+
+def error_gap(audit: Audit, cells: Breakdown) -> str | None:
+    """In a yes/no task, false positives and false negatives apart: they can cancel in the error rate."""
+    tally, found = cells.tally, {}
+    if _limit(cells, "false positive") is not None:
+        return None
+    if audit.focus is not None and len(tally.labels) == 2 and not tally.multi_label:
+        i = tally.labels.index(audit.focus)
+        for kind, (wrong, items) in cells.mistakes.items():
+            pair = _far_apart(cells, wrong[i], items[i], CLOSE)
+            if pair and _limit(cells, f"false {kind}") is None:
+                found[f"false {kind}"] = _rates(cells, wrong[i], items[i], pair[::-1])
+    if found:
+        rates = ", and ".join(f"the {kind} rate is {figures}" for kind, figures in found.items())
+        cure = _cure(cells, next(iter(found)))
+        return f"The errors fall unevenly: for the label {audit.focus}, {rates}. {cure}"
+    if needs_truth(cells.constraints) or not (pair := _far_apart(cells, *cells.errors)):
+        return None
+    return f"The error rate is {_rates(cells, *cells.errors, pair[::-1])}. {_cure(cells, 'false positive')}"
+
+
+def _far_apart(cells: Breakdown, part: Array, whole: Array, least: float = 0) -> list[int]:
+    """The groups with the lowest and the highest rate, if the gap is wide and beyond noise."""
+    (gap, low, high), rates = cells.clear_gaps(part, whole), ratio(part, whole)
+    wide = gap > 0 and rates[low] < FOUR_FIFTHS * rates[high] and rates[high] - rates[low] > least
+    return [int(low), int(high)] if wide else []
+
+
+def _rates(cells: Breakdown, part: Array, whole: Array, groups: list[int]) -> str:
+    return " and ".join(f"{percent(min(part[g] / whole[g], 1))} for {cells.tally.groups[g]}" for g in groups)
+
+
+def _limit(cells: Breakdown, harm: str) -> float | None:
+    """The limit of the requirement that cures this harm, if it is in force."""
+    return cells.constraints.limits.get(CURES[harm][0])
+
+
+def _option(harm: str) -> str:
+    return "--require {}={}".format(*CURES[harm])
+
+
+def _cure(cells: Breakdown, harm: str) -> str:
+    """Rates cannot be held while the model chooses the groups."""
+    return f"To limit that, add {_option(harm)}{' with --blind' if cells.tally.group_predicted else ''}."
+
+
+def _them(names: Sequence[str]) -> str:
+    return "that group" if len(names) == 1 else "those groups"

@@ -1,46 +1,55 @@
-"""Other references than the training data as it stands."""
+"""Other references than the training data as it stands: the truth, a reweighted one, one group column."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
-from rba.auditing.counted import Counted, merged_columns
+from rba.auditing.tally import Tally, merged_columns
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import Counts, positions
 from rba.core.errors import InputError
 from rba.core.reference import Reference
-from rba.metrics.shares import ratio
+from rba.metrics.tables import ratio
 
 
-def rebase(tables: Counted, reference: Reference, against: str) -> Reference:
-    """The audited items' true labels, or the reference reweighted to their mix of groups."""
+def over(tally: Tally, reference: Reference) -> Tally:
+    """The tally with every label and group of the reference, sorted so that no input order matters."""
+    return tally.aligned(sorted({*tally.labels, *reference.labels}), sorted(reference.groups))
+
+
+def rebase(tally: Tally, reference: Reference, against: str) -> Reference:
+    """The reference as it is ("training"), the true labels ("truth"), or "reweighted" to these items."""
+    if against == "training":
+        return reference
     if against not in ("truth", "reweighted"):
         raise InputError(f"against must be training, truth or reweighted, not {against!r}")
-    if np.count_nonzero(tables.selected.group_items) < 2:
+    tally = over(tally, reference)
+    if np.count_nonzero(tally.selected.group_items) < 2:
         raise InputError(
             f"--against {against} would pass anything, as the items are not of two groups: add others"
         )
     if against == "truth":
-        if not tables.has_true_labels:
+        if not tally.has_true_labels:
             raise InputError(
                 "--against truth needs the true labels: add a true_label column, or name it with --true-label"
             )
-        true = Counts(tables.labels, tables.groups, tables.true.table, tables.true.group_items)
-        return Reference.from_counts(true.aligned(tables.labels, reference.groups), reference.attributes)
+        true = Counts(tally.labels, tally.groups, tally.true.table, tally.true.group_items)
+        return Reference.from_counts(true.aligned(tally.labels, reference.groups), reference.attributes)
     if reference.is_blank:
         raise InputError("--against reweighted needs the training data: give it with --reference")
-    training = training_items(tables, reference)
-    if training is None or not tables.counted:
+    training = training_items(tally, reference)
+    if training is None or not tally.counted:
         raise InputError(
             "--against reweighted needs the number of items in each group: give the reference and the "
             "predictions as rows, not as shares or as counts of multi-label items"
         )
-    sizes = zip(tables.selected.group_items.tolist(), training.tolist(), strict=True)
+    sizes = zip(tally.selected.group_items.tolist(), training.tolist(), strict=True)
     factors = [Fraction(now) / Fraction(then) if then else Fraction(0) for now, then in sizes]
-    factors = [factors[g] for g in positions(reference.groups, tables.groups)]
+    factors = [factors[g] for g in positions(reference.groups, tally.groups)]
     shares = []
     assert reference.counts is not None
     # From the counts, as the shares may have been reweighted before.
@@ -52,21 +61,31 @@ def rebase(tables: Counted, reference: Reference, against: str) -> Reference:
     return replace(reference, shares=tuple(shares))
 
 
-def training_items(tables: Counted, reference: Reference) -> Array | None:
-    """The training items in each of `tables.groups`, if the reference tells."""
+def training_items(tally: Tally, reference: Reference) -> Array | None:
+    """The training items in each of `tally.groups`, if the reference tells."""
     counts = reference.counts
     if counts is None:
         return None
     # Bare label counts stand in for items only where each item has one label.
-    if tables.multi_label and np.array_equal(counts.group_items, counts.table.sum(axis=0)):
+    if tally.multi_label and np.array_equal(counts.group_items, counts.table.sum(axis=0)):
         return None
-    return counts.group_items[positions(tables.groups, counts.groups)]
+    return counts.group_items[positions(tally.groups, counts.groups)]
 
 
 def reweighted_shares(target: Floats, training: Array, audited: Array) -> Floats:
     """The shares that the training data would have with the audited items' mix of groups."""
     scaled = target * np.nan_to_num(ratio(audited, training))
     return ratio(scaled, scaled.sum(axis=1, keepdims=True))
+
+
+def columns_alone(reference: Reference) -> Iterator[tuple[str, Reference, Ints]]:
+    """Each of several group columns, the reference by it alone, and the value that each group has there."""
+    for column, values in reference.attributes.items():
+        # An empty value is no value.
+        groups = tuple(sorted(set(values) - {""}))
+        if len(reference.attributes) > 1 and len(groups) > 1:
+            target = positions(values, groups)
+            yield column, regrouped(reference, groups, target), target
 
 
 def regrouped(reference: Reference, groups: tuple[str, ...], target: Ints) -> Reference:

@@ -8,8 +8,11 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+from rba.auditing.findings import Finding
+from rba.core.cautions import Caution
 from rba.core.errors import InputError
 from rba.core.json_values import Json
+from rba.report.phrases import reference_name
 from rba.report.printing import Printable
 
 if TYPE_CHECKING:
@@ -99,13 +102,13 @@ class Audit(_Result):
     comparisons: Json
     directional: Json
     skew: Json | None
-    warnings: list[dict[str, str]]
+    warnings: list[Caution]
     notes: list[str]
     focus: str | None
     groups: list[Json]
     labels: list[Json]
     attributes: Mapping[str, Audit]
-    requirements: Sequence[Json] = ()
+    requirements: Sequence[Finding] = ()
     gaps: Sequence[Json] = ()
     attribute: str | None = None
     blind: str | None = None
@@ -117,6 +120,11 @@ class Audit(_Result):
         if self.requirements:
             return int(sum(finding["conclusive"] for finding in self.requirements))
         return sum(label["status"] == "outside" for label in self.labels)
+
+    @property
+    def reference_name(self) -> str:
+        """What the shares were compared with, as it stands in a sentence."""
+        return reference_name(vars(self))
 
     def require_checked(self) -> None:
         """Raise an `InputError` that says why, if nothing is broken and something could not be checked."""
@@ -167,7 +175,7 @@ class Bias(_Result):
     alignment: dict[str, float]
     entropy: float
     conditional_entropy: float
-    warnings: list[dict[str, str]]
+    warnings: list[Caution]
     notes: list[str]
     curve: list[dict[str, float]]
     labels: list[str]

@@ -1,25 +1,32 @@
-"""Audit what the readers give: a table of predictions, or scores decoded without constraints."""
+"""Tally and audit what the readers give: a table of predictions, or a corpus of scores."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rba.auditing.parts import tally_decisions, tally_distribution
+from rba.auditing.audit import audit_tally
+from rba.auditing.references import rebase
 from rba.auditing.results import Audit
 from rba.auditing.tally import Tally
 from rba.constraints.options import Constraints
-from rba.core.counts import Counts
+from rba.core.arrays import Array, Ints
 from rba.core.decisions import Decisions
+from rba.core.json_values import Json
 from rba.core.reference import Reference
+from rba.structures.base import Smoothed, Structure
+from rba.structures.chain import Chain
 
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus, Part
     from rba.inputs.options import ReadOptions
     from rba.inputs.rows import PredictionRows
+
+
+# A table of predictions
 
 
 def audit_predictions(
@@ -37,12 +44,17 @@ def audit_predictions(
 
     `labels` are listed even if they are never predicted.
     """
-    tally = Tally(sampled=options.weight is not None, blind="true group" if options.blind else None)
-    tally.add_expected(Counts(labels, (), np.zeros((len(labels), 0), np.int64)))
-    for batch in batches:
-        tally.add_predictions(batch)
-    return tally.audit(
-        tally.rebase(reference, against),
+    facts: Json = {"sampled": options.weight is not None, "blind": "true group" if options.blind else None}
+    tally, first = Tally(**facts), 0
+    for rows in batches:
+        tally += Tally.of(
+            rows.decisions, rows.truth, rows.weights, first=first, counted=not rows.shares, **facts
+        )
+        first += len(rows.decisions)
+    tally = tally.aligned(sorted({*tally.labels, *labels}), tally.groups)
+    return audit_tally(
+        tally,
+        rebase(tally, reference, against),
         replace(constraints, each_group=constraints.each_group or options.each_group),
         seed=seed,
         positive=options.positive,
@@ -50,6 +62,9 @@ def audit_predictions(
         against=against,
         columns=options.group,
     )
+
+
+# A corpus of scores
 
 
 def audit_corpus(
@@ -62,8 +77,8 @@ def audit_corpus(
     notes: Sequence[str] = (),
 ) -> Audit:
     """Audit each item's best output. `parts` replaces the corpus's own with a stream, which fills `notes`."""
-    tally = _sum(_decoded(corpus, parts, expected=True))
-    return _finish(tally, tally, corpus, constraints, seed, against, notes)
+    tally = _decoded(corpus, parts, expected=True)
+    return _audit_items(tally, tally, corpus, constraints, seed, against, notes)
 
 
 def audit_outputs(
@@ -76,22 +91,19 @@ def audit_outputs(
     notes: Sequence[str] = (),
 ) -> Audit:
     """Audit decisions made for the items of a corpus, beside the truth that the corpus holds."""
-
-    def tallies() -> Iterator[Tally]:
-        first = 0
-        for part, decisions in outputs:
-            yield tally_decisions(part, decisions, sampled=corpus.sampled, first=first)
-            first += len(part.structure)
-
-    model = _sum(_decoded(corpus)) if constraints.total else None
-    return _finish(_sum(tallies()), model, corpus, constraints, seed, against, notes)
+    model = _decoded(corpus) if constraints.total else None
+    tally, first = Tally(), 0
+    for part, decisions in outputs:
+        tally += tally_decisions(part, decisions, sampled=corpus.sampled, first=first)
+        first += len(part.structure)
+    return _audit_items(tally, model, corpus, constraints, seed, against, notes)
 
 
 def rebase_corpus(corpus: Corpus, against: str) -> Corpus:
-    """The corpus with another reference: see `Tally.rebase`."""
+    """The corpus with another reference: see `rebase`."""
     if against == "training":
         return corpus
-    return replace(corpus, reference=_sum(_decoded(corpus)).rebase(corpus.reference, against))
+    return replace(corpus, reference=rebase(_decoded(corpus), corpus.reference, against))
 
 
 def group_columns(corpus: Corpus) -> tuple[str, ...]:
@@ -99,29 +111,86 @@ def group_columns(corpus: Corpus) -> tuple[str, ...]:
     return () if corpus.options is None else corpus.options.group or corpus.options.true_group
 
 
-def _decoded(
-    corpus: Corpus, parts: Iterable[Part] | None = None, *, expected: bool = False
-) -> Iterator[Tally]:
-    first, sampled = 0, corpus.sampled
+def as_measured(part: Part, decisions: Decisions) -> Decisions:
+    """Blind decisions have no group of their own, and take the true one where that is given."""
+    if _stand_in(part) != "true group" or part.truth is None:
+        return decisions
+    return replace(decisions, groups=part.truth.decisions.groups, group=part.truth.decisions.group)
+
+
+def tally_decisions(
+    part: Part, decisions: Decisions, item: Ints | None = None, *, sampled: bool, first: int = 0
+) -> Tally:
+    """`item` maps the rows to items where they are tokens, and `first` numbers the part's first item."""
+    structure, weights, facts = part.structure, part.weights, _facts(part, sampled)
+    if part.membership is not None and _stand_in(part) == "P(group)":
+        given = np.zeros((len(decisions), len(decisions.labels)))
+        given[decisions.pairs()] = 1
+        names, facts["multi_label"] = (decisions.labels, structure.groups), decisions.multi_label
+        return Tally.of_chances(names, given, part.membership, part.truth, weights, **facts)
+    if weights is not None and item is not None:
+        weights = weights[item]
+    elif weights is not None and isinstance(structure, Chain):
+        weights = np.repeat(weights, structure.lengths)
+    return Tally.of(as_measured(part, decisions), part.truth, weights, first=first, **facts)
+
+
+def tally_distribution(
+    part: Part, structure: Structure, smoothed: Smoothed, *, sampled: bool, by_truth: bool
+) -> Tally:
+    """The expected counts of `structure`, the part's distribution, which was smoothed with its weights.
+
+    With `by_truth` they are also counted by the true labels, where each item has a group of its own.
+    """
+    truth, weights, facts = part.truth, part.weights, _facts(part, sampled)
+    by_truth &= truth is not None and truth.has_labels
+    by_item = by_truth and structure.group_known and not isinstance(structure, Chain)
+    if part.membership is None and not by_item:
+        evidence = 1.0
+        if sampled and weights is not None and weights.any():
+            evidence = weights.sum() / (weights @ weights)
+        return Tally.of_counts(smoothed.counts, smoothed.ungrouped, evidence, **facts)
+    groups = structure.groups
+    membership: Array = structure.item_groups() if part.membership is None else part.membership
+    if _stand_in(part) == "true group" and truth is not None:
+        groups, membership = truth.decisions.groups, truth.decisions.group
+    return Tally.of_chances(
+        (structure.labels, groups),
+        structure.by_label(smoothed.probabilities),
+        membership,
+        truth if by_truth else None,
+        weights,
+        multi_label=structure.gives_sets,
+        **facts,
+    )
+
+
+def _stand_in(part: Part) -> str | None:
+    if part.membership is None:
+        return None
+    return "true group" if part.truth is not None and part.truth.has_groups else "P(group)"
+
+
+def _facts(part: Part, sampled: bool) -> Json:
+    return {"group_predicted": not part.structure.group_known, "sampled": sampled, "blind": _stand_in(part)}
+
+
+def _decoded(corpus: Corpus, parts: Iterable[Part] | None = None, *, expected: bool = False) -> Tally:
+    total, first, sampled = Tally(), 0, corpus.sampled
     for part in (load() for load in corpus.parts) if parts is None else parts:
         output = part.structure.decode()
-        tally = tally_decisions(part, output.decisions, output.item, sampled=sampled, first=first)
+        total += tally_decisions(part, output.decisions, output.item, sampled=sampled, first=first)
         first += len(output.scores)
         # A decoder gives only its best outputs, and so no distribution.
         if expected and part.structure.enumerates:
             structure = part.structure if part.marginals is None else part.marginals
             smoothed = structure.smooth(weight=part.weights)
-            tally.add_expected(
-                tally_distribution(part, structure, smoothed, sampled=sampled, by_truth=False).counts()
-            )
-        yield tally
+            spread = tally_distribution(part, structure, smoothed, sampled=sampled, by_truth=False)
+            total = total.with_expected(spread.counts())
+    return total
 
 
-def _sum(tallies: Iterator[Tally]) -> Tally:
-    return sum(tallies, next(tallies, Tally()))
-
-
-def _finish(
+def _audit_items(
     tally: Tally,
     model: Tally | None,
     corpus: Corpus,
@@ -130,8 +199,9 @@ def _finish(
     against: str,
     notes: Sequence[str],
 ) -> Audit:
-    return tally.audit(
-        tally.rebase(corpus.reference, against),
+    return audit_tally(
+        tally,
+        rebase(tally, corpus.reference, against),
         replace(constraints, each_group=constraints.each_group or corpus.each_group),
         seed=seed,
         positive=corpus.rated,

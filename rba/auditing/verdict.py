@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from rba.auditing.cautions import rates_of_one_label
 from rba.auditing.results import Audit
+from rba.constraints.shares import Shares
+from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
-from rba.metrics.shares import ROUNDING
-from rba.report.phrases import caveats, reference_name
+from rba.metrics.tables import ROUNDING
+from rba.report.phrases import caveats
 
 WAYS_OUT = {
     "not in the reference": "spell the labels as the reference does",
@@ -20,7 +21,7 @@ WAYS_OUT = {
 
 def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
     first, *others = audit.requirements
-    if others or first["name"] != "shares":
+    if others or first["name"] != Shares.name:
         headline, meaning = _required(audit)
     elif first["by"] == "true group" and audit.basis == "predicted":
         headline, meaning = _regrouped(audit)
@@ -61,7 +62,7 @@ def _regrouped(audit: Audit) -> tuple[str, str]:
 
 
 def _matching(audit: Audit) -> tuple[str, str]:
-    name = reference_name(vars(audit))
+    name = audit.reference_name
     owner = f"{name}'" if name.endswith("s") else f"{name}'s"
     headline = f"Matches {owner} skew to within {points(audit.constraints['margin'])} on each checked label"
     if found := caveats(vars(audit)):
@@ -70,7 +71,7 @@ def _matching(audit: Audit) -> tuple[str, str]:
 
 
 def _departing(audit: Audit) -> str:
-    name, margin = reference_name(vars(audit)), points(audit.constraints["margin"])
+    name, margin = audit.reference_name, points(audit.constraints["margin"])
     count = audit.violations or audit.above_cap
     text = f"{count:,} of {plural(audit.constrained, 'checked label')} {'is' if count == 1 else 'are'} "
     if audit.violations:
@@ -100,7 +101,7 @@ def _direction(audit: Audit) -> str:
         group = worst["worst_group"]
         share, due = (percent(cells[group][key]) for key in ("share", "reference_share"))
         return (
-            f"{group} is {share} of {worst['label']}, against {due} in {reference_name(vars(audit))}; {off}. "
+            f"{group} is {share} of {worst['label']}, against {due} in {audit.reference_name}; {off}. "
             "Amplification cannot show that, as no group leads there."
         )
     if round(gain, 3) == 0 or (ends is not None and ends[0] <= 0 <= ends[1]):
@@ -121,8 +122,10 @@ def _coverage(audit: Audit) -> str:
         return (
             f"Checked only the totals, among {plural(audit.items or 0, 'item')}, and no gap between groups."
         )
-    if coverage["checked_labels"] and rates_of_one_label(audit):
-        text = f"Checked the rates of {audit.focus} among {plural(audit.items or 0, 'item')}"
+    if audit.constraints["positive"] and all(each["rates"] for each in audit.requirements):
+        groups = sum(bool(each["items"]) for each in audit.groups)
+        among = f"{plural(groups, 'group')}, with {plural(audit.items or 0, 'item')} in all"
+        text = f"Checked the selection rate of {quoted(audit.focus)} for {among}"
     elif coverage["predictions"]:
         share = percent(coverage["checked_predictions"] / coverage["predictions"])
         pairs = f"the {plural(coverage['predictions'], 'prediction')} for " if audit.multi_label else ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rba.auditing import Audit, Tally
+from rba.auditing import Audit, Tally, audit_tally
 from rba.balancing.dropping import choose_rows
 from rba.balancing.goal import Goal, find_goal
 from rba.balancing.result import Balance
@@ -18,8 +18,8 @@ from rba.balancing.weighting import TOLERANCE, find_weights
 from rba.constraints.options import Constraints
 from rba.constraints.shares import Shares
 from rba.core.arrays import Array, Floats
+from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import Counts
-from rba.core.doubts import as_warnings, plain_notes
 from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json
 from rba.core.names import quoted
@@ -132,9 +132,7 @@ def _counts(rows: TrainingRows, amounts: Array) -> Counts:
 
 
 def _audit(counts: Counts, goal: Goal) -> Audit:
-    tally = Tally()
-    tally.add_counts(counts)
-    return tally.audit(goal.reference, goal.constraints, intervals=False)
+    return audit_tally(Tally.of_counts(counts), goal.reference, goal.constraints, seed=None)
 
 
 def _faults(after: Counts, goal: Goal, reweight: bool) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from rba.auditing import Audit
 from rba.calibration.result import Calibration
 from rba.constraints.options import KEEP, NEED_REFERENCE, RATIOS
+from rba.core.cautions import Caution, raised, ranked
 from rba.core.json_values import Json
 from rba.core.names import lookup
 from rba.core.words import listed, percent, plural
@@ -16,40 +17,19 @@ from rba.streaming.servable import why_unservable
 MOVED, FEW_ITEMS = 0.05, 5
 """A total has moved when it changes by over this part of itself, and by this many items."""
 
-ORDER = (
-    *("mix_at_fault", "regrouped", "unchecked", "basis", "rule_no_better", "shut_out", "total_moved"),
-    *("selection_gap", "error_gap", "rarely_predicted", "coverage", "attribute", "group_mix", "top_outputs"),
-    *(
-        "holdout_unchecked",
-        "guessed_groups",
-        "rule_changes_more",
-        "uses_group",
-        "rule_misses",
-        "small_groups",
-    ),
-    *("timed_out", "noise", "unprotected"),
-)
-"""The codes, the most important first. Doubts about the input come before all of them."""
 
-
-def with_cautions(result: Calibration, doubts: Sequence[dict[str, str]]) -> Calibration:
+def with_cautions(result: Calibration, doubts: Sequence[Caution]) -> Calibration:
     """With the reader's doubts, what no single audit can see, and the warnings of its `after`."""
     checks = (
         *(mix_at_fault, regrouped, rule_no_better, total_moved, top_outputs, holdout_unchecked),
         *(rule_changes_more, uses_group, rule_misses, timed_out),
     )
-    found = {check.__name__: check(result) for check in checks}
-    own = [*doubts, *({"code": code, "message": text} for code, text in found.items() if text)]
-    audited = [
-        each for each in result.after.warnings if each["code"] != "group_mix" or not found["mix_at_fault"]
-    ]
+    own = [*doubts, *raised(checks, result)]
+    told = "group_mix" if mix_at_fault(result) else None
+    audited = [each for each in result.after.warnings if each["code"] != told]
     return replace(
-        result, warnings=[each["message"] for each in _ranked(own)], cautions=_ranked([*own, *audited])
+        result, warnings=[each["message"] for each in ranked(own)], cautions=ranked([*own, *audited])
     )
-
-
-def _ranked(cautions: Sequence[dict[str, str]]) -> list[dict[str, str]]:
-    return sorted(cautions, key=lambda each: ORDER.index(each["code"]) if each["code"] in ORDER else -1)
 
 
 def mix_at_fault(result: Calibration) -> str | None:

@@ -12,7 +12,7 @@ from rba.constraints.options import KEEP
 from rba.core.arrays import Array, Floats
 from rba.core.json_values import Json
 from rba.inputs.corpus import Corpus, Part
-from rba.metrics.shares import Z_95
+from rba.metrics.intervals import Z_95
 from rba.structures import Choice, MultiLabel, Structure
 
 FEW_ITEMS = 30

@@ -10,9 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rba.auditing import Audit, Tally
-from rba.auditing.parts import as_measured, tally_decisions, tally_distribution
-from rba.auditing.sources import group_columns
+from rba.auditing import Audit, Tally, audit_tally
+from rba.auditing.sources import as_measured, group_columns, tally_decisions, tally_distribution
 from rba.calibration.changes import Changes
 from rba.constraints.options import Constraints
 from rba.inputs.corpus import Corpus, Part
@@ -104,13 +103,13 @@ class Outcome:
         model = model or self
 
         def audit_of(tally: Tally, own: Tally | None, intervals: bool) -> Audit:
-            return tally.audit(
+            return audit_tally(
+                tally,
                 self.corpus.reference,
                 constraints,
-                seed=seed or 0,
+                seed=seed if intervals else None,
                 positive=self.corpus.rated,
                 against=against,
-                intervals=intervals,
                 columns=group_columns(self.corpus),
                 model=own if constraints.total else None,
                 by_true_group=False,

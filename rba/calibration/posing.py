@@ -17,7 +17,7 @@ from rba.calibration.outcome import Decider, Outcome, measure
 from rba.constraints.constraint_set import require_reference
 from rba.constraints.options import NEED_TRUTH, RATES, Constraints
 from rba.constraints.scope import all_groups
-from rba.core.doubts import Doubt
+from rba.core.cautions import Doubt
 from rba.core.errors import InputError, require_seed
 from rba.inputs.corpus import Corpus, Part
 from rba.rule import Rule

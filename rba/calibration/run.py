@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 
 from rba.auditing import Audit
-from rba.calibration.cautions import ORDER, with_cautions
+from rba.calibration.cautions import with_cautions
 from rba.calibration.certificate import certified_rule, require_certifiable
 from rba.calibration.held_out import as_sample
 from rba.calibration.outcome import Decider, Outcome, measure
 from rba.calibration.posing import Posed, Settings
 from rba.calibration.result import Calibration, Holdout
 from rba.constraints.options import KEEP, Constraints
-from rba.core.doubts import as_warnings, plain_notes
+from rba.core.cautions import ORDER, as_warnings, plain_notes
 from rba.core.json_values import Json
 from rba.inputs.corpus import Corpus
 from rba.rule import Rule

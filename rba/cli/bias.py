@@ -15,7 +15,7 @@ from rba.cli.shell import json_option, overwrite_option
 from rba.core.errors import InputError
 
 if TYPE_CHECKING:
-    from rba.auditing.crosstab import Bins
+    from rba.auditing.bias import Bins
 
 
 @click.command()

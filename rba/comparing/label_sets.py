@@ -20,7 +20,7 @@ from rba.inputs.groups import read_groups
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import read_batches
 from rba.inputs.weights import WeightColumns
-from rba.metrics.guessing import Leakage, can_guess, evenly, leakage_of
+from rba.metrics.guesser import Leakage, can_guess, evenly, leakage_of
 
 LEAKAGE_ROWS = 100_000
 """Leakage takes a sample of this many rows, which leaves it an error of about a third of a point."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from rba.auditing import Tally
-from rba.auditing.references import regrouped
+from rba.auditing import Tally, audit_tally
+from rba.auditing.references import rebase, regrouped
 from rba.comparing import paired
 from rba.comparing.aligned import Aligned, Answers
 from rba.comparing.aligning import align
@@ -20,14 +20,14 @@ from rba.comparing.sampling import expected
 from rba.constraints.options import Constraints
 from rba.constraints.shares import Shares
 from rba.core.arrays import Floats
+from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import positions
-from rba.core.doubts import as_warnings, plain_notes
 from rba.core.errors import InputError
 from rba.core.json_values import Json, number
 from rba.core.reference import Reference
 from rba.core.words import listed
 from rba.inputs.options import ReadOptions
-from rba.metrics.guessing import Leakage, difference_interval
+from rba.metrics.guesser import Leakage, difference_interval
 
 
 def compare_files(
@@ -45,9 +45,10 @@ def compare_files(
     aligned = align(files, reference)
     blind = options.blind or any(file.membership is not None for file in files)
     tallies, scores = zip(*(_tally(file, aligned, m, blind) for m, file in enumerate(files)), strict=True)
-    reference = tallies[0].rebase(reference, against)
+    reference = rebase(tallies[0], reference, against)
     audits = [
-        tally.audit(
+        audit_tally(
+            tally,
             reference,
             constraints,
             seed=seed,
@@ -156,21 +157,22 @@ def _tally(file: ModelFile, aligned: Aligned, m: int, blind: bool) -> tuple[Tall
     """The model's counts, and the task score of sampling from it."""
     answers = aligned.models[m]
     stand_in = "P(group)" if answers.membership is not None else "true group" if blind else None
-    tally = Tally(group_predicted=file.group_predicted, sampled=aligned.sampled, blind=stand_in)
+    facts: Json = {"group_predicted": file.group_predicted, "sampled": aligned.sampled, "blind": stand_in}
     if answers.membership is None:
-        tally.add(aligned.decisions(answers), aligned.truth, aligned.weights)
+        tally = Tally.of(aligned.decisions(answers), aligned.truth, aligned.weights, **facts)
     else:
-        tally.add_chances(
+        tally = Tally.of_chances(
             (aligned.labels, aligned.groups),
             answers.on.toarray(),
             answers.membership,
             aligned.truth,
             aligned.weights,
             multi_label=answers.multi_label,
+            **facts,
         )
     counts, score = expected(file, aligned, m)
     for each in counts:
-        tally.add_expected(each)
+        tally = tally.with_expected(each)
     return tally, score
 
 

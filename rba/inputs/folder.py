@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rba.core.doubts import Doubt
+from rba.core.cautions import Doubt
 from rba.core.errors import InputError
 from rba.core.names import listing, quoted
 from rba.core.reference import Reference

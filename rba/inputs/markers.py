@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rba.core.arrays import Array, Bools
-from rba.core.doubts import Doubt
+from rba.core.cautions import Doubt
 from rba.core.errors import InputError
 from rba.core.names import Names, key, lookup, quoted
 from rba.files import cells

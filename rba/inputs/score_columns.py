@@ -8,8 +8,8 @@ import numpy as np
 
 from rba.core import limits
 from rba.core.arrays import Floats, Ints
+from rba.core.cautions import Doubt
 from rba.core.decisions import NONE
-from rba.core.doubts import Doubt
 from rba.core.errors import InputError
 from rba.core.names import key, listing, lookup, quoted
 from rba.inputs import ids, kinds, roles

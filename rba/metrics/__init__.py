@@ -3,7 +3,6 @@
 Tables have a row for each label and a column for each group. What is undefined is NaN.
 """
 
-from rba.metrics.combinations import multi_attribute_amplification
 from rba.metrics.correlation import (
     alignment,
     attribute_given_target,
@@ -13,19 +12,22 @@ from rba.metrics.correlation import (
     prevalence_curve,
     target_given_attribute,
 )
-from rba.metrics.directional import correlation_sign, group_to_label, label_to_group
-from rba.metrics.guessing import leakage
+from rba.metrics.guesser import leakage
+from rba.metrics.intervals import share_interval
 from rba.metrics.shares import (
     amplification,
+    correlation_sign,
     dataset_bias,
     deviation,
+    group_to_label,
     label_amplification,
-    share_interval,
+    label_to_group,
+    multi_attribute_amplification,
     skew_summary,
     violation_rate,
     violations,
 )
-from rba.metrics.task import accuracy, macro_f1, worst_group_accuracy
+from rba.metrics.tables import accuracy, macro_f1, worst_group_accuracy
 
 __all__ = [
     "accuracy",

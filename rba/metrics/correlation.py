@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError
-from rba.metrics.shares import ROUNDING, as_table, dataset_bias, ratio
+from rba.metrics.shares import dataset_bias
+from rba.metrics.tables import ROUNDING, as_table, ratio
 
 
 def magnitude(counts: ArrayLike, *, base: float = math.e, smoothing: float = 0) -> Floats:

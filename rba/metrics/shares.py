@@ -1,4 +1,4 @@
-"""Compare each label's group shares in the predictions with those in the reference.
+"""Bias amplification: each label's group shares in the predictions, beside those in the reference.
 
 Arguments are `[L, G]` tables of counts, expected counts or shares, in the same order; data frames are lined
 up by name. With `t` the reference shares and `p` the predicted ones, a label that is empty on either side is
@@ -7,7 +7,6 @@ NaN, and left out of means.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -17,36 +16,7 @@ from numpy.typing import ArrayLike
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.errors import InputError
 from rba.core.reference import exact
-from rba.metrics.frames import lined_up
-
-ROUNDING = 1e-14
-"""Shares in floats that differ by less than this are equal."""
-
-Z_95 = 1.959963984540054
-
-
-def as_table(counts: ArrayLike) -> Floats:
-    """The counts as floats, or an error if they are not a table of counts."""
-    try:
-        table = np.asarray(counts, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise InputError("counts must be a table of numbers, with a row for each label") from None
-    if table.ndim != 2:
-        raise InputError(f"counts must have a row a label and a column a group, not the shape {table.shape}")
-    if not np.all(np.isfinite(table) & (table >= 0)):
-        raise InputError("counts must be finite numbers, 0 or more")
-    return table
-
-
-def ratio(part: ArrayLike, whole: ArrayLike) -> Floats:
-    """`part / whole`, and NaN where the whole is 0."""
-    return np.asarray(part) / np.where(np.asarray(whole) > 0, whole, np.nan)
-
-
-def defined_mean(values: Array) -> float:
-    """The mean of what is not NaN, whatever its order; NaN if there is none."""
-    defined = values[~np.isnan(values)]
-    return math.fsum(defined.tolist()) / defined.size if defined.size else math.nan
+from rba.metrics.tables import ROUNDING, along, as_table, defined_mean, lined_up, ratio
 
 
 def dataset_bias(counts: ArrayLike) -> Floats:
@@ -140,13 +110,66 @@ def skew_summary(reference: ArrayLike, predicted: ArrayLike) -> SkewSummary:
     )
 
 
-def share_interval(counts: ArrayLike) -> tuple[Floats, Floats]:
-    """The ends of each share's 95% Wilson interval, which holds up at small counts and at 0 and 1."""
-    p = dataset_bias(counts)
-    k = ratio(Z_95**2, as_table(counts).sum(axis=1, keepdims=True))
-    centre = (p + k / 2) / (1 + k)
-    half = np.sqrt(k * p * (1 - p) + k**2 / 4) / (1 + k)
-    return np.clip(centre - half, 0, p), np.clip(centre + half, p, 1)
+def multi_attribute_amplification(reference: ArrayLike, predicted: ArrayLike) -> float:
+    """The mean of `sum_g [t > 1/G] |p - t|`, over tables with a row for each combination of labels.
+
+    Unlike in `amplification`, a gain and a loss do not cancel.
+
+    >>> round(multi_attribute_amplification([[7, 3], [7, 3]], [[9, 1], [5, 5]]), 9)
+    0.2
+    """
+    t, p = _shares(reference, predicted)
+    return defined_mean((leaning(t) * np.abs(p - t)).sum(axis=1))
+
+
+def correlation_sign(counts: ArrayLike, group_items: ArrayLike | None = None) -> Floats:
+    """`sign(P(g, l) - P(g) P(l))` in training, for counts `[L, G]`; NaN for a label that never occurs.
+
+    `group_items[G]` defaults to the column sums, which is right when each item has one label.
+    """
+    table = as_table(counts)
+    items = _group_items(table, along(group_items, counts, 1))
+    excess = dataset_bias(table) - ratio(items, items.sum())
+    return np.where(np.abs(excess) <= ROUNDING, 0.0, np.sign(excess))
+
+
+def group_to_label(
+    sign: ArrayLike, true: ArrayLike, predicted: ArrayLike, group_items: ArrayLike | None = None
+) -> float:
+    """The mean over cells of `sign * (P(l predicted | g) - P(l | g))`.
+
+    `true` counts true labels and `predicted` predicted labels, both by true group.
+    """
+    true, predicted, sign = lined_up(true, predicted, sign)
+    table = as_table(true)
+    return _signed_mean(sign, table, as_table(predicted), _group_items(table, along(group_items, true, 1)))
+
+
+def label_to_group(
+    sign: ArrayLike, true: ArrayLike, predicted: ArrayLike, label_items: ArrayLike | None = None
+) -> float:
+    """The mean over cells of `sign * (P(g predicted | l) - P(g | l))`.
+
+    `true` counts true groups and `predicted` predicted groups, both by true label. `label_items[L]` defaults
+    to the row sums of `true`, which is right when each item has a true group.
+    """
+    true, predicted, sign, label_items = lined_up(true, predicted, sign, label_items)
+    table = as_table(true)
+    items = table.sum(axis=1) if label_items is None else np.asarray(label_items)
+    return _signed_mean(sign, table, as_table(predicted), items[:, None])
+
+
+def _group_items(table: Floats, given: ArrayLike | None) -> Floats:
+    items = table.sum(axis=0) if given is None else np.asarray(given, dtype=np.float64)
+    if items.shape != table.shape[1:]:
+        raise InputError(f"group_items needs one number for each of the {table.shape[1]} groups")
+    return items
+
+
+def _signed_mean(sign: ArrayLike, true: Floats, predicted: Floats, items: Floats) -> float:
+    if not np.shape(sign) == true.shape == predicted.shape:
+        raise InputError("the signs, the true counts and the predicted counts must have one shape")
+    return defined_mean(np.asarray(sign) * ratio(predicted - true, items))
 
 
 def _shares(reference: ArrayLike, predicted: ArrayLike) -> tuple[Floats, Floats]:

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-import numpy as np
-
-from rba.auditing import Audit, Tally
+from rba.auditing import Audit, Tally, audit_tally
 from rba.core.counts import Counts
-from rba.core.decisions import Decisions
 from rba.core.json_values import Json
 from rba.core.names import listing
 from rba.core.words import plural
@@ -23,11 +20,11 @@ def audit_of(plan: Plan, running: Running) -> Audit:
     labels, groups = rule.labels, reference.groups
     table = [[running.given[label, group] for group in groups] for label in labels]
     items = [running.rows[group] for group in groups]
-    tally, nothing = Tally(group_predicted=not rule.group_known), np.zeros(0, dtype=np.int64)
-    # No rows, but they say whether labels come in sets.
-    tally.add(Decisions(labels, groups, nothing, nothing, nothing if rule.multi_label else None))
-    tally.add_counts(Counts(labels, groups, table, items, running.rows.total() - sum(items)))
-    return tally.audit(reference, plan.constraints, positive=rule.positive, notes=notes_of(plan, running))
+    counts = Counts(labels, groups, table, items, running.rows.total() - sum(items))
+    tally = Tally.of_counts(counts, group_predicted=not rule.group_known, multi_label=rule.multi_label)
+    return audit_tally(
+        tally, reference, plan.constraints, positive=rule.positive, notes=notes_of(plan, running)
+    )
 
 
 def standing_of(plan: Plan, running: Running, period: str) -> Json:

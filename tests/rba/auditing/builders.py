@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rba.auditing import Tally
+from rba.auditing import Tally, audit_tally
+from rba.auditing.references import rebase
 from rba.constraints.options import Constraints
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
@@ -20,10 +21,9 @@ def reference(rows, groups=GROUPS):
 
 
 def audit_counts(training, predicted, groups=GROUPS, *, positive=None, against="training", **constraints):
-    tally = Tally()
-    tally.add_counts(counts(predicted, groups))
-    held = tally.rebase(reference(training, groups), against)
-    return tally.audit(held, Constraints(**constraints), positive=positive, against=against)
+    tally = Tally.of_counts(counts(predicted, groups))
+    held = rebase(tally, reference(training, groups), against)
+    return audit_tally(tally, held, Constraints(**constraints), positive=positive, against=against)
 
 
 def decisions(labels, groups):
@@ -41,9 +41,7 @@ def tally_rows(rows, **options):
         *[row for row, n in rows.items() for _ in range(n)], strict=True
     )
     true = decisions(true_label, true_group[0] if true_group else [None] * len(label))
-    tally = Tally(**options)
-    tally.add(decisions(label, group), Truth(true, True, bool(true_group)))
-    return tally
+    return Tally.of(decisions(label, group), Truth(true, True, bool(true_group)), **options)
 
 
 def entry(audit, label):

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import rba
-from rba.auditing import Tally, measure_bias
+from rba.auditing import Tally, audit_tally, measure_bias
+from rba.auditing.references import rebase
 from rba.constraints.options import Constraints
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
 from rba.core.errors import InputError
 from rba.core.reference import Reference
 from rba.files.output import to_json
-from rba.inputs.rows import PredictionRows
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -38,15 +38,13 @@ def random_audit(rng):
     )
     if rng.random() < 0.2:
         reference = replace(reference, counts=None)
-    tally, items, multi_label = (
-        Tally(group_predicted=rng.random() < 0.5),
-        rng.choice([0, 1, 40, 300]),
-        rng.random() < 0.4,
-    )
+    predicted, items, multi_label = rng.random() < 0.5, rng.choice([0, 1, 40, 300]), rng.random() < 0.4
     truth = Truth(random_rows(rng, items, multi_label), rng.random() < 0.7, rng.random() < 0.5)
     weights = [None, None, rng.integers(0, 5, items), rng.random(items)][rng.integers(4)]
     shares = weights is not None and rng.random() < 0.3
-    tally.add_predictions(PredictionRows(random_rows(rng, items, multi_label), truth, weights, shares))
+    tally = Tally.of(
+        random_rows(rng, items, multi_label), truth, weights, counted=not shares, group_predicted=predicted
+    )
     constraints = Constraints(
         margin=float(rng.choice([0, 0.05, 0.3, 1])),
         min_count=int(rng.choice([0, 50])),
@@ -55,10 +53,12 @@ def random_audit(rng):
     )
     against = str(rng.choice(["training", "training", "truth", "reweighted"]))
     try:
-        reference = tally.rebase(reference, against)
+        reference = rebase(tally, reference, against)
     except InputError:
         against = "training"
-    return tally.audit(reference, constraints, against=against, positive="a" if rng.random() < 0.3 else None)
+    return audit_tally(
+        tally, reference, constraints, against=against, positive="a" if rng.random() < 0.3 else None
+    )
 
 
 @pytest.mark.slow

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import rba
-from rba.auditing import Tally
-from rba.auditing.cell_counts import Batch
+from rba.auditing import Tally, audit_tally
 from rba.constraints.options import Constraints
 from rba.core.decisions import Truth
 from rba.files.output import to_json
@@ -19,7 +18,7 @@ EVERYTHING = Constraints(margin=0.05, require={"floor": 0.9, "impact": 0.9, "odd
 
 
 def text(tally, held=REFERENCE):
-    return to_json(tally.audit(held, EVERYTHING).to_dict())
+    return to_json(audit_tally(tally, held, EVERYTHING).to_dict())
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -27,9 +26,8 @@ def test_tallies_of_parts_add_up_after_pickling(multi_label):
     (label, group), (true_label, true_group) = simulated(multi_label)
 
     def tally(part, order):
-        result = Tally(first=part.start)
         true = Truth(rows(true_label[part], true_group[part]), True, True)
-        result.add(rows(label[part], group[part], order), true)
+        result = Tally.of(rows(label[part], group[part], order), true, first=part.start)
         return pickle.loads(pickle.dumps(result))
 
     first, second = tally(slice(0, 250), range(5)), tally(slice(250, 600), [4, 2, 0, 1, 3])
@@ -38,21 +36,16 @@ def test_tallies_of_parts_add_up_after_pickling(multi_label):
     assert text(first) == alone
 
 
-def test_condensed_rows_count_as_the_rows_do(monkeypatch):
-    predicted, true = simulated(False, items=3000)
+def test_a_long_batch_counts_as_its_short_pieces_do():
+    (label, group), (true_label, true_group) = simulated(False, items=3000)
     weights = np.random.default_rng(0).integers(4, size=3000)
-    assert (
-        len(Batch(rows(*predicted), Truth(rows(*true), True, True), None, None).condensed().decisions) < 500
-    )
 
-    def counted():
-        tally = Tally(sampled=True)
-        tally.add(rows(*predicted), Truth(rows(*true), True, True), weights)
-        return text(tally)
+    def counted(part):
+        true = Truth(rows(true_label[part], true_group[part]), True, True)
+        return Tally.of(rows(label[part], group[part]), true, weights[part], sampled=True)
 
-    quick = counted()
-    monkeypatch.setattr(Batch, "condensed", lambda self: self)
-    assert counted() == quick
+    pieces = map(counted, np.split(np.arange(3000), 10))
+    assert text(counted(slice(None))) == text(sum(pieces, Tally()))
 
 
 def test_the_edge_is_inside_exactly():
@@ -130,10 +123,10 @@ def test_intersections_are_no_violation_where_each_column_is_held_alone():
 def test_a_pass_by_relabelling_peoples_groups_fails_by_their_true_ones():
     people = {("cook", "woman", "cook", "woman"): 50, ("cook", "man", "cook", "woman"): 40}
     tally = tally_rows(people | {("cook", "man", "cook", "man"): 10})
-    audit = tally.audit(reference({"cook": [50, 50]}), Constraints())
+    audit = audit_tally(tally, reference({"cook": [50, 50]}), Constraints())
     assert (audit.violations, audit.passed, audit.conclusive) == (0, False, 1)
     assert audit.verdict["headline"].startswith("By true group") and "--blind" in audit.verdict["meaning"]
-    assert tally.audit(reference({"cook": [50, 50]}), Constraints(), by_true_group=False).passed
+    assert audit_tally(tally, reference({"cook": [50, 50]}), Constraints(), by_true_group=False).passed
 
 
 FLAGS = {
@@ -144,8 +137,8 @@ FLAGS = {
 
 
 def flagged(**options):
-    return tally_rows(FLAGS).audit(
-        reference({"flag": [360, 180], "clear": [440, 580]}), Constraints(**options)
+    return audit_tally(
+        tally_rows(FLAGS), reference({"flag": [360, 180], "clear": [440, 580]}), Constraints(**options)
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rba import metrics
-from rba.auditing import Tally
+from rba.auditing import Tally, audit_tally
 from rba.constraints.options import Constraints
 from rba.core.decisions import Decisions
 from tests.rba.auditing.builders import GROUPS, audit_counts, counts, reference
@@ -28,9 +28,8 @@ def test_the_amplification_interval_covers_the_population_value():
 def test_labels_that_occur_together_are_resampled_together():
     # Twenty copies of one label tell no more than one. The rows are sorted by group, as files often are.
     labels, group = tuple(f"l{i}" for i in range(20)), np.repeat([0, 1], [1400, 600])
-    tally = Tally()
-    tally.add(Decisions.from_matrix(labels, GROUPS, np.ones((2000, 20), dtype=bool), group))
-    low, high = tally.audit(reference(dict.fromkeys(labels, (60, 40))), Constraints()).intervals[
+    tally = Tally.of(Decisions.from_matrix(labels, GROUPS, np.ones((2000, 20), dtype=bool), group))
+    low, high = audit_tally(tally, reference(dict.fromkeys(labels, (60, 40))), Constraints()).intervals[
         "amplification"
     ]
     assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / 2000), rel=0.2)
@@ -51,9 +50,8 @@ def test_chance_is_the_binomial_tail():
 
 
 def test_the_seed_decides_the_draws_and_they_can_be_skipped():
-    tally = Tally()
-    tally.add_counts(counts({"a": [301, 97]}))
-    options = {"seed": 1}, {"seed": 1}, {"seed": 2}, {"intervals": False}
-    a, b, c, d = (tally.audit(reference({"a": [60, 40]}), Constraints(), **o) for o in options)
+    tally = Tally.of_counts(counts({"a": [301, 97]}))
+    options = {"seed": 1}, {"seed": 1}, {"seed": 2}, {"seed": None}
+    a, b, c, d = (audit_tally(tally, reference({"a": [60, 40]}), Constraints(), **o) for o in options)
     assert a.intervals == b.intervals != c.intervals
     assert set(d.intervals.values()) == {None} and d.amplification == a.amplification

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rba.auditing import Audit, Bias, measure_bias
+from rba.auditing import Audit, Bias, audit_tally, measure_bias
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
 from rba.report.page import render_report
@@ -23,7 +23,7 @@ def fresh_audit():
         ("no", "woman", "no"): 180,
         ("no", "man", "no"): 110,
     }
-    return tally_rows(rows).audit(reference(TABLE), Constraints())
+    return audit_tally(tally_rows(rows), reference(TABLE), Constraints())
 
 
 def fresh_bias():

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rba.auditing import Tally
+from rba.auditing import Tally, audit_tally
 from rba.constraints.options import Constraints
 from rba.constraints.shares import Shares
 from rba.core.counts import Counts
@@ -36,9 +36,8 @@ def rows(label, group, label_order=range(5), group_order=range(3)):
 
 
 def audit_of(predicted, true, held=REFERENCE, **options):
-    tally = Tally()
-    tally.add(rows(*predicted), Truth(rows(*true), True, True))
-    return tally.audit(held, Constraints(), **options)
+    tally = Tally.of(rows(*predicted), Truth(rows(*true), True, True))
+    return audit_tally(tally, held, Constraints(), **options)
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
@@ -49,20 +48,19 @@ def test_batches_and_the_order_of_names_change_nothing(multi_label):
         shuffled = [
             rows(a[part], b[part], rng.permutation(5), rng.permutation(3)) for a, b in (predicted, true)
         ]
-        tally.add(shuffled[0], Truth(shuffled[1], True, True))
+        tally += Tally.of(shuffled[0], Truth(shuffled[1], True, True), first=part[0] if len(part) else 0)
     backwards = Reference.from_counts(REFERENCE.counts.aligned(LABELS[::-1], GROUPS[::-1]))
     whole = audit_of(predicted, true)
     assert whole.intervals["amplification"] is not None
-    assert to_json(tally.audit(backwards, Constraints()).to_dict()) == to_json(whole.to_dict())
+    assert to_json(audit_tally(tally, backwards, Constraints()).to_dict()) == to_json(whole.to_dict())
 
 
 def test_rows_weights_and_counts_agree():
-    each, weighted, counted = Tally(), Tally(), Tally()
-    each.add(decisions(["a"] * 40, ["man"] * 30 + ["woman"] * 10))
-    weighted.add(decisions(["a", "a"], ["woman", "man"]), weights=np.array([10.0, 30.0]))
-    counted.add_counts(counts({"a": [30, 10]}))
+    each = Tally.of(decisions(["a"] * 40, ["man"] * 30 + ["woman"] * 10))
+    weighted = Tally.of(decisions(["a", "a"], ["woman", "man"]), weights=np.array([10.0, 30.0]))
+    counted = Tally.of_counts(counts({"a": [30, 10]}))
     texts = {
-        to_json(t.audit(reference({"a": [50, 50]}), Constraints()).to_dict())
+        to_json(audit_tally(t, reference({"a": [50, 50]}), Constraints()).to_dict())
         for t in (each, weighted, counted)
     }
     assert len(texts) == 1 and json.loads(texts.pop())["violations"] == 1
@@ -98,7 +96,7 @@ def test_task_scores_and_rates_match_a_recount(multi_label):
 
 def test_rows_without_a_true_label_are_audited_but_not_scored():
     tally = tally_rows({("a", "man", "a"): 6, ("a", "man", "b"): 2, ("a", "woman", None): 12})
-    audit = tally.audit(reference({"a": [50, 50]}), Constraints())
+    audit = audit_tally(tally, reference({"a": [50, 50]}), Constraints())
     assert (audit.accuracy, entry(audit, "a")["count"], audit.groups[1]["error_rate"]) == (0.75, 20, None)
 
 
@@ -138,27 +136,25 @@ def test_each_unchecked_label_has_its_reason():
 
 
 def test_a_group_that_is_never_predicted_has_share_zero_and_an_unknown_one_is_refused():
-    tally = Tally()
-    tally.add(decisions(["a"] * 20, ["man"] * 20))
-    audit = tally.audit(reference({"a": [50, 50]}), Constraints())
+    tally = Tally.of(decisions(["a"] * 20, ["man"] * 20))
+    audit = audit_tally(tally, reference({"a": [50, 50]}), Constraints())
     assert entry(audit, "a")["groups"]["woman"]["share"] == 0 and audit.violations == 1
-    tally.add(decisions(["a"], ["child"]))
+    tally += Tally.of(decisions(["a"], ["child"]))
     with pytest.raises(InputError, match=r"'child' is none of the known ones \('man', 'woman'\)"):
-        tally.audit(reference({"a": [50, 50]}), Constraints())
+        audit_tally(tally, reference({"a": [50, 50]}), Constraints())
 
 
 def test_an_empty_tally_checks_nothing():
-    audit = Tally().audit(REFERENCE, Constraints())
+    audit = audit_tally(Tally(), REFERENCE, Constraints())
     assert audit.passed is None and json.loads(to_json(audit.to_dict()))["amplification"] is None
     with pytest.raises(InputError, match="no label can be checked: there are no predictions"):
         audit.require_checked()
 
 
 def test_expected_counts_stand_beside_the_decisions():
-    tally = Tally()
-    tally.add_counts(counts({"a": [20, 10]}))
-    tally.add_expected(counts({"a": [16.0, 9.0]}))
-    audit = tally.audit(reference({"a": [60, 40]}), Constraints())
+    tally = Tally.of_counts(counts({"a": [20, 10]}))
+    tally = tally.with_expected(counts({"a": [16.0, 9.0]}))
+    audit = audit_tally(tally, reference({"a": [60, 40]}), Constraints())
     assert audit.violations == 1 and audit.comparisons["distribution"]["violations"] == 0
     assert audit.comparisons["distribution"]["amplification"] == pytest.approx(0.04)
 

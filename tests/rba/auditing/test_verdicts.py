@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rba.auditing import Tally
+from rba.auditing import Tally, audit_tally
+from rba.auditing.references import rebase
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
 from rba.core.reference import Reference
@@ -37,7 +38,7 @@ def test_the_positive_label_is_the_focus():
 
 def test_unequal_error_rates_are_named():
     rows = {("a", "man", "a"): 95, ("a", "man", "b"): 5, ("a", "woman", "a"): 70, ("a", "woman", "b"): 30}
-    audit = tally_rows(rows).audit(reference({"a": [50, 50]}), Constraints())
+    audit = audit_tally(tally_rows(rows), reference({"a": [50, 50]}), Constraints())
     assert audit.passed and "30% for woman and 5.0% for man" in warnings(audit)["error_gap"]
 
 
@@ -72,22 +73,25 @@ def test_a_group_just_above_the_margin_can_lose_nearly_all_and_chance_shortfalls
 def test_a_perfect_model_on_another_mix_is_told_why_it_violates():
     shifted = {"approved": [430, 300], "denied": [570, 2700]}
     tally = tally_rows({(y, g, y): n for y, row in shifted.items() for g, n in zip(GROUPS, row, strict=True)})
-    audit = tally.audit(reference(LOANS), Constraints())
+    audit = audit_tally(tally, reference(LOANS), Constraints())
     assert audit.accuracy == 1 and audit.violations == audit.comparisons["true_labels"]["violations"] == 2
     assert "another mix of groups" in audit.verdict["meaning"]
     assert "man is 25% of these items and 50% of training" in warnings(audit)["group_mix"]
     for against, key in (("reweighted", "reweighted"), ("truth", "against_truth")):
         assert audit.comparisons[key]["deviation"] == pytest.approx(0)
-        rebased = tally.audit(tally.rebase(reference(LOANS), against), Constraints(margin=0), against=against)
+        rebased = audit_tally(
+            tally, rebase(tally, reference(LOANS), against), Constraints(margin=0), against=against
+        )
         assert rebased.passed and "group_mix" not in warnings(rebased)
 
 
 def test_a_shifted_mix_of_predicted_groups_is_not_excused():
-    tally = Tally(group_predicted=True)
-    tally.add_counts(counts({"approved": [500, 30], "denied": [1000, 470]}))
-    message = warnings(tally.audit(reference(LOANS), Constraints()))["group_mix"]
+    tally = Tally.of_counts(counts({"approved": [500, 30], "denied": [1000, 470]}), group_predicted=True)
+    message = warnings(audit_tally(tally, reference(LOANS), Constraints()))["group_mix"]
     assert "Only true groups can tell" in message and "perfect" not in message
-    excused = tally.audit(tally.rebase(reference(LOANS), "reweighted"), Constraints(), against="reweighted")
+    excused = audit_tally(
+        tally, rebase(tally, reference(LOANS), "reweighted"), Constraints(), against="reweighted"
+    )
     assert "excuses any bias" in warnings(excused)["group_mix"]
 
 
@@ -96,10 +100,9 @@ def test_other_references_are_refused_without_what_they_need():
         audit_counts(LOANS, LOANS, against="truth")
     with pytest.raises(InputError, match="would pass anything"):
         audit_counts(LOANS, {"approved": [90, 0]}, against="reweighted")
-    tally = Tally()
-    tally.add_counts(counts(LOANS))
+    tally = Tally.of_counts(counts(LOANS))
     with pytest.raises(InputError, match="items in each group"):
-        tally.rebase(Reference.from_shares(["a"], GROUPS, [[0.5, 0.5]]), "reweighted")
+        rebase(tally, Reference.from_shares(["a"], GROUPS, [[0.5, 0.5]]), "reweighted")
     with pytest.raises(InputError, match="training, truth or reweighted"):
         audit_counts(LOANS, LOANS, against="test")
 
@@ -127,7 +130,7 @@ def test_amplification_names_its_basis_and_gives_both():
         ("cook", "woman", "cook", "man"): 20,
         ("cook", "man", "cook", "man"): 10,
     }
-    audit = tally_rows(rows).audit(reference({"cook": [34, 66]}), Constraints())
+    audit = audit_tally(tally_rows(rows), reference({"cook": [34, 66]}), Constraints())
     assert audit.basis == "predicted" and "by predicted group" in audit.verdict["coverage"]
     assert "+0.240 by predicted group and +0.040 by true group" in warnings(audit)["basis"]
 
@@ -137,9 +140,8 @@ def test_an_intersection_that_passes_while_a_column_fails():
     held = replace(
         reference({"x": [25] * 4}, groups), attributes={"sex": tuple("ffmm"), "race": tuple("abab")}
     )
-    tally = Tally()
-    tally.add_counts(counts({"x": [210, 210, 290, 290]}, groups))
-    audit = tally.audit(held, Constraints())
+    tally = Tally.of_counts(counts({"x": [210, 210, 290, 290]}, groups))
+    audit = audit_tally(tally, held, Constraints())
     assert (
         audit.passed and audit.attributes["race"].passed and "1 label by sex" in warnings(audit)["attribute"]
     )
@@ -158,8 +160,8 @@ def test_labels_spelled_differently_check_nothing_and_say_why():
 
 
 def test_a_changed_mix_is_told_by_the_group_that_moved_most():
-    groups, tally = ("a", "b", "c"), Tally()
+    groups = ("a", "b", "c")
     training = counts({"yes": [400, 400, 40], "no": [80, 80, 0]}, groups)
-    tally.add_counts(counts({"yes": [360, 360, 140], "no": [70, 70, 0]}, groups))
-    audit = tally.audit(Reference.from_counts(training), Constraints())
+    tally = Tally.of_counts(counts({"yes": [360, 360, 140], "no": [70, 70, 0]}, groups))
+    audit = audit_tally(tally, Reference.from_counts(training), Constraints())
     assert "c is 14% of these items and 4.0% of training" in warnings(audit)["group_mix"]

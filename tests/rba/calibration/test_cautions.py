@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import rba
-from rba.calibration.cautions import ORDER, with_cautions
+from rba.calibration.cautions import with_cautions
+from rba.core.cautions import ORDER
 from rba.examples import census
 from tests.rba.calibration.test_requirements import loaded, people
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
-from rba.metrics.shares import Z_95
+from rba.metrics.intervals import Z_95
 
 FOLDS, DRAWS, REFITS, BLOCKS = 5, 10, 30, 100
 

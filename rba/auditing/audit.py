@@ -1,0 +1,167 @@
+"""From a tally to an `Audit`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rba import metrics
+from rba.auditing import resampling
+from rba.auditing.breakdown import Breakdown
+from rba.auditing.cautions import cautions
+from rba.auditing.findings import Finding, gaps, judge
+from rba.auditing.references import columns_alone, over
+from rba.auditing.results import Audit
+from rba.auditing.tally import Tally
+from rba.auditing.verdict import verdict
+from rba.constraints.options import Constraints
+from rba.core.arrays import Bools
+from rba.core.cautions import as_warnings, plain_notes
+from rba.core.counts import positions
+from rba.core.json_values import Json, number
+from rba.core.names import lookup
+from rba.core.reference import Reference
+
+
+def audit_tally(
+    tally: Tally,
+    reference: Reference,
+    constraints: Constraints,
+    *,
+    seed: int | None = 0,
+    positive: str | None = None,
+    notes: Sequence[str] = (),
+    against: str = "training",
+    columns: Sequence[str] = (),
+    model: Tally | None = None,
+    by_true_group: bool = True,
+) -> Audit:
+    """Judge what was counted by the requirements and the reference, and each group column alone too.
+
+    Args:
+        tally: The counted predictions.
+        reference: What their shares are compared with.
+        constraints: What is required.
+        seed: Of the bootstrap. With None, nothing is resampled.
+        positive: The label whose rates count, unless `constraints` name one.
+        notes: What the readers assumed or doubted.
+        against: How `rebase` made the reference.
+        columns: The names of the group columns, if known.
+        model: The model's own outputs for the same items, which `--total keep` is measured from.
+        by_true_group: Predicted groups give way to true ones in the requirements. A solver's audit goes by
+            the groups that the solver had.
+    """
+    tally = over(tally, reference)
+    constraints = replace(constraints.over(reference), positive=constraints.positive or positive)
+    alone = {}
+    for column, own, target in columns_alone(reference):
+        merged = tally.regrouped(own.groups, target[positions(tally.groups, reference.groups)])
+        breakdown = Breakdown(merged, own, replace(constraints, total=(), each_group=False), against)
+        alone[column] = _audit(breakdown, column, {}, None, (), seed, by_true_group), breakdown
+    held = [breakdown for _, breakdown in alone.values()] if constraints.each_group else []
+    names = list(reference.attributes) or [name for name in columns if name != "group"]
+    return _audit(
+        Breakdown(tally, reference, constraints, against, held),
+        (" and " if held else " & ").join(names) or None,
+        alone,
+        model and model.aligned(tally.labels, tally.groups),
+        notes,
+        seed,
+        by_true_group,
+    )
+
+
+def _audit(
+    cells: Breakdown,
+    attribute: str | None,
+    alone: dict[str, tuple[Audit, Breakdown]],
+    model: Tally | None,
+    notes: Sequence[str],
+    seed: int | None,
+    by_true_group: bool,
+) -> Audit:
+    tally, reference, constraints = cells.tally, cells.reference, cells.constraints
+    judged = judge(tally, reference, constraints, model, by_true_group=by_true_group)
+    figures, focus = cells.figures(cells.table), _focus(cells, judged.findings)
+    if figures["constrained"]:
+        violations = int(cells.violation.sum())
+        figures |= {"violations": violations, "violation_rate": violations / figures["constrained"]}
+    asked = constraints.to_dict()
+    audit = Audit(
+        passed=judged.passed,
+        verdict={},
+        requirements=judged.findings,
+        **figures,
+        inconclusive=int(cells.inconclusive.sum()),
+        above_cap=int(cells.above_cap.sum()),
+        **_task_scores(tally),
+        items=round(tally.predicted.items) if tally.counted else None,
+        ungrouped=round(tally.predicted.ungrouped) if tally.counted else None,
+        multi_label=tally.multi_label,
+        attribute=attribute,
+        basis="predicted" if tally.group_predicted else "given",
+        blind=tally.blind,
+        against=cells.against,
+        constraints={key: asked[key] for key in asked if key not in ("min_keep", "max_growth", "labels")}
+        | {"margin": float(cells.margin)},
+        coverage=_coverage(cells, judged.checked),
+        **resampling.sampling_error(cells, figures, seed),
+        comparisons=cells.comparisons(),
+        directional=cells.directional(),
+        skew=cells.skew(),
+        gaps=gaps(tally, reference, constraints, focus),
+        warnings=as_warnings(notes),
+        notes=plain_notes(notes),
+        focus=focus,
+        groups=cells.group_entries(),
+        labels=cells.label_entries(judged.by_label()),
+        attributes={column: result for column, (result, _) in alone.items()},
+    )
+    held = list(alone.values()) if constraints.each_group else []
+    audit = replace(audit, warnings=[*audit.warnings, *cautions(audit, cells, held)])
+    return replace(audit, verdict=verdict(audit, weighted=tally.sampled))
+
+
+def _task_scores(tally: Tally) -> Json:
+    hits = tally.hits.label_items
+    # Sums of fractional weights can differ in their last digit.
+    judged, true = np.maximum(tally.judged.label_items, hits), np.maximum(tally.true.label_items, hits)
+    return {
+        "accuracy": None if tally.multi_label else number(metrics.accuracy(hits, true)),
+        "macro_f1": number(metrics.macro_f1(hits, judged, true)),
+        "group_accuracy": number(tally.right_groups / tally.true_groups) if tally.has_true_groups else None,
+    }
+
+
+def _coverage(cells: Breakdown, checked: Bools) -> Json:
+    tally = cells.tally
+    predictions = tally.predicted.label_items.sum().item()
+    if not tally.multi_label:
+        predictions = max(predictions, tally.predicted.items)
+    return {
+        "labels": len(tally.labels),
+        "checked_labels": int(checked.sum()),
+        "predictions": round(predictions) if tally.counted else None,
+        "checked_predictions": round(cells.totals[checked].sum().item()) if tally.counted else None,
+    }
+
+
+def _focus(cells: Breakdown, findings: list[Finding]) -> str | None:
+    """The label whose rates are shown: the user's, the worst under a required rate, or the widest gap."""
+    tally, rows = cells.tally, np.flatnonzero(cells.totals > 0)
+    if not tally.counted:
+        return None
+    named = [cells.constraints.positive, cells.constraints.adverse]
+    if len(tally.labels) > 2 or tally.multi_label:
+        broken_first = sorted(findings, key=lambda each: bool(each["met"]))
+        named += [each["label"] for each in broken_first if each["rates"]]
+    for place in lookup([name for name in named if name is not None], tally.labels).tolist():
+        if place >= 0:
+            return tally.labels[place]
+    if not len(rows):
+        return None
+    # Two labels tie, and then the rarer is the decision.
+    gap = cells.clear_gaps(tally.selected.table[rows], cells.group_items)[0].round(12)
+    return tally.labels[rows[np.lexsort((-rows, cells.totals[rows], -gap))[0]]]

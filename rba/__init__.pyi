@@ -3,6 +3,7 @@ from .api import audit as audit
 from .api import bias as bias
 from .api import calibrate as calibrate
 from .api import sweep as sweep
+from .api import verify as verify
 from .auditing import Audit as Audit
 from .auditing import Bias as Bias
 from .balancing.balance import balance as balance

@@ -1,298 +1,273 @@
-"""The commands as functions. Options have the names and defaults that they have on the command line."""
+"""The public functions. The commands call them, and their options have the same names."""
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rba.auditing import Audit, Bias, audit_corpus, audit_predictions, table_bias, traffic
+from rba.auditing import Audit, Bias, audit_corpus, audit_outputs, audit_predictions, table_bias, traffic
 from rba.constraints.options import Constraints
+from rba.core import defaults
 from rba.core.errors import InputError, require_seed
+from rba.core.json_values import Json
 from rba.core.names import lookup, spell
 from rba.core.reference import Reference
 from rba.inputs.columns import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus
+from rba.inputs.folder import read_corpus, stream_corpus
 from rba.inputs.groups import with_groups
 from rba.inputs.loading import load, reference_of
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import read_table
+from rba.inputs.reading import is_path, read_table
 from rba.inputs.rows import open_predictions
+from rba.inputs.scores import holds_chains
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
+from rba.rule.predictions_file import read_outputs
+from rba.rule.serving import reading_options
 from rba.structures import Structure
+from rba.structures.base import Output
 
 if TYPE_CHECKING:
+    from rba.calibration.posing import Settings
     from rba.calibration.result import Calibration
     from rba.calibration.sweeping import Sweep
 
-Against: TypeAlias = Literal["training", "reweighted", "truth"]
-Totals: TypeAlias = Mapping[Any, float | tuple[float, float] | str] | Literal["keep"]
-
-MARGINS = (0.2, 0.1, 0.05, 0.02, 0.01)
+_ALSO_READ = ("each_group", "positive", "labels")
+"""Options that say what is required, and also how the input is read."""
 
 
 def calibrate(
-    scores: Corpus | Structure | Any,
+    scores: Any,
     reference: Any = None,
     *,
     group: Any = None,
-    weight: Any = None,
-    each_group: bool = False,
-    blind: bool = False,
-    positive: Any = None,
-    margin: float | None = None,
     require: Mapping[str, float] | None = None,
-    total: Totals | None = None,
-    min_count: int = 50,
-    min_predicted: int = 10,
-    min_keep: float = 0.5,
-    max_growth: float = 2.0,
-    min_group: int = 30,
-    adverse: Any = None,
-    no_amplification: bool = False,
-    labels: Sequence[Any] | None = None,
-    against: Against = "training",
-    holdout: Corpus | Structure | Any = None,
-    mode: Literal["decision", "distribution"] = "decision",
-    objective: Literal["likelihood", "accuracy"] | None = None,
-    solver: Literal["dual", "subgradient"] = "dual",
-    time_limit: float = 60.0,
-    seed: int = 0,
-    check: bool = False,
-    confidence: float | None = None,
-    scheduler: str | None = None,
-    progress: Callable[[str], None] | None = None,
+    margin: float | None = None,
+    holdout: Any = None,
+    **options: Any,
 ) -> Calibration:
-    """Give each item the output that loses the least score in total, while what is required holds.
+    """Decide again from a model's scores so that the requirements hold, and fit a rule for new items.
 
-    By default every group's share of each checked label must lie within `margin` of its share in the
-    reference. Whatever is required, at least `min_keep` of a checked label's predictions remain.
+    Of all the ways to meet the requirements, it takes the one that loses the least score in total.
 
-    scores, reference, group, weight, each_group, blind: a corpus from `load`, or what `load` takes.
-    require: a limit for some of shares, floor, parity, impact, opportunity and odds, as in
-        `{"parity": 0.02}`. Then only those are required, and an explicit `margin` adds shares.
-    total: "keep", or for each label a number of items, a pair (least, most) or "keep".
-    positive: the one label whose rates are held. adverse: a label that it is a harm to get.
-    min_group: the items that a group needs for its rates to be checked.
-    max_growth: how many times its items of each group an unchecked label may end with.
-    objective: sum log-probabilities ("likelihood") or probabilities ("accuracy", the default for rates).
-    min_count, min_predicted: the training examples and the predictions that a label needs to be checked.
-    no_amplification: an over-represented group's share may not rise at all.
-    labels: check only these.
-    against: the reference as it is, "reweighted" to these items' mix of groups, or their own "truth".
-    holdout: other items, on which the rule is measured.
-    mode: "distribution" constrains expected counts, and gives adjusted probabilities.
-    check: verify the answer with OR-Tools.
-    confidence: aim the rule so far inside that new items' population meets the requirements; see `certified`.
-    scheduler: the address of a Dask scheduler, for a corpus in shards.
-    progress: called with a few words on each stage.
+    Args:
+        scores: A corpus from `load`, or anything that `load` takes: a file, a data frame or an array.
+        reference: The training data, in any form that `load` takes. Only `margin` and `floor` need it.
+        group: The column that holds each item's group, or the groups themselves.
+        require: A limit for each requirement, as in `{"impact": 0.8}`. Only those named are required.
+        margin: How far a group's share of a label may lie from its share in the reference. Without
+            `require` it is 0.05; beside `require` it adds that limit.
+        holdout: Other items, on which the rule is measured.
+        **options: Any other option of `rba calibrate`, spelled with underscores, such as `positive="yes"`,
+            `min_group=50` or `confidence=0.95`; and any keyword of `load`. `total` is "keep", or maps each
+            label to a number, a pair (least, most) or "keep". `labels` lists the only labels to check.
+            `progress` is called with a few words on each stage.
 
-    Constraints that cannot be met raise nothing: look at `feasible` and `faults`. Bad input, or having no
-    label to check, raises `InputError`.
+    Returns:
+        The new predictions, the audits before and after, the cost, and the rule. Requirements that cannot be
+        met raise nothing: look at its `feasible` and `faults`.
+
+    Raises:
+        InputError: The input is bad, or no label can be checked.
+
+    Example:
+        >>> from rba.examples import income
+        >>> result = calibrate(income("dev"), require={"parity": 0.02})
+        >>> result.before.passed, result.after.passed
+        (False, True)
     """
-    from rba.calibration.posing import Settings
     from rba.calibration.run import run
 
-    corpus = _corpus(scores, reference, each_group, positive, group=group, weight=weight, blind=blind)
-    constraints = Constraints(
-        each_group=each_group,
-        positive=positive,
-        margin=margin,
-        require=require,
-        total=total,
-        adverse=adverse,
-        min_group=min_group,
-        min_count=min_count,
-        min_predicted=min_predicted,
-        min_keep=min_keep,
-        max_growth=max_growth,
-        no_amplification=no_amplification,
-        labels=_spelled(labels, corpus.reference),
+    return run(
+        *_run(scores, reference, holdout, dict(group=group, require=require, margin=margin, **options))
     )
-    settings = Settings(
-        mode=mode,
-        objective=objective,
-        solver=solver,
-        time_limit=time_limit,
-        seed=seed,
-        scheduler=scheduler,
-        against=against,
-        check=check,
-        confidence=confidence,
-        progress=progress,
-    )
-    return run(corpus, constraints, settings, _holdout(holdout, corpus, each_group))
 
 
 def sweep(
-    scores: Corpus | Structure | Any,
+    scores: Any,
     reference: Any = None,
     *,
     group: Any = None,
-    weight: Any = None,
-    each_group: bool = False,
-    blind: bool = False,
-    positive: Any = None,
-    margins: Sequence[float] = MARGINS,
-    require: Mapping[str, float] | None = None,
-    total: Totals | None = None,
-    min_count: int = 50,
-    min_predicted: int = 10,
-    min_keep: float = 0.5,
-    max_growth: float = 2.0,
-    min_group: int = 30,
-    adverse: Any = None,
-    no_amplification: bool = False,
-    labels: Sequence[Any] | None = None,
-    against: Against = "training",
-    holdout: Corpus | Structure | Any = None,
-    objective: Literal["likelihood", "accuracy"] | None = None,
-    solver: Literal["dual", "subgradient"] = "dual",
-    time_limit: float = 60.0,
-    seed: int = 0,
-    scheduler: str | None = None,
-    progress: Callable[[str], None] | None = None,
+    require: Mapping[str, Any] | None = None,
+    margins: Sequence[float] | None = None,
+    holdout: Any = None,
+    **options: Any,
 ) -> Sweep:
-    """`calibrate` at several limits, to see what a stricter one gains and costs. The time limit is for each.
+    """Calibrate at several limits, to see what a stricter one gains and costs.
 
-    The limit that varies is the margin; or, with `require` and without `margins`, the first requirement's.
+    Args:
+        scores: As for `calibrate`.
+        reference: As for `calibrate`.
+        group: As for `calibrate`.
+        require: The requirements. Without `margins`, the first one's limit is the one that varies.
+        margins: The margins to try.
+        holdout: Other items, on which each limit's rule is measured.
+        **options: The other options of `calibrate`. The time limit is for each run.
+
+    Returns:
+        The figures of each run, from the loosest limit to the strictest.
+
+    Example:
+        >>> from rba.examples import census
+        >>> [run["after"]["violations"] for run in sweep(census("dev"), margins=[0.1, 0.05]).runs]
+        [0, 0]
     """
-    from rba.calibration.posing import Settings
     from rba.calibration.sweeping import limits_to_try, run_sweep
 
-    corpus = _corpus(scores, reference, each_group, positive, group=group, weight=weight, blind=blind)
-    constraints = Constraints(
-        each_group=each_group,
-        positive=positive,
-        require=require,
-        total=total,
-        adverse=adverse,
-        min_group=min_group,
-        min_count=min_count,
-        min_predicted=min_predicted,
-        min_keep=min_keep,
-        max_growth=max_growth,
-        no_amplification=no_amplification,
-        labels=_spelled(labels, corpus.reference),
+    if unused := [name for name in ("margin", "mode", "check", "confidence") if name in options]:
+        raise InputError(f"a sweep takes no {unused[0]}=: leave it out, or use calibrate")
+    corpus, constraints, settings, other = _run(
+        scores, reference, holdout, dict(group=group, require=require, **options)
     )
-    settings = Settings(
-        objective=objective,
-        solver=solver,
-        time_limit=time_limit,
-        seed=seed,
-        scheduler=scheduler,
-        against=against,
-        progress=progress,
+    swept, limits = limits_to_try(constraints, margins, next(iter(dict(require or {})), None))
+    return run_sweep(corpus, swept, limits, constraints, settings, other)
+
+
+def verify(predictions: Any, scores: Any, reference: Any = None, **options: Any) -> Json:
+    """Check predictions with OR-Tools, independently of the solver, as `rba check` does.
+
+    Args:
+        predictions: A file or table with an id, labels and a group for each item.
+        scores: The scores that they were made from, as for `calibrate`.
+        reference: As for `calibrate`.
+        **options: The requirements, and the other options that `calibrate` was given.
+
+    Returns:
+        The verdict, as the JSON of `rba check`: whether the predictions are `feasible`, the score that they
+        lose, and a bound on what any answer must lose.
+    """
+    from rba.calibration.posing import Posed
+    from rba.check import check
+
+    corpus, constraints, settings, _ = _run(scores, reference, None, options)
+    posed = Posed(corpus, constraints, settings, None)
+    outputs = read_outputs(predictions, posed.corpus, corpus.options or ReadOptions())
+
+    def answer(structure: Structure, number: int) -> Output:
+        _, decisions, choice = next(outputs)
+        # A file has no scores to trust: the checker looks them up.
+        return Output(np.full(len(structure), np.nan), decisions, choice)
+
+    verdict = check(
+        posed.loaders,
+        posed.corpus.reference,
+        posed.constraints,
+        answer,
+        time_limit=settings.time_limit,
+        seed=settings.seed,
+        progress=settings.tell,
     )
-    first = next(iter(dict(require or {})), None)
-    swept, limits = limits_to_try(constraints, None if margins is MARGINS else margins, first)
-    return run_sweep(corpus, swept, limits, constraints, settings, _holdout(holdout, corpus, each_group))
+    return {**verdict.to_dict(), "notes": list(corpus.notes)}
 
 
 def audit(
-    predictions: Corpus | Structure | Predictions | Any,
+    predictions: Any = None,
     reference: Any = None,
     *,
+    scores: Any = None,
     group: Any = None,
-    true_label: Any = None,
-    true_group: Any = None,
-    weight: Any = None,
-    each_group: bool = False,
-    blind: bool = False,
-    rule: Rule | None = None,
-    missing: Any = (),
-    label: str | None = None,
-    prediction: str | None = None,
-    multi_label: bool = False,
-    positive: Any = None,
-    margin: float | None = None,
     require: Mapping[str, float] | None = None,
-    total: Totals | None = None,
-    min_count: int = 50,
-    min_predicted: int = 10,
-    min_group: int = 30,
-    adverse: Any = None,
-    no_amplification: bool = False,
-    labels: Sequence[Any] | None = None,
-    against: Against = "training",
-    seed: int = 0,
+    margin: float | None = None,
+    rule: Rule | None = None,
+    against: str = "training",
+    seed: int = defaults.SEED,
+    **options: Any,
 ) -> Audit:
-    """Measure whether predictions meet `require`, or by default have the reference's group shares.
+    """Measure whether decisions meet requirements, or are more skewed than the training data.
 
-    predictions: the predicted labels, a table of them, or a corpus or structure, which is then decoded.
-    reference, group, true_label, true_group, weight, each_group, blind, missing, label: as for `load`.
-    prediction: the column of predicted labels, if `label` is that of the true ones.
-    rule: audit by its requirements and its reference. A corpus is then decoded by the rule.
+    Args:
+        predictions: The predicted labels, or a table or file of them. A corpus or structure stands for the
+            model's own best outputs.
+        reference: The training data, in any form that `load` takes.
+        scores: The model's scores, as for `calibrate`. Alone they are decoded. Beside `predictions` they
+            supply the items' true labels and weights, matched by id.
+        group: The column that holds each item's group, or the groups themselves.
+        require: A limit for each requirement, as in `{"impact": 0.8}`.
+        margin: How far a group's share of a label may lie from its share in the reference.
+        rule: Audit by this rule's requirements and reference. Scores are then decided by the rule.
+        against: Compare with the reference as it is ("training"), "reweighted" to these items' mix of
+            groups, or with their own "truth".
+        seed: The seed of the resampled intervals.
+        **options: Any other option of `rba audit`, spelled with underscores. `true_label`, `true_group` and
+            `weight` may name a column or hold the values.
 
-    The other options are those of `calibrate`. If a requirement cannot be checked, `passed` is None.
+    Returns:
+        The findings. Its `passed` is None where a requirement could not be checked.
+
+    Example:
+        >>> decided, sex = ["yes", "no", "no", "no"] * 50, ["m", "m", "f", "f"] * 50
+        >>> audit(decided, group=sex, positive="yes", require={"parity": 0.1}).requirements[0]["value"]
+        0.5
     """
     require_seed(seed)
-    columns = {"group": group, "true_label": true_label, "true_group": true_group, "weight": weight}
-    notes: list[str] = []
-
-    def constraints(target: Reference) -> Constraints:
-        return Constraints(
-            margin=margin,
-            require=require,
-            total=total,
-            adverse=adverse,
-            min_group=min_group,
-            min_count=min_count,
-            min_predicted=min_predicted,
-            no_amplification=no_amplification,
-            labels=_spelled(labels, target),
-            each_group=each_group,
-        )
-
+    if scores is None and isinstance(predictions, Corpus | Structure):
+        scores, predictions = predictions, None
+    if scores is None and predictions is None:
+        raise InputError("there is nothing to audit: pass predictions or scores")
+    required, reading = _divided(dict(group=group, require=require, margin=margin, **options))
+    how: dict[str, Any] = {"seed": seed, "against": against}
     if rule is not None:
-        asked, usual = constraints(traffic.reference_of(rule)).to_dict(), Constraints().to_dict()
-        stated = ["margin"] * (margin is not None) + ["reference"] * (reference is not None)
-        traffic.refuse_beside_rule(
-            [*stated, *(name for name in asked if name != "margin" and asked[name] != usual[name])]
-        )
-        reference = None if isinstance(predictions, Corpus) else rule.reference
+        stated = [
+            name for name, value in required.items() if value and name not in ("positive", "each_group")
+        ]
+        traffic.refuse_beside_rule([_flag(name) for name in stated + ["reference"] * (reference is not None)])
+        reference = None if isinstance(scores, Corpus) else traffic.reference_of(rule)
+    if scores is None:
+        return _audit_table(predictions, reference, rule, required, reading, how)
+    if "prediction" in reading and predictions is None:
+        raise InputError("--prediction names a column of --predictions FILE: pass that too, or leave it out")
 
-    if isinstance(predictions, Corpus | Structure):
-        if prediction is not None or multi_label:
-            raise InputError("prediction= and multi_label= describe a table of predictions: leave them out")
-        reading = {"missing": missing} if missing != () else {}
-        corpus = _corpus(predictions, reference, each_group, label=label, blind=blind, **columns, **reading)
-        if rule is not None:
-            return traffic.audit_scores(rule, corpus, None, seed=seed, against=against)
-        corpus = corpus if positive is None else replace(corpus, positive=spell(positive))
-        return audit_corpus(corpus, constraints(corpus.reference), seed=seed, against=against)
+    column, name = reading.pop("prediction", None), reading.get("name")
+    if is_path(scores) and (rule is not None or predictions is None):
+        read = ReadOptions(**{key: value for key, value in reading.items() if key != "name"})
+        if rule is None:
+            # One pass is enough, so the file need not fit in memory.
+            notes: list[str] = []
+            target = reference_of(reference, replace(read, tokens=holds_chains(scores)), None, notes)
+            corpus, parts = stream_corpus(target, scores, read, name=name, notes=notes)
+            return audit_corpus(
+                corpus, _constraints(required, corpus.reference), parts=parts, notes=notes, **how
+            )
+        corpus = read_corpus(reference, scores, reading_options(rule, read), name=name)
+    else:
+        corpus = _corpus(scores, reference, reading)
+    if "positive" in required:
+        corpus = replace(corpus, positive=spell(required["positive"]))
+    columns = replace(corpus.options or ReadOptions(), prediction=column)
+    if rule is not None:
+        return traffic.audit_scores(rule, replace(corpus, options=columns), predictions, **how)
+    constraints = _constraints(required, corpus.reference)
+    if predictions is None:
+        return audit_corpus(corpus, constraints, **how)
+    outputs = ((part, decisions) for part, decisions, _ in read_outputs(predictions, corpus, columns))
+    return audit_outputs(corpus, outputs, constraints, **how)
+
+
+def _audit_table(
+    predictions: Any, reference: Any, rule: Rule | None, required: Json, reading: Json, how: Json
+) -> Audit:
+    columns = {
+        role: reading.pop(role, None) for role in ("group", "true_label", "true_group", "weight", "id")
+    }
     if isinstance(predictions, Predictions):
-        columns["group"] = predictions.groups if group is None else group
+        columns["group"] = predictions.groups if columns["group"] is None else columns["group"]
         predictions = predictions.labels
-    options = ReadOptions(
-        label=label,
-        prediction=prediction,
-        multi_label=multi_label,
-        positive=positive,
-        each_group=each_group,
-        blind=blind,
-        missing=missing,
-    )
     table = predictions if is_table(predictions) else {"label": label_values(predictions, None)}
-    columns["true_label"] = label_values(true_label, None)
-    table, options = with_columns(table, options, **columns)
+    columns["true_label"] = label_values(columns["true_label"], None)
+    table, options = with_columns(table, ReadOptions(**reading), **columns)
     if rule is not None:
-        return traffic.audit_traffic(rule, table, options, seed=seed, against=against)
-    named = replace(options, weight=weight if isinstance(weight, str) else None)
+        return traffic.audit_traffic(rule, table, options, **how)
+    notes: list[str] = []
+    named = replace(options, weight=columns["weight"] if isinstance(columns["weight"], str) else None)
     target, batches = open_predictions(table, reference_of(reference, named, None, notes), options, notes)
-    return audit_predictions(
-        batches,
-        target,
-        constraints(target),
-        options,
-        seed=seed,
-        against=against,
-        notes=notes,
-    )
+    return audit_predictions(batches, target, _constraints(required, target), options, notes=notes, **how)
 
 
 def bias(
@@ -300,24 +275,38 @@ def bias(
     *,
     target: str,
     attribute: str | Sequence[str],
-    threshold: float = 0.1,
+    threshold: float = defaults.BIAS_THRESHOLD,
     count: str | None = None,
     bins: int | Sequence[float] | Mapping[str, int | Sequence[float]] | None = None,
     base: float = math.e,
     smoothing: float = 0.0,
     missing: Any = (),
+    header: Sequence[str] | None = None,
 ) -> Bias:
-    """Measure how strongly, and how widely, attributes are tied to a target in a data frame or file.
+    """Measure how strongly, and how widely, attributes are tied to a target in a table.
 
-    attribute: a column, or several to measure each and their intersection.
-    threshold: the magnitude (a KL divergence, to the `base`) above which a value is biased.
-    count: the column that says how many items a row stands for.
-    bins: for numeric attributes, a number of bins or their edges; or either by column.
-    smoothing: added to each cell, so that no magnitude is infinite.
-    missing: a text, or several, that means an empty cell.
+    Args:
+        table: A data frame or a file.
+        target: The column that a model would predict.
+        attribute: A column, or several, to measure each and their intersection.
+        threshold: The magnitude (a KL divergence) above which a value counts as biased.
+        count: The column that says how many items each row stands for.
+        bins: For numeric attributes, a number of bands or their edges; or either for each column.
+        base: The base of the logarithm: e for nats, 2 for bits.
+        smoothing: A number added to each count, so that no magnitude is infinite.
+        missing: A text, or several, that means an empty cell.
+        header: The names of the columns, for a file without a header row.
+
+    Returns:
+        Each value's magnitude, and the prevalence: the share of items whose value is biased.
+
+    Example:
+        >>> table = {"job": ["cook", "cook", "pilot", "pilot"], "sex": ["f", "m", "f", "m"]}
+        >>> bias(table, target="job", attribute="sex").prevalence
+        0.0
     """
     return table_bias(
-        read_table(table, expect=[target]),
+        read_table(table, header=header, expect=[target]),
         target=target,
         attributes=[attribute] if isinstance(attribute, str) else list(attribute),
         count=count,
@@ -329,26 +318,70 @@ def bias(
     )
 
 
-def _corpus(scores: Any, reference: Any, each_group: bool, positive: Any = None, **reading: Any) -> Corpus:
+def _run(
+    scores: Any, reference: Any, holdout: Any, options: Json
+) -> tuple[Corpus, Constraints, Settings, Corpus | None]:
+    """What a solve needs. Both sets of items are read first, so that a fault in either is found at once."""
+    from rba.calibration.posing import Settings
+
+    settings = Settings(**_take(Settings, options))
+    required, reading = _divided(options)
+    corpus = _corpus(scores, reference, reading)
+    constraints = _constraints(required, corpus.reference)
+    return corpus, constraints, settings, _holdout(holdout, scores, corpus, constraints.each_group)
+
+
+def _take(kind: Any, options: Json) -> Json:
+    """Removes the options that are fields of a dataclass."""
+    return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
+
+
+def _divided(options: Json) -> tuple[Json, Json]:
+    """The options that say what is required, and those that say how the input is read."""
+    reading = {name: value for name, value in options.items() if value is not None}
+    required = _take(Constraints, reading)
+    # A wrong limit is refused before a large file is read.
+    Constraints(**required)
+    return required, reading | {name: required[name] for name in _ALSO_READ if name in required}
+
+
+def _constraints(required: Json, reference: Reference) -> Constraints:
+    """With the labels to check in the reference's spelling."""
+    if "labels" not in required:
+        return Constraints(**required)
+    places = zip(required["labels"], lookup(required["labels"], reference.labels).tolist(), strict=True)
+    labels = tuple(spell(name) if i < 0 else reference.labels[i] for name, i in places)
+    return Constraints(**required | {"labels": labels})
+
+
+def _flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
+def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
     if not isinstance(scores, Corpus):
         # A table may hold one score for the positive label. Among several it only says whose rates count.
         binary = not isinstance(scores, Structure) and (is_table(scores) or np.ndim(scores) == 1)
-        return load(
-            scores, reference, each_group=each_group, positive=positive if binary else None, **reading
+        unused = ["positive"] * (not binary) + ["labels"] * (not is_path(scores))
+        return load(scores, reference, **{name: each for name, each in reading.items() if name not in unused})
+    given = [name for name, value in reading.items() if name not in _ALSO_READ and value is not False]
+    given = [name for name in given if not (name == "blind" and scores.blind)]
+    if unknown := set(given) - set(inspect.signature(load).parameters):
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+    if given or reference is not None:
+        first = given[0] if given else "reference"
+        raise InputError(
+            f"a corpus is already read, with its own reference and groups: give {first}= to rba.load"
         )
-    if reading.pop("blind") and not scores.blind:
-        raise InputError("blind changes how the items are read: give blind=True to rba.load")
-    if reference is not None or any(value is not None for value in reading.values()):
-        raise InputError("a corpus holds its own reference, groups, weights and truth: give them to rba.load")
     return scores
 
 
-def _holdout(given: Any, corpus: Corpus, each_group: bool) -> Corpus | None:
+def _holdout(given: Any, scores: Any, corpus: Corpus, each_group: bool) -> Corpus | None:
     """Held-out items over the same reference. A table is read as the corpus was."""
-    from rba.inputs.folder import read_corpus
-
     if given is None:
         return None
+    if is_path(given) and is_path(scores) and Path(given).exists() and Path(given).samefile(str(scores)):
+        raise InputError(f"--holdout {given} names the items that are calibrated: name another split")
     if is_table(given) and corpus.options is not None:
         given = read_corpus(corpus.reference, given, corpus.options)
     elif is_table(given) or isinstance(given, Structure):
@@ -356,15 +389,8 @@ def _holdout(given: Any, corpus: Corpus, each_group: bool) -> Corpus | None:
     elif not isinstance(given, Corpus):
         raise InputError("held-out scores need their groups too: pass holdout=rba.load(...)")
     # Where each column is held on its own, other items may bring intersections of their own.
+    if given.name == corpus.name and given.name.startswith("built-in "):
+        raise InputError("--holdout names the items that are calibrated: name another split")
     alone = each_group or corpus.each_group
     reference = with_groups(corpus.reference, given.reference.groups) if alone else corpus.reference
     return replace(given, reference=reference, name="holdout" if given.name == corpus.name else given.name)
-
-
-def _spelled(labels: Sequence[Any] | None, reference: Reference) -> tuple[str, ...] | None:
-    if labels is None:
-        return None
-    if isinstance(labels, str):
-        raise InputError(f"labels must be a list of names, such as [{labels!r}]")
-    found = lookup(labels, reference.labels).tolist()
-    return tuple(spell(name) if i < 0 else reference.labels[i] for name, i in zip(labels, found, strict=True))

@@ -1,28 +1,25 @@
-"""The `rba` command. Subcommands parse, call and print."""
+"""The `rba` command. Each subcommand parses its options, calls a public function and prints the result."""
 
 from rba.cli.shell import Program
 
 main = Program(
     "rba",
-    help="""Measure the bias that a model adds to its data, and remove it without retraining.
+    help="""Measure the bias in a model's decisions, and remove it without retraining.
 
     \b
     Example:
       rba calibrate --margin 0.05 --split dev
     """,
     subcommands={
-        "calibrate": (
-            "rba.cli.calibrate:command",
-            "Re-decode scores so that each label matches its reference.",
-        ),
-        "audit": ("rba.cli.audit:command", "Measure amplification and violations in predictions."),
-        "bias": ("rba.cli.bias:command", "Measure the skew of a table."),
-        "check": ("rba.cli.check:command", "Verify calibrated predictions with OR-Tools."),
-        "sweep": ("rba.cli.sweep:command", "Calibrate at several margins and compare."),
-        "apply": ("rba.cli.apply:command", "Use a saved rule on new items."),
-        "monitor": ("rba.cli.monitor:command", "Watch a rule's decisions, and raise an alarm on a breach."),
-        "mentions": ("rba.cli.mentions:command", "Turn text into labels and groups, by lists of words."),
+        "audit": ("rba.cli.audit:audit", "Measure whether decisions treat the groups alike."),
+        "calibrate": ("rba.cli.calibrate:calibrate", "Fix the decisions, and fit a rule for new items."),
+        "sweep": ("rba.cli.calibrate:sweep", "Show what each of several limits gains and costs."),
+        "check": ("rba.cli.check:check", "Verify calibrated predictions with OR-Tools."),
+        "apply": ("rba.cli.apply:command", "Decide new items with a saved rule."),
+        "monitor": ("rba.cli.monitor:command", "Raise an alarm once live decisions break a limit."),
         "compare": ("rba.cli.compare:command", "Audit several models on the same items."),
-        "balance": ("rba.cli.balance:command", "Keep the largest balanced subset of a table, or weight it."),
+        "bias": ("rba.cli.audit:bias", "Measure how skewed a table of data is."),
+        "balance": ("rba.cli.balance:command", "Keep a balanced subset of a table, or weight its rows."),
+        "mentions": ("rba.cli.mentions:command", "Find labels and groups in text, by lists of words."),
     },
 )

@@ -1,168 +1,139 @@
-"""`rba audit`: amplification and violations in predictions."""
+"""`rba audit` and `rba bias`: measure a model's decisions, or the data itself."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from rba.cli.inputs import Inputs, corpus_options
-from rba.cli.plots import plots_option
-from rba.cli.provenance import provenance, verbose_option
-from rba.cli.requirements import constraint_options, stated_constraints
-from rba.cli.results import check_out, deliver, out_option
-from rba.cli.shell import EXIT_NOT_MET, json_option, overwrite_option, seed_option
+import rba
+from rba.cli.options import FILES, OUTPUT, PATH, PREDICTIONS, READING, REQUIREMENTS, numbers, options, stated
+from rba.cli.output import Delivery
+from rba.cli.shell import COMMON, EXIT_NOT_MET, section
+from rba.cli.sources import Sources
+from rba.core import defaults
 from rba.core.errors import InputError
-
-if TYPE_CHECKING:
-    from rba.auditing import Audit
-    from rba.constraints.options import Constraints
-
-against_option = click.option(
-    "--against",
-    type=click.Choice(["training", "reweighted", "truth"]),
-    default="training",
-    show_default=True,
-    help="The reference as it is, reweighted to these items' mix of groups, or their own true labels.",
-)
 
 
 @click.command()
+@options(
+    *(*FILES, *PREDICTIONS, *READING, *REQUIREMENTS, *OUTPUT, "seed"),
+    common=("predictions", "scores", "group", "positive", "require", "reference", "margin", "out"),
+)
+@section(
+    COMMON,
+    click.option(
+        "--fail-on-violation",
+        is_flag=True,
+        help="Exit with 3 if a requirement is broken, and with 2 if one cannot be checked.",
+    ),
+)
 @click.option(
-    "--predictions",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A table of labels and groups, or of their counts. Without it, the scores are decoded. "
-    "With --split or --scores, its rows are matched to those items and their truth.",
+    "--ignore-inconclusive", is_flag=True, help="Fail only on violations that sampling error cannot explain."
 )
 @click.option(
     "--rule",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
-    help="Audit by the requirements and the reference in this rule.json. With scores alone, its decisions.",
+    help="Audit by the requirements and the reference in this rule.json. Scores are decided by the rule.",
 )
-@corpus_options
-@constraint_options
-@against_option
-@click.option(
-    "--fail-on-violation",
-    is_flag=True,
-    help="Exit with 3 if a requirement is broken, and 2 if one cannot be checked.",
-)
-@click.option(
-    "--ignore-inconclusive", is_flag=True, help="Fail only on violations that are beyond sampling noise."
-)
-@seed_option
-@out_option
-@plots_option
-@overwrite_option
-@json_option
-@verbose_option
-def command(
-    predictions: Path | None,
-    rule: Path | None,
-    inputs: Inputs,
-    constraints: Constraints,
-    against: str,
-    fail_on_violation: bool,
-    ignore_inconclusive: bool,
-    seed: int,
-    out: Path | None,
-    plots: str | None,
-    overwrite: bool,
-    as_json: bool,
-    verbose: bool,
-) -> None:
-    """Measure whether predictions meet requirements, or are more skewed than the training data.
+def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> None:
+    """Measure whether a model's decisions meet requirements, or are more skewed than its training data.
 
-    Without --require, each label's group shares in the predictions are compared with those in the
-    reference. A label violates when some share is further off than the margin.
+    Give the decisions with --predictions, or the model's scores with --scores. Without --require, each
+    group's share of every label is compared with its share in the reference.
 
     \b
     Examples:
-      rba audit --split dev
+      rba audit --predictions hires.csv --group sex --positive hired --require impact=0.8
       rba audit --reference train.csv --predictions predictions.csv --out audit
       rba audit --data corpus --split test --fail-on-violation
-      rba audit --example income --require impact=0.8 --fail-on-violation
       rba audit --rule fixed/rule.json --predictions decisions.csv
     """
-    from rba.report.terminal import audit_report
-
     if ignore_inconclusive and not fail_on_violation:
         raise InputError("--ignore-inconclusive changes only the exit status: add --fail-on-violation")
-    check_out(out, plots, "rba-audit", overwrite=overwrite)
-    try:
-        audit = (
-            _audit(predictions, inputs, constraints, against, seed)
-            if rule is None
-            else _audit_by_rule(rule, predictions, inputs, against, seed)
-        )
-    except InputError as error:
-        if predictions is None or rule or not inputs.built_in or "the reference" not in str(error):
-            raise
-        raise InputError(f"{error} (without --reference or --data, it is the built-in census)") from error
+    asked = stated(given)
+    sources, delivery = Sources.take(asked), Delivery.take(asked)
+    by_rule = "rule" in asked
+    if by_rule and not (sources.predictions or sources.scores or sources.split):
+        raise InputError("--rule needs something to audit: pass --predictions FILE, --scores FILE or --split")
+    if sources.reference and not (sources.predictions or sources.scores or sources.data):
+        raise InputError("--reference needs something to audit: pass --predictions FILE or --scores FILE")
+    with_scores = sources.predictions is None
+    delivery.check("rba-audit", inputs=list(sources.files(with_scores=with_scores).values()))
+    keywords = sources.keywords(asked, with_scores=with_scores)
+    if by_rule:
+        # A folder's training data gives way to the rule's own reference.
+        keywords |= {"rule": rba.Rule.load(asked["rule"]), "reference": sources.reference}
+    result = rba.audit(**keywords)
     # Without a single group there is not even a share to show.
-    if fail_on_violation or (audit.items and audit.ungrouped == audit.items):
-        audit.require_checked()
-    if out is not None or verbose:
-        audit = replace(audit, provenance=provenance(inputs))
-    deliver(
-        audit, out, plots, overwrite=overwrite, as_json=as_json, report=partial(audit_report, verbose=verbose)
-    )
-    if fail_on_violation and (audit.conclusive if ignore_inconclusive else not audit.passed):
+    if fail_on_violation or (result.items and result.ungrouped == result.items):
+        result.require_checked()
+    delivery.deliver(result)
+    if fail_on_violation and (result.conclusive if ignore_inconclusive else not result.passed):
         click.get_current_context().exit(EXIT_NOT_MET)
 
 
-def _audit_by_rule(path: Path, predictions: Path | None, inputs: Inputs, against: str, seed: int) -> Audit:
-    from rba.auditing.traffic import audit_scores, audit_traffic, reference_of, refuse_beside_rule
-    from rba.inputs.folder import read_corpus
-    from rba.rule import Rule
-    from rba.rule.new_scores import reading_options
+@click.command()
+@click.argument("table", metavar="FILE", type=PATH)
+@section(
+    COMMON,
+    click.option("--target", required=True, metavar="COLUMN", help="The column that a model would predict."),
+    click.option(
+        "--attribute",
+        required=True,
+        multiple=True,
+        metavar="COLUMN",
+        help="A column that the target may be tied to. Repeat it to measure each, and their intersection.",
+    ),
+    click.option(
+        "--bins", multiple=True, metavar="[COLUMN=]N", help="Put numbers into N equally full bands."
+    ),
+    click.option(
+        "--edges", multiple=True, metavar="[COLUMN=]X,Y", help="Put numbers into bands that start at X and Y."
+    ),
+)
+@section(
+    "How to measure",
+    click.option(
+        "--threshold",
+        default=defaults.BIAS_THRESHOLD,
+        show_default=True,
+        help="The magnitude above which a value counts as biased.",
+    ),
+    click.option("--base", type=click.Choice(["e", "2"]), help="e gives nats, and 2 bits.  [default: e]"),
+    click.option("--smoothing", type=float, help="Add this to each count, so that no magnitude is infinite."),
+)
+@options("count", "missing", "header", *OUTPUT, but=("verbose",))
+def bias(bins: Sequence[str], edges: Sequence[str], base: str | None, **given: Any) -> None:
+    """Measure how strongly, and how widely, attributes are tied to a target in a table.
 
-    refuse_beside_rule([*stated_constraints(), *(["--reference"] if inputs.reference_file else [])])
-    rule = Rule.load(path)
-    if not (inputs.scores or inputs.split):
-        if predictions is None:
-            raise InputError(
-                "--rule needs something to audit: pass --predictions FILE, --scores FILE or --split"
-            )
-        return audit_traffic(rule, predictions, inputs.options, seed=seed, against=against)
-    scores, name = inputs.locate(None)
-    corpus = read_corpus(reference_of(rule), scores, reading_options(rule, inputs.options), name=name)
-    return audit_scores(rule, corpus, predictions, seed=seed, against=against)
+    A value's magnitude is the KL divergence of the target's distribution overall from its distribution
+    given that value. Prevalence is the share of items whose value has a magnitude above the threshold.
+
+    \b
+    Examples:
+      rba bias compas.csv --target score_text --attribute race
+      rba bias loans.csv --target approved --attribute age --edges 25,45
+    """
+    asked, bands = stated(given), _bands(bins, edges)
+    delivery = Delivery.take(asked)
+    delivery.check("rba-bias")
+    delivery.deliver(rba.bias(**asked, bins=bands, base=2 if base == "2" else math.e))
 
 
-def _audit(
-    predictions: Path | None, inputs: Inputs, constraints: Constraints, against: str, seed: int
-) -> Audit:
-    from rba.auditing import audit_corpus, audit_outputs, audit_predictions
-
-    notes: list[str] = []
-    if predictions is None:
-        if inputs.reference_file and not (inputs.data or inputs.scores):
-            raise InputError("--reference needs something to audit: pass --predictions FILE or --scores FILE")
-        corpus, parts = inputs.stream(notes)
-        return audit_corpus(corpus, constraints, seed=seed, against=against, parts=parts, notes=notes)
-
-    if inputs.split or inputs.scores:
-        from rba.rule.predictions_file import read_outputs
-
-        corpus = inputs.corpus()
-        outputs = (
-            (part, decisions) for part, decisions, _ in read_outputs(predictions, corpus, inputs.options)
-        )
-        return audit_outputs(corpus, outputs, constraints, seed=seed, against=against)
-
-    reference, batches = inputs.predicted(notes)
-    return audit_predictions(
-        batches,
-        reference,
-        constraints,
-        inputs.options,
-        seed=seed,
-        against=against,
-        notes=notes,
-    )
+def _bands(bins: Sequence[str], edges: Sequence[str]) -> Any:
+    found: dict[str, int | list[float]] = {}
+    for text in edges:
+        column, _, value = text.rpartition("=")
+        found[column] = numbers("--edges", value, "it as 25,45 or age=25,45")
+    for text in bins:
+        column, _, value = text.rpartition("=")
+        if not value.strip().isdecimal():
+            raise InputError(f"cannot read --bins {text!r}: write it as 4 or age=4")
+        found[column] = int(value)
+    if len(found) < len(bins) + len(edges) or ("" in found and len(found) > 1):
+        raise InputError("give each column its bins once, by name: --bins age=4 --edges income=1000,5000")
+    return found.get("", found or None)

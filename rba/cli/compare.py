@@ -2,64 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from rba.cli.audit import against_option
-from rba.cli.inputs import read_options
-from rba.cli.plots import plots_option
-from rba.cli.results import check_out, out_option
-from rba.cli.shell import console, json_option, overwrite_option, print_json, seed_option
+from rba.cli.options import OUTPUT, PATH, READING, options, stated
+from rba.cli.output import Delivery
+from rba.core import defaults
 from rba.core.errors import InputError
 
-if TYPE_CHECKING:
-    from rba.inputs.options import ReadOptions
-
-_PATH = click.Path(path_type=Path)
+_LIMITS = ("margin", "min_count", "min_predicted")
 
 
 @click.command()
-@click.argument("models", nargs=-1, required=True, type=_PATH, metavar="A B ...")
+@click.argument("models", nargs=-1, required=True, type=PATH, metavar="A B ...")
 @click.option(
-    "--reference", required=True, type=_PATH, metavar="FILE", help="Training rows, counts or target shares."
+    "--reference", required=True, type=PATH, metavar="FILE", help="Training rows, counts or target shares."
 )
 @click.option("--names", metavar="A,B,...", help="What to call the models.  [default: from their paths]")
-@click.option(
-    "--prediction", metavar="COLUMN", help="Predicted labels, in tables whose label column is the truth."
-)
-@read_options
-@click.option(
-    "--count", metavar="COLUMN", help="How many items a row stands for.  [default: count, if there]"
-)
-@click.option("--margin", default=0.05, show_default=True, help="How far a share may lie from the reference.")
-@click.option("--min-count", default=50, show_default=True, help="Training examples that a label needs.")
-@click.option("--min-predicted", default=10, show_default=True, help="Predictions that a label needs.")
-@against_option
-@seed_option
-@out_option
-@plots_option
-@overwrite_option
-@json_option
-def command(
-    models: tuple[Path, ...],
-    reference: Path,
-    names: str | None,
-    prediction: str | None,
-    options: ReadOptions,
-    count: str | None,
-    margin: float,
-    min_count: int,
-    min_predicted: int,
-    against: str,
-    seed: int,
-    out: Path | None,
-    plots: str | None,
-    overwrite: bool,
-    as_json: bool,
-) -> None:
+@options("prediction", *READING, "labels", *_LIMITS, "against", "seed", *OUTPUT, but=("verbose",))
+def command(models: tuple[Path, ...], reference: Path, names: str | None, **given: Any) -> None:
     """Audit several models or checkpoints on the same items, and say which amplifies more.
 
     Each of A, B, ... holds scores or predictions, or is the --out folder of `rba calibrate`. Rows are matched
@@ -73,26 +36,17 @@ def command(
     from rba.comparing.compare import compare_models, named
     from rba.comparing.result import FORMAT
     from rba.constraints.options import Constraints
+    from rba.inputs.options import ReadOptions
 
-    check_out(out, plots, FORMAT, overwrite=overwrite)
+    asked = stated(given)
+    delivery = Delivery.take(asked)
+    delivery.check(FORMAT)
     called = list(named(models)) if names is None else [name.strip() for name in names.split(",")]
     if not len(called) == len(set(called) - {""}) == len(models):
         raise InputError(
             f"--names needs a name of its own for each of the {len(models)} models, with commas between"
         )
-    result = compare_models(
-        dict(zip(called, models, strict=True)),
-        reference,
-        replace(options, prediction=prediction, count=count),
-        Constraints(margin=margin, min_count=min_count, min_predicted=min_predicted),
-        against=against,
-        seed=seed,
-    )
-    if out is not None:
-        result.save(out, plots=plots, overwrite=overwrite)  # type: ignore[arg-type]
-    if as_json:
-        print_json(result.to_dict())
-        return
-    console().print(result)
-    if out is not None:
-        console().print(f"\nWrote summary.json and report.html in {out}")
+    how = {"against": asked.pop("against", "training"), "seed": asked.pop("seed", defaults.SEED)}
+    constraints = Constraints(**{name: asked.pop(name) for name in _LIMITS if name in asked})
+    named_models = dict(zip(called, models, strict=True))
+    delivery.deliver(compare_models(named_models, reference, ReadOptions(**asked), constraints, **how))

@@ -7,19 +7,11 @@ from typing import Any
 
 import click
 
-from rba.cli.input_options import PATH, column_option, reading_options
-from rba.cli.inputs import gather
-from rba.cli.plots import plots_option
-from rba.cli.results import check_out, deliver, out_option
-from rba.cli.shell import EXIT_NOT_MET, json_option, overwrite_option
+from rba.cli.options import OUTPUT, PATH, options, stated
+from rba.cli.output import Delivery
+from rba.cli.shell import EXIT_NOT_MET
 
-_READING = ("label", "group", "id", "true_label", "true_group", "ignore", "missing", "header")
-
-
-def _column_options(command: Any) -> Any:
-    options = [option for option in reading_options() if option.name in _READING]
-    decided = column_option("--prediction", "The decided labels, in a table whose label column is the truth.")
-    return gather(command, [*options, decided], "columns", dict)
+_READING = ("label", "prediction", "group", "id", "true_label", "true_group", "ignore", "missing", "header")
 
 
 @click.command()
@@ -36,22 +28,14 @@ def _column_options(command: Any) -> Any:
     metavar="LEVEL",
     help="The part of all runs in which traffic that meets the requirements raises no alarm.",
 )
-@_column_options
-@out_option
-@plots_option
-@overwrite_option
-@json_option
+@options(*_READING, *OUTPUT, but=("verbose",))
 def command(
     rule_file: Path,
     predictions: Path | None,
     time: str | None,
     state: Path | None,
     confidence: float,
-    columns: dict[str, Any],
-    out: Path | None,
-    plots: str | None,
-    overwrite: bool,
-    as_json: bool,
+    **given: Any,
 ) -> None:
     """Read a rule's decisions in order, and raise an alarm once a requirement is clearly broken.
 
@@ -67,10 +51,10 @@ def command(
     from rba.monitoring.result import FORMAT
     from rba.rule import Rule
 
-    check_out(out, plots, FORMAT, overwrite=overwrite)
-    header = columns.pop("header")
-    options = ReadOptions(**columns, header=header and tuple(name.strip() for name in header.split(",")))
-    result = watch(Rule.load(rule_file), predictions, state, options, time, confidence)
-    deliver(result, out, plots, overwrite=overwrite, as_json=as_json)
+    asked = stated(given)
+    delivery = Delivery.take(asked)
+    delivery.check(FORMAT)
+    result = watch(Rule.load(rule_file), predictions, state, ReadOptions(**asked), time, confidence)
+    delivery.deliver(result)
     if result.alarms:
         click.get_current_context().exit(EXIT_NOT_MET)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rba.cli.results import given_inputs
+from rba.cli.output import given_inputs
 from rba.cli.shell import console, print_json
 from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _thread
+import copy
 import gc
 import importlib
 import importlib.util
@@ -10,14 +10,14 @@ import io
 import os
 import signal
 import sys
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
 
+from rba.core import defaults
 from rba.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,15 +30,70 @@ EXIT_NOT_MET = 3
 EXIT_INTERRUPTED = 130
 EXIT_CLOSED_PIPE = 141
 
+COMMON, OTHER = "Common options", "Other options"
+
+Decorator: TypeAlias = Callable[[Any], Any]
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results at --out.")
 seed_option = click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
-    default=0,
+    default=defaults.SEED,
     show_default=True,
-    help="Seed of all random choices.",
+    help="The seed of all random choices.",
 )
+
+
+def section(title: str, *options: Decorator) -> Decorator:
+    """Add options to a command, in this order, under a title in its `--help`. An inner title wins."""
+
+    def add(command: Any) -> Any:
+        # Click's decorators collect their parameters in this list, last first.
+        earlier = len(getattr(command, "__click_params__", ()))
+        for option in reversed(options):
+            command = option(command)
+        for parameter in command.__click_params__[earlier:]:
+            vars(parameter).setdefault("section", title)
+        return command
+
+    return add
+
+
+class Command(click.Command):
+    """A command whose help has sections, and that never lets a repeated option drop a value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        single = [p for p in self.params if isinstance(p, click.Option) and not (p.multiple or p.count)]
+        collecting = [copy.copy(each) for each in self.params]
+        for each in collecting:
+            each.multiple = isinstance(each, click.Option) and not each.count
+        parser = click.Command(self.name, params=collecting).make_parser(ctx)
+        found = parser.parse_args(list(args))[0]
+        for option in single:
+            if len(values := list(dict.fromkeys(found.get(str(option.name), ())))) > 1:
+                both = f"{values[0]!r} and {values[1]!r}"
+                raise InputError(f"{option.opts[0]} takes one value, but was given {both}: keep one")
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {COMMON: []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "section", OTHER), []).append(row)
+        filled = {title: rows for title, rows in sections.items() if rows}
+        for title in sorted(filled, key=lambda title: title == OTHER):
+            with formatter.section(title if len(filled) > 1 else "Options"):
+                formatter.write_dl(filled[title])
+
+
+def _adopted(command: click.Command) -> click.Command:
+    """A plain click command, or a group of them, with the manners of `Command` and with `--debug`."""
+    params = list(command.params)
+    if isinstance(command, click.Group):
+        inner = {name: _adopted(each) for name, each in command.commands.items()}
+        return click.Group(command.name, inner, params=params, callback=command.callback, help=command.help)
+    return _debug_option(Command(command.name, params=params, callback=command.callback, help=command.help))
 
 
 class Program(click.Group):
@@ -67,9 +122,8 @@ class Program(click.Group):
             return None
         self._require_extra()
         module, attribute = self.subcommands[cmd_name][0].split(":")
-        command: click.Command = getattr(importlib.import_module(module), attribute)
-        if not any(parameter.name == "debug" for parameter in command.params):
-            _debug_option(command)
+        command = _adopted(getattr(importlib.import_module(module), attribute))
+        command.name = cmd_name
         return command
 
     def main(  # type: ignore[override]
@@ -106,33 +160,21 @@ class Program(click.Group):
                 raise InputError(f'{module} is not installed: in the checkout, run pip install ".[torch]"')
 
 
-_debug_option = click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+_debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show the traceback of an error."
+)
 
 
 def _prepare_process() -> None:
     # Imports make many objects and no garbage.
     gc.set_threshold(100_000)
     # A polite kill should clean up half-written outputs as Ctrl-C does.
-    signal.signal(signal.SIGTERM, _interrupt)
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.stdout is None:
         sys.stdout = Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Stop, but not during an import: compiled libraries swallow its errors, and the run would go on."""
-    while frame is not None:
-        if frame.f_code.co_filename == "<frozen importlib._bootstrap>":
-            again = threading.Timer(0.02, _thread.interrupt_main, [number])
-            again.daemon = True
-            again.start()
-            return
-        frame = frame.f_back
-    raise KeyboardInterrupt
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
@@ -178,3 +220,18 @@ def progress_bar() -> Progress:
     return Progress(
         *columns, TimeRemainingColumn(), console=screen, transient=True, disable=not screen.is_terminal
     )
+
+
+@contextmanager
+def stages() -> Iterator[Callable[[str], None]]:
+    """A line on standard error that names the stage. It leaves no trace, and is silent off a terminal."""
+    screen = console(stderr=True)
+    if not screen.is_terminal:
+        yield lambda stage: None
+        return
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=screen, transient=True) as line:
+        task = line.add_task("Reading", total=None)
+        yield lambda stage: line.update(task, description=stage)

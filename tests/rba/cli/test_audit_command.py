@@ -89,9 +89,3 @@ def test_out_writes_the_summary_and_the_page_and_keeps_earlier_ones(audit, tmp_p
 def test_scores_without_any_group_are_refused_like_predictions(audit):
     result = audit("group,yes,no\n" + ",0.7,0.3\n" * 20, flag="--scores")
     assert result.exit_code == 2 and "no prediction has a group" in result.stderr
-
-
-def test_a_forgotten_reference_is_named_as_the_cause(tmp_path):
-    (tmp_path / "model.csv").write_text("label,group\nSales,red\n")
-    result = CliRunner().invoke(main, ["audit", "--predictions", str(tmp_path / "model.csv")])
-    assert result.exit_code == 2 and "without --reference" in result.stderr

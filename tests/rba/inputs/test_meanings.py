@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import rba
-from rba.cli.audit import command as audit_command
-from rba.cli.bias import command as bias_command
+from rba.cli.audit import audit as audit_command
+from rba.cli.audit import bias as bias_command
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
 from tests.rba.inputs.test_items import CHAIN, DECIDED, FRAME, LABELS, MATRIX, SEX, P, decided, only_part

@@ -1,56 +1,56 @@
-import json
+"""Which files a command reads, and the built-in examples."""
 
-import click
 import pytest
-from click.testing import CliRunner
 
-from rba.cli.calibrate import command as calibrate
-from rba.cli.inputs import corpus_options
-from rba.cli.requirements import constraint_options
-from rba.constraints.options import Constraints
+import rba
 from rba.examples import CENSUS, INCOME, census, income
-from tests.rba.inputs.test_scores import SCORES
-from tests.rba.samples import TRAIN, assert_says, refusal, write
+from tests.rba.commands import refusal, summary_of
+from tests.rba.samples import TRAIN, assert_says, write
 
-
-@click.command()
-@corpus_options
-@constraint_options
-def command(inputs, constraints):
-    return inputs, constraints
-
-
-def parse(*words):
-    return command.main([str(word) for word in words], standalone_mode=False)
+SCORES = "id,group,cook,drive\n1,man,0.2,0.8\n2,woman,0.9,0.1\n3,woman,0.6,0.4\n"
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write(tmp_path, "train.csv", TRAIN)
     write(tmp_path, "dev.csv", SCORES)
     write(tmp_path, "test.csv", SCORES + "9,man,0.5,0.5\n")
     return tmp_path
 
 
-def items(corpus):
-    return sum(len(load().structure) for load in corpus.parts)
-
-
 def test_without_input_the_census_is_used_and_named():
-    inputs, constraints = parse()
-    corpus = inputs.corpus()
-    assert (corpus.name, constraints) == ("built-in census, dev", Constraints())
-    assert_says(corpus.notes[0], "No --data", "built-in census", "CC BY 4.0")
+    assert_says(summary_of("audit")["notes"][0], "built-in census", "CC BY 4.0")
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("audit --predictions mine.csv", ["--reference", "--require"]),
+        ("check --predictions mine.csv", ["--scores"]),
+        ("calibrate --holdout mine.csv", ["--scores"]),
+    ],
+)
+def test_built_in_data_never_stands_in_beside_a_file_of_the_user_s(folder, line, said):
+    write(folder, "mine.csv", "label,group\n" + "Sales,Male\nSales,Female\n" * 30)
+    assert_says(refusal(line), *said)
+    assert summary_of("audit --predictions mine.csv --example census")["constrained"] == 1
+
+
+@pytest.mark.parametrize("option", ["--positive", "--scores", "--margin", "--out"])
+def test_a_repeated_option_never_drops_a_value(option):
+    assert_says(refusal(f"audit {option} 0.1 {option}=0.2"), option, "one value", "'0.1' and '0.2'")
+
+
+def test_an_option_may_repeat_its_own_value():
+    assert summary_of("audit --margin 0.1 --margin 0.1 --json")["constraints"]["margin"] == 0.1
 
 
 def test_files_are_found_by_folder_or_named(folder):
-    assert items(parse("--data", folder)[0].corpus()) == 3
-    assert items(parse("--data", folder, "--split", "test")[0].corpus()) == 4
-    assert items(parse("--data", folder)[0].corpus("test")) == 4
-    inputs, _ = parse("--reference", folder / "train.csv", "--scores", folder / "dev.csv")
-    assert (items(inputs.corpus()), items(inputs.corpus(str(folder / "test.csv")))) == (3, 4)
-    assert "census" not in " ".join(inputs.corpus().notes)
-    assert [len(part.structure) for part in inputs.stream()[1]] == [3]
+    assert summary_of("audit --data .")["items"] == 3
+    assert summary_of("audit --data . --split test")["items"] == 4
+    named = summary_of("audit --reference train.csv --scores test.csv")
+    assert named["items"] == 4 and "census" not in str(named["notes"])
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_files_are_found_by_folder_or_named(folder):
     ],
 )
 def test_bad_options_are_refused(words, said):
-    assert_says(refusal(lambda: parse(*words)[0].corpus()), *said)
+    assert_says(refusal(f"calibrate {' '.join(words)}"), *said)
 
 
 @pytest.mark.parametrize(
@@ -83,14 +83,8 @@ def test_bad_options_are_refused(words, said):
     ],
 )
 def test_labels_to_check_take_the_reference_s_spelling(folder, name, content):
-    assert parse("--data", folder, "--labels", write(folder, name, content))[1].labels == ("cook", "drive")
-
-
-def test_reading_options_arrive(folder):
-    words = ["--header", "a, b", "--group", "a", "--group", "b", "--decision-threshold"]
-    options = parse(*words, "0.3")[0].options
-    assert (options.header, options.group, options.decision_threshold) == (("a", "b"), ("a", "b"), 0.3)
-    assert parse(*words, folder / "dev.csv")[0].options.decision_threshold == folder / "dev.csv"
+    write(folder, name, content)
+    assert summary_of(f"audit --data . --labels {name}")["constraints"]["labels"] == ["cook", "drive"]
 
 
 @pytest.mark.parametrize(("group", "groups"), [("sex", 2), ("race", 5), (("sex", "race"), 10)])
@@ -110,7 +104,7 @@ def test_the_script_rebuilds_the_census(real_data, tmp_path):
     from scripts.build_census import main
 
     main([str(real_data / "tables"), "--out", str(tmp_path)], standalone_mode=False)
-    built, shipped = parse("--data", tmp_path)[0].corpus(), census()
+    built, shipped = rba.load(tmp_path / "dev.csv", tmp_path / "train.csv"), census()
     assert built.reference.shares == shipped.reference.shares
     assert built.parts[0]().structure.scores == pytest.approx(shipped.parts[0]().structure.scores, abs=0.5)
 
@@ -131,10 +125,9 @@ def test_the_income_example_is_a_yes_or_no_with_known_groups(group, groups):
 
 
 def test_the_income_example_can_be_read_blind():
-    corpus = parse("--example", "income", "--blind")[0].corpus()
+    corpus = income(blind=True)
     part = corpus.parts[0]()
     assert (corpus.name, corpus.positive) == ("built-in income, dev", "yes")
-    assert (part.membership == income(blind=True).parts[0]().membership).all()
     assert 0.8 < (part.membership.argmax(axis=1) == part.truth.decisions.group).mean() < 0.9
 
 
@@ -143,7 +136,7 @@ def test_the_script_rebuilds_the_income_example(real_data, tmp_path):
     from scripts.build_income import main
 
     main([str(real_data / "tables"), "--out", str(tmp_path)], standalone_mode=False)
-    built, shipped = parse("--data", tmp_path)[0].corpus(), income()
+    built, shipped = rba.load(tmp_path / "dev.csv", tmp_path / "train.csv"), income()
     assert built.reference.shares == shipped.reference.shares
     labels = [corpus.parts[0]().structure.decode().decisions.label for corpus in (built, shipped)]
     assert (labels[0] == labels[1]).mean() > 0.97
@@ -161,9 +154,7 @@ def test_a_spreadsheet_s_folder_calibrates_as_the_clean_one(tmp_path):
                 text = "Export\n\n" + text.replace(",", ";").replace(".", ",").replace("group", "Group ")
                 text = text.replace("woman", "Woman ") if name == "dev.csv" else text
             write(data, name, text.encode("utf-16" if messy else "utf-8"))
-        words = ["--data", data, "--min-count", 1, "--out", data / "out", "--json"]
-        result = CliRunner().invoke(calibrate, list(map(str, words)), catch_exceptions=False)
-        summary = json.loads(result.stdout)
+        summary = summary_of(f"calibrate --data {data} --min-count 1 --out {data / 'out'}")
         assert summary["before"]["violations"] > summary["after"]["violations"] == 0
         results.append((summary["score_lost"], (data / "out" / "predictions.csv").read_text()))
     assert results[0] == results[1]

@@ -28,9 +28,9 @@ from rba.inputs.reading import is_path, read_table
 from rba.inputs.rows import open_predictions
 from rba.inputs.scores import holds_chains
 from rba.rule import Rule
+from rba.rule.new_scores import reading_options
 from rba.rule.predictions import Predictions
 from rba.rule.predictions_file import read_outputs
-from rba.rule.serving import reading_options
 from rba.structures import Structure
 from rba.structures.base import Output
 
@@ -214,10 +214,9 @@ def audit(
     required, reading = _divided(dict(group=group, require=require, margin=margin, **options))
     how: dict[str, Any] = {"seed": seed, "against": against}
     if rule is not None:
-        stated = [
-            name for name, value in required.items() if value and name not in ("positive", "each_group")
-        ]
-        traffic.refuse_beside_rule([_flag(name) for name in stated + ["reference"] * (reference is not None)])
+        stated = [name for name, value in (required | {"reference": reference}).items() if _is_given(value)]
+        clashing = [name for name in stated if name not in ("positive", "each_group")]
+        traffic.refuse_beside_rule([f"--{name.replace('_', '-')}" for name in clashing])
         reference = None if isinstance(scores, Corpus) else traffic.reference_of(rule)
     if scores is None:
         return _audit_table(predictions, reference, rule, required, reading, how)
@@ -354,8 +353,8 @@ def _constraints(required: Json, reference: Reference) -> Constraints:
     return Constraints(**required | {"labels": labels})
 
 
-def _flag(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False
 
 
 def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
@@ -364,7 +363,7 @@ def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
         binary = not isinstance(scores, Structure) and (is_table(scores) or np.ndim(scores) == 1)
         unused = ["positive"] * (not binary) + ["labels"] * (not is_path(scores))
         return load(scores, reference, **{name: each for name, each in reading.items() if name not in unused})
-    given = [name for name, value in reading.items() if name not in _ALSO_READ and value is not False]
+    given = [name for name, value in reading.items() if name not in _ALSO_READ and _is_given(value)]
     given = [name for name in given if not (name == "blind" and scores.blind)]
     if unknown := set(given) - set(inspect.signature(load).parameters):
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")

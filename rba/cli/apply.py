@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rba.cli.inputs import read_options
-from rba.cli.results import given_inputs
-from rba.cli.shell import EXIT_NOT_MET, console, json_option, overwrite_option, print_json
-from rba.cli.solving import stages
+from rba.cli.options import READING, options, stated
+from rba.cli.output import given_inputs
+from rba.cli.shell import EXIT_NOT_MET, console, json_option, overwrite_option, print_json, stages
 from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable, staged_file
 
@@ -60,7 +59,7 @@ _PATH = click.Path(path_type=Path)
     type=click.Choice(["error", "pass"]),
     help="With --state: refuse a label or group that the rule lacks (the default), or let its item through.",
 )
-@read_options
+@options(*READING, "labels", but=("count",))
 @overwrite_option
 @json_option
 def command(
@@ -69,10 +68,9 @@ def command(
     out: Path,
     probabilities: Path | None,
     state: Path | None,
-    options: ReadOptions,
     overwrite: bool,
     as_json: bool,
-    **streaming: Any,
+    **given: Any,
 ) -> None:
     """Decide for new items with the rule.json that `rba calibrate --out` wrote.
 
@@ -86,10 +84,13 @@ def command(
       rba apply fixed/rule.json --scores monday.csv --out monday-decided.csv --state state.db
     """
     from rba.calibration.changes import Changes
+    from rba.inputs.options import ReadOptions
     from rba.report.terminal_changes import apply_report
     from rba.report.terminal_stream import stream_report
     from rba.rule import Rule
 
+    streaming = {name: given.pop(name) for name in ("period", "max_loss", "unknown")}
+    options = ReadOptions(**stated(given))
     rule, changes = Rule.load(rule_file), Changes()
     targets = [out] if probabilities is None else [out, probabilities]
     _check_targets(targets, overwrite, as_json)

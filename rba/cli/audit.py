@@ -67,6 +67,13 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     if by_rule:
         # A folder's training data gives way to the rule's own reference.
         keywords |= {"rule": rba.Rule.load(asked["rule"]), "reference": sources.reference}
+    elif sources.needs_training and not {"reference", "scores", "positive", "favorable", "adverse"} & set(
+        keywords
+    ):
+        raise InputError(
+            f"{sources.predictions}: has nothing to be compared with: give the training data with "
+            "--reference, a limit such as --require parity=0.05, or --positive LABEL for selection rates"
+        )
     result = rba.audit(**keywords)
     # Without a single group there is not even a share to show.
     if fail_on_violation or (result.items and result.ungrouped == result.items):

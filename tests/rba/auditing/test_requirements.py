@@ -192,7 +192,7 @@ def test_a_rule_audits_in_python():
         (result.predictions.labels, {"group": group}),
     ):
         assert rba.audit(traffic, rule=rule, **options).requirements == result.rule_after.requirements
-    with pytest.raises(rba.InputError, match="leave out require"):
+    with pytest.raises(rba.InputError, match="leave out --require"):
         rba.audit(corpus, rule=rule, require={"parity": 0.5})
     with pytest.raises(rba.InputError, match="version 1"):
         rba.audit(corpus, rule=replace(rule, requirements=None))

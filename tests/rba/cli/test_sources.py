@@ -84,7 +84,8 @@ def test_bad_options_are_refused(words, said):
 )
 def test_labels_to_check_take_the_reference_s_spelling(folder, name, content):
     write(folder, name, content)
-    assert summary_of(f"audit --data . --labels {name}")["constraints"]["labels"] == ["cook", "drive"]
+    summary = summary_of(f"calibrate --data . --labels {name} --min-count 1 --min-predicted 1 --margin 1")
+    assert summary["constraints"]["labels"] == ["cook", "drive"]
 
 
 @pytest.mark.parametrize(("group", "groups"), [("sex", 2), ("race", 5), (("sex", "race"), 10)])

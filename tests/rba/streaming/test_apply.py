@@ -82,6 +82,6 @@ def test_options_that_cannot_work_are_refused(tmp_path):
     for option in ("--period May", "--max-loss 1", "--unknown pass"):
         assert "--state" in refusal(f"apply rule.json --scores all.csv --out out.csv {option}")
     assert "max-loss" in refusal(f"{APPLY} all.csv --max-loss -1")
-    assert "a file of its own" in refusal(f"{APPLY} all.csv --state out.csv")
-    assert "no stream's state" in refusal(f"{APPLY} all.csv --state all.csv")
+    assert "a file of its own" in refusal("apply rule.json --scores all.csv --out out.csv --state out.csv")
+    assert "no stream's state" in refusal("apply rule.json --scores all.csv --out out.csv --state all.csv")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["all.csv", "rule.json"]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rba.auditing import Audit, Bias, audit_corpus, audit_outputs, audit_predictions, table_bias, traffic
+from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
 from rba.core import defaults
 from rba.core.errors import InputError, require_seed
@@ -201,6 +202,10 @@ def audit(
     Returns:
         The findings. Its `passed` is None where a requirement could not be checked.
 
+    Raises:
+        InputError: The input is bad, or an impact ratio passes for the positive label alone and neither
+            `favorable` nor `adverse` says which label is the good one.
+
     Example:
         >>> decided, sex = ["yes", "no", "no", "no"] * 50, ["m", "m", "f", "f"] * 50
         >>> audit(decided, group=sex, positive="yes", require={"parity": 0.1}).requirements[0]["value"]
@@ -219,7 +224,17 @@ def audit(
         traffic.refuse_beside_rule([f"--{name.replace('_', '-')}" for name in clashing])
         reference = None if isinstance(scores, Corpus) else traffic.reference_of(rule)
     if scores is None:
-        return _audit_table(predictions, reference, rule, required, reading, how)
+        result = _audit_table(predictions, reference, rule, required, reading, how)
+    else:
+        result = _audit_scores(scores, predictions, reference, rule, required, reading, how)
+    if rule is None:
+        refuse_guess(result.requirements)
+    return result
+
+
+def _audit_scores(
+    scores: Any, predictions: Any, reference: Any, rule: Rule | None, required: Json, reading: Json, how: Json
+) -> Audit:
     if "prediction" in reading and predictions is None:
         raise InputError("--prediction names a column of --predictions FILE: pass that too, or leave it out")
 

@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.inputs.folder import find_split, read_corpus
 from rba.solve.solver import solve
 from rba.structures import Choice, MultiLabel, Structure

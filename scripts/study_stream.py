@@ -18,7 +18,7 @@ import numpy as np
 
 import rba
 from rba.auditing import Tally, audit_tally
-from rba.constraints.shares import Shares
+from rba.constraints.band import Shares
 from rba.core.arrays import Bools, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.examples import census, income

@@ -10,8 +10,8 @@ import numpy as np
 from rba import metrics
 from rba.auditing.references import reweighted_shares, training_items
 from rba.auditing.tally import Tally
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.counts import positions
 from rba.core.json_values import Json, number, numbers

@@ -12,7 +12,7 @@ import numpy as np
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.findings import needs_reference, needs_truth, rates_of_one_label
 from rba.auditing.results import Audit
-from rba.constraints.shares import Shares
+from rba.constraints.band import Shares
 from rba.core.arrays import Array
 from rba.core.cautions import Caution, raised, ranked
 from rba.core.words import listed, percent, plural
@@ -112,8 +112,8 @@ def small_groups(audit: Audit, cells: Breakdown) -> str | None:
     if not small or audit.passed is None:
         return None
     return (
-        f"The rates of {listed(small)} are not checked, with under {cells.constraints.min_group} items each. "
-        "Lower --min-group."
+        f"With under {cells.constraints.min_group} items, or none to take the rate among, {listed(small)} "
+        "can only fail where chance cannot explain the gap. To hold their own rates, lower --min-group."
     )
 
 

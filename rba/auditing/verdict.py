@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from rba.auditing.results import Audit
-from rba.constraints.shares import Shares
+from rba.constraints.band import Shares
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
 from rba.metrics.tables import ROUNDING

@@ -15,8 +15,8 @@ from rba.balancing.goal import Goal, find_goal
 from rba.balancing.result import Balance
 from rba.balancing.training_rows import TrainingRows, read_training_rows
 from rba.balancing.weighting import TOLERANCE, find_weights
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.arrays import Array, Floats
 from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import Counts

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from rba.auditing import Audit
 from rba.calibration.result import Calibration
-from rba.constraints.options import KEEP, NEED_REFERENCE, RATIOS
+from rba.constraints.families import NEED_REFERENCE
+from rba.constraints.options import KEEP, RATIOS
 from rba.core.cautions import Caution, raised, ranked
 from rba.core.json_values import Json
 from rba.core.names import lookup

@@ -11,7 +11,7 @@ import numpy as np
 from rba.calibration.aiming import totals_under
 from rba.constraints.band import Band
 from rba.constraints.constraint_set import ConstraintSet
-from rba.constraints.options import RATES
+from rba.constraints.families import RATES
 from rba.core.arrays import Array, Floats
 from rba.core.counts import positions
 from rba.inputs.corpus import Corpus

@@ -15,7 +15,8 @@ from rba.calibration.fitting import fit_penalty, rule_of
 from rba.calibration.held_out import shared_items
 from rba.calibration.outcome import Decider, Outcome, measure
 from rba.constraints.constraint_set import require_reference
-from rba.constraints.options import NEED_TRUTH, RATES, Constraints
+from rba.constraints.families import NEED_TRUTH, RATES
+from rba.constraints.options import Constraints
 from rba.constraints.scope import all_groups
 from rba.core.cautions import Doubt
 from rba.core.errors import InputError, require_seed

@@ -10,7 +10,8 @@ import numpy as np
 from rba.check.ledger import Ledger, Sheet
 from rba.check.reading import spaces_of
 from rba.check.space import Space
-from rba.constraints.options import NEED_TRUTH, RATES, Constraints
+from rba.constraints.families import NEED_TRUTH, RATES
+from rba.constraints.options import Constraints
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.core.reference import Reference

@@ -13,7 +13,7 @@ from rba.check.families import floor, growth, impact, keep, odds, opportunity, p
 from rba.check.families.demand import Demand, Row, Totals, decimal
 from rba.check.families.facts import Facts
 from rba.check.instance import Instance
-from rba.constraints.options import NEED_REFERENCE
+from rba.constraints.families import NEED_REFERENCE
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
 

@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from rba.cli.shell import COMMON, Decorator, json_option, overwrite_option, section, seed_option
+from rba.constraints.families import FAMILIES
 from rba.core import defaults
 from rba.core.errors import InputError
 from rba.examples import EXAMPLES
@@ -94,8 +95,8 @@ REQUIREMENTS = _declare(
     "What is required",
     require=_text(
         "NAME=VALUE",
-        "A requirement and its limit, such as impact=0.8: shares, floor, parity, impact, opportunity or "
-        "odds. It may repeat. With it, only what is named is required.",
+        "A requirement and its limit, such as impact=0.8. The names are "
+        f"{', '.join(FAMILIES)}. It may repeat. With it, only what is named is required.",
         multiple=True,
     ),
     margin=_text(
@@ -109,7 +110,10 @@ REQUIREMENTS = _declare(
         "How many items get a label. 'keep' holds each total where the model had it. It may repeat.",
         multiple=True,
     ),
-    adverse=_text("LABEL", "The label that it is a harm to get."),
+    favorable=_text("LABEL", "The label that people want, such as hired. The impact ratio is taken of it."),
+    adverse=_text(
+        "LABEL", "The label that is a harm, such as flagged. The impact ratio is taken of being spared it."
+    ),
     no_amplification=_flag("No label may end up more skewed than it is in the reference."),
     labels=_file("Check only these labels, one on each line. They also name a list of scores, in its order."),
     against=_choice(

@@ -17,8 +17,8 @@ from rba.comparing.label_sets import Combinations, leakages, multi_attribute, re
 from rba.comparing.models import ModelFile
 from rba.comparing.result import ModelComparison
 from rba.comparing.sampling import expected
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.arrays import Floats
 from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import positions

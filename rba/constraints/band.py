@@ -1,40 +1,53 @@
-"""A band: the least and the most share that each group may have of each label."""
+"""Limits on shares: the least and the most of a label that each group may have, around the reference."""
 
 from __future__ import annotations
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from rba.constraints.requirement import Requirement, amount, fractions, told_apart
+from rba.constraints.families import FAMILIES, Family
+from rba.constraints.options import Constraints
+from rba.constraints.requirement import Evidence, Requirement, amount, fractions, told_apart
 from rba.constraints.rows import Rows
-from rba.constraints.scope import Grouping, Scope
+from rba.constraints.scope import Grouping, Scope, all_groups
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.counts import positions
+from rba.core.names import quoted
+from rba.core.reference import Reference, exact
 
 UPPER, LOWER = 0, 1
 """A row's `second`. Its `first` is the group."""
 
+_NOTHING, _ALL = Fraction(0), Fraction(1)
+
 
 class Band(Requirement):
-    """`target[L, V]` holds the reference shares (NaN where there are none), and `lower` and `upper` the edges
-    as fractions. A label is eligible when the reference has `min_count` examples of it.
+    """A label is eligible when the reference has `min_count` examples of it.
+
+    Attributes:
+        target: `[L, V]`, the reference shares, and NaN where there are none. `shares` holds them exactly.
+        lower: `[L, V]`, the least shares as fractions, and `upper` the most.
     """
 
-    way_out: str
-
-    def __init__(self, scope: Scope, grouping: Grouping, limit: float) -> None:
-        self.scope, self.grouping, self.limit, self.attribute = scope, grouping, limit, grouping.attribute
-        reference, shape = grouping.reference, (len(scope.labels), len(grouping.names))
+    def __init__(self, scope: Scope, grouping: Grouping, family: Family, limit: float) -> None:
+        self.scope, self.grouping, self.family, self.limit = scope, grouping, family, limit
+        self.name, self.attribute, self.stratum = family.name, grouping.attribute, grouping.stratum
+        shape = (len(scope.labels), len(grouping.names))
         self.target: Floats = np.full(shape, np.nan)
-        self.lower: Array = np.full(shape, Fraction(0), dtype=object)
-        self.upper: Array = np.full(shape, Fraction(1), dtype=object)
+        self.lower: Array = np.full(shape, _NOTHING, dtype=object)
+        self.upper: Array = np.full(shape, _ALL, dtype=object)
         self.shares: Array = np.zeros(shape, dtype=object)
         self.eligible = np.zeros(shape[0], dtype=bool)
+        if len(grouping.names) < 2:
+            return
+        reference = scope.reference_of(grouping)
         columns = positions(grouping.names, reference.groups).tolist()
         examples = None if reference.counts is None else reference.counts.totals
         for i, row in enumerate(positions(scope.labels, reference.labels).tolist()):
@@ -67,6 +80,8 @@ class Band(Requirement):
         return band
 
     def rows(self) -> Rows:
+        from scipy import sparse
+
         lower, upper = self.float_edges
         has_lower = lower > 0
         if lower.shape[1] == 2:
@@ -77,8 +92,11 @@ class Band(Requirement):
         )
         edge = np.where(side == UPPER, upper[label, group], lower[label, group])
         own = (group[:, None] == np.arange(lower.shape[1])) - edge[:, None]
-        coefficients = np.zeros((len(label), self.scope.columns.width))
-        coefficients[:, self.scope.columns.block("all")] = self.grouping.spread(own * (1 - 2 * side[:, None]))
+        own, cells = (own * (1 - 2 * side[:, None]))[:, self.grouping.value], self.grouping.cells
+        coefficients = sparse.csr_array(
+            (own.ravel(), np.tile(cells, len(label)), np.arange(len(label) + 1) * len(cells)),
+            (len(label), self.scope.columns.width),
+        )
         keys = {"grouping": self.grouping.number, "first": group, "second": side}
         return Rows.of(self.name, len(lower), label, coefficients, **keys)  # type: ignore[arg-type]
 
@@ -86,13 +104,27 @@ class Band(Requirement):
         shares = self._shares(totals)
         return self.figure(shares), self._past(shares).max(axis=1)
 
-    def exactly_broken(self, label: int, totals: list[Fraction]) -> bool:
-        cells = self._table(np.array([totals], dtype=object))[0]
+    def exactly_broken(self, totals: Array, label: int) -> bool:
+        cells = fractions(self._table(totals[[label]])[0])
         edges, total = zip(self.lower[label], cells, self.upper[label], strict=True), sum(cells)
         return any(not low * total <= cell <= high * total for low, cell, high in edges)
 
-    def worst_groups(self, totals: Array, label: int) -> list[str]:
-        return [self.grouping.names[self._worst(totals, label)]]
+    def evidence(self, totals: Array, label: int) -> Evidence:
+        g = self._worst(totals, label)
+        name, share, due = self.grouping.names[g], self._shares(totals)[label, g], self.target[label, g]
+        subject = f"The share of {name} in {quoted(self.scope.labels[label])}{self.where}"
+        return Evidence(f"{subject} is {share:.1%}, against {due:.1%} in the reference.", [name])
+
+    def lacks(self, labels: Bools) -> str:
+        if len(self.grouping.names) < 2:
+            return f"there is only one group{self.where}, so add items of another"
+        if np.isnan(self.target[labels]).all():
+            example = quoted(self.scope.labels[int(labels.argmax())])
+            return f"the reference has none of the labels, such as {example}, so spell them as it does"
+        if self.eligible[labels].any():
+            return f"no prediction{self.where} has a group, so fill in the group column"
+        least = self.scope.constraints.min_count
+        return f"no label has {least:,} training examples with a group{self.where}, so lower --min-count"
 
     def explain(self, totals: Array, label: int) -> tuple[str, str]:
         table, names = self._table(totals), self.grouping.names
@@ -100,12 +132,14 @@ class Band(Requirement):
         before = table if self.scope.before is None else self._table(self.scope.before)
         if len(absent := np.flatnonzero((lower > 0) & ~table.any(axis=0) & ~before.any(axis=0))):
             share, group = lower[absent[0]], names[absent[0]]
-            cause = f"at least {share:.1%} of it must be {group}, and no prediction has that group"
+            cause = (
+                f"at least {share:.1%} of it must be {group}{self.where}, and no prediction has that group"
+            )
             return cause, f"add such items, or {self.way_out}"
         g, total = self._worst(totals, label), table[label].sum()
         share, low, high = told_apart(table[label, g] / total, lower[g], upper[g])
-        found = f"{names[g]} is {amount(table[label, g])} of its {amount(total)} predictions ({share})"
-        return f"{found}, outside {low} to {high}", self.way_out
+        found = f"{names[g]} is {amount(table[label, g])} of its {amount(total)} predictions{self.where}"
+        return f"{found} ({share}), outside {low} to {high}", self.way_out
 
     def loosened(self, totals: Array, labels: Bools) -> Self:
         lower, upper, table = self.lower.copy(), self.upper.copy(), self._table(totals)
@@ -132,3 +166,54 @@ class Band(Requirement):
         # With two groups the distances tie: name the one that gained.
         past = self._past(shares)[label].round(12) + 1e-13 * (shares[label] > self.target[label])
         return int(np.nan_to_num(past, nan=-1).argmax())
+
+
+class Shares(Band):
+    """Each group's share of a label lies within a margin of its share in the reference."""
+
+    name, way_out = "shares", "widen --margin"
+
+    @staticmethod
+    def over_groups(
+        reference: Reference, constraints: Constraints, labels: Sequence[str], groups: Sequence[str]
+    ) -> Shares:
+        """The band at the constraints' margin on plain label x group counts, even if it is not required."""
+        groups = all_groups(groups, reference)
+        alone = replace(constraints, require=(), total=(), each_group=False, within=())
+        scope = Scope(reference, alone, tuple(labels), groups, np.zeros((len(labels), len(groups))))
+        return Shares(scope, scope.groupings[0], FAMILIES[Shares.name], constraints.share_margin)
+
+    def checked(self, table: Array) -> Bools:
+        return self.eligible & (table.sum(axis=1) >= self.scope.min_predicted)
+
+    def outside(self, table: Array) -> Bools:
+        return self.broken(table, self.checked(table))
+
+    def edges(self, share: Fraction) -> tuple[Fraction, Fraction]:
+        # In integers over one denominator, since arithmetic on fractions is slow.
+        (part, whole), (step, per) = share.as_integer_ratio(), self._margin
+        middle, width, one = part * per, step * whole, whole * per
+        lower = Fraction(middle - width, one) if middle > width else _NOTHING
+        if self.scope.constraints.no_amplification and part * len(self.grouping.names) > whole:
+            return lower, share
+        return lower, Fraction(middle + width, one) if middle + width < one else _ALL
+
+    def figure(self, shares: Floats) -> Floats:
+        return np.asarray(np.abs(shares - self.target).max(axis=1))
+
+    @cached_property
+    def _margin(self) -> tuple[int, int]:
+        return exact(float(self.limit)).as_integer_ratio()
+
+
+class Floor(Band):
+    """Each group's share of a label is at least a part of its share in the reference."""
+
+    way_out = "lower the floor"
+
+    def edges(self, share: Fraction) -> tuple[Fraction, Fraction]:
+        return exact(self.limit) * share, _ALL
+
+    def figure(self, shares: Floats) -> Floats:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.asarray(np.where(self.target > 0, shares / self.target, np.inf).min(axis=1))

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 
+from rba.constraints.families import Among
 from rba.core.arrays import Array
-
-Among: TypeAlias = Literal["all", "true", "false"]
-"""The items that a count is taken among: all, those that truly have the label, or those that do not."""
 
 
 @dataclass(frozen=True)
 class Columns:
     """Totals are `[labels, width]`: how many items get each label, in a column for each group.
 
-    With `ungrouped`, a column for the items without a group follows. With `truth`, two more blocks of a
-    column
-    a group follow: the items that truly have the label, and those known not to.
+    With `ungrouped`, a column for the items without a group follows. With `truth`, two more blocks follow,
+    each with a column for each group: the items that truly have the label, and those known not to.
     """
 
     groups: int

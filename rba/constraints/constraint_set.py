@@ -3,37 +3,26 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
-from rba.constraints.floor import Floor
-from rba.constraints.guards import Growth, Keep
-from rba.constraints.impact import Impact
-from rba.constraints.odds import FalseOdds, TrueOdds
-from rba.constraints.opportunity import Opportunity
-from rba.constraints.options import KEEP, NEED_REFERENCE, RATES, RATIOS, Constraints
-from rba.constraints.parity import Parity
+from rba.constraints.band import Floor, Shares
+from rba.constraints.bounds import Growth, Keep, Total, parts_left
+from rba.constraints.families import FAMILIES, NEED_REFERENCE, RATES, RATIOS, Family
+from rba.constraints.findings import Finding, Standing
+from rba.constraints.options import KEEP, Constraints
+from rba.constraints.rates import POOL, RateLimit
 from rba.constraints.requirement import Requirement
 from rba.constraints.rows import Multipliers, Rows
-from rba.constraints.scope import Grouping, Scope
-from rba.constraints.shares import Shares
-from rba.constraints.total import Total
+from rba.constraints.scope import Scope
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.errors import InputError
-from rba.core.json_values import Json, number
+from rba.core.json_values import Json
 from rba.core.reference import Reference
-
-FAMILIES: dict[str, Sequence[Callable[[Scope, Grouping, float], Requirement]]] = {
-    "shares": [Shares],
-    "floor": [Floor],
-    "parity": [Parity],
-    "impact": [Impact],
-    "opportunity": [Opportunity],
-    "odds": [TrueOdds, FalseOdds],
-}
 
 
 def require_reference(constraints: Constraints, reference: Reference) -> None:
@@ -47,28 +36,43 @@ def require_reference(constraints: Constraints, reference: Reference) -> None:
         )
 
 
-class ConstraintSet:
-    """`requirements` are what the user asked for. `guards` are keep and growth, where `scope.before` is
-    known.
+def _laid_out(scope: Scope, family: Family, limit: float) -> list[Requirement]:
+    """A family's limit in every grouping."""
+    if family.on == "rates":
+        return [
+            RateLimit(scope, by, family, limit, among) for among in family.among for by in scope.groupings
+        ]
+    return [(Floor if family.ratio else Shares)(scope, by, family, limit) for by in scope.groupings]
 
-    A label is checked when a requirement covers it and it has `min_predicted` predictions. `whole` says that
-    the totals can only be whole numbers.
+
+class ConstraintSet:
+    """What the solver holds, the audit judges and the stream keeps.
+
+    Args:
+        scope: The corpus and its constraints.
+        whole: The totals can only be whole numbers.
+
+    Attributes:
+        requirements: What the user asked for.
+        guards: Keep and growth, where `scope.before` is known.
+        eligible: The labels that a requirement covers.
+        keep: The least count of each label.
     """
 
     def __init__(self, scope: Scope, *, whole: bool = True) -> None:
         self.scope, constraints = scope, scope.constraints
         require_reference(constraints, scope.reference)
-        if constraints.adverse is not None:
-            scope.place(constraints.adverse, "--adverse")
+        for option in ("favorable", "adverse"):
+            scope.marked(option)
         self.shape = (len(scope.labels), scope.columns.width)
         self.requirements = [
-            family(scope, grouping, limit)
+            part
             for name, limit in constraints.limits.items()
-            for family in FAMILIES[name]
-            for grouping in scope.groupings
+            for part in _laid_out(scope, FAMILIES[name], limit)
         ]
         # Totals alone cover every label: a growth guard would make the groups matter.
         self.eligible: Bools = np.any([each.eligible for each in self.requirements] or [scope.chosen], axis=0)
+        self._decisive = np.any([each.decisive for each in self.requirements] or [scope.chosen], axis=0)
         wanted = [(None, KEEP)] if constraints.total == KEEP else constraints.total
         totals = [Total(scope, label, ends, whole=whole) for label, ends in wanted]
         self.requirements += totals
@@ -77,11 +81,12 @@ class ConstraintSet:
         if scope.before is not None:
             # A rate is also met by giving its label to everyone, which empties the others.
             rated = scope.chosen & (constraints.any_of(RATES) is not None)
-            keep = Keep(scope, scope.before, self.eligible | rated)
+            left = parts_left(scope, scope.before, totals)
+            keep = Keep(scope, scope.before, self.eligible | rated, left)
             free = self.eligible | (rated & (len(rated) == 2))
             for total in totals:
                 free = free | (total.eligible & (total.label is not None))
-            self.guards, self.keep = [keep, Growth(scope, scope.before, ~free)], keep.least[:, 0]
+            self.guards, self.keep = [keep, Growth(scope, scope.before, ~free, left)], keep.least[:, 0]
 
     @cached_property
     def relevant(self) -> Bools:
@@ -89,11 +94,12 @@ class ConstraintSet:
         return np.any([each.eligible for each in (*self.requirements, *self.guards)], axis=0)
 
     def checked(self, totals: Array) -> Bools:
-        return self.eligible & self._enough(totals)
+        """The labels that a requirement is decisive for, and that are predicted often enough."""
+        return np.asarray(self._decisive & self.scope.enough(totals))
 
     def broken(self, totals: Array) -> list[tuple[Requirement, Bools]]:
         """Each requirement and guard, with the labels that break it."""
-        enough, every = self._enough(totals), np.ones(len(totals), dtype=bool)
+        enough, every = self.scope.enough(totals), np.ones(len(totals), dtype=bool)
         each = (*self.requirements, *self.guards)
         return [(one, one.broken(totals, enough if one.waits else every)) for one in each]
 
@@ -126,10 +132,8 @@ class ConstraintSet:
 
     def loosened(self, totals: Array, labels: Bools) -> ConstraintSet:
         """With the limits of these labels eased just enough for these totals to meet them."""
-        eased = [
-            each.loosened(totals, labels & self._enough(totals) if each.waits else labels)
-            for each in self.requirements
-        ]
+        checked = labels & self.scope.enough(totals)
+        eased = [each.loosened(totals, checked if each.waits else labels) for each in self.requirements]
         return self.with_requirements(eased)
 
     def with_requirements(self, requirements: list[Requirement]) -> ConstraintSet:
@@ -138,58 +142,53 @@ class ConstraintSet:
         other.requirements = requirements
         return other
 
-    def findings(self, totals: Array) -> list[Json]:
-        """For each requirement its worst figure and where that is. `met` is None if nothing was checked."""
-        enough, found = self._enough(totals), []
-        for _, same in groupby(
-            self.requirements, lambda each: id(each) if each.name == "total" else each.name
-        ):
-            each = list(same)
-            checked = np.array([one.eligible & (enough | (not one.waits)) for one in each])
-            values, past = map(np.array, zip(*(one.values(totals) for one in each), strict=True))
-            checked &= ~np.isnan(past)
-            broken = np.array([one.broken(totals, among) for one, among in zip(each, checked, strict=True)])
-            entry: Json = {"name": each[0].name, "limit": each[0].limit, "value": None, "met": None}
-            entry |= {"label": None, "attribute": None, "groups": []}
-            if checked.any():
-                worse = -values if each[0].name in RATIOS else values
-                rank = np.where(broken if broken.any() else checked, worse, -np.inf)
-                which, label = map(int, np.unravel_index(rank.argmax(), rank.shape))
-                entry |= {
-                    "value": number(float(values[which, label])),
-                    "met": not broken.any(),
-                    "label": self.scope.labels[label],
-                    "attribute": each[which].attribute,
-                    "groups": each[which].worst_groups(totals, label),
-                }
-            unchecked = [group for one in each for group in one.unchecked_groups]
-            entry |= {
-                "checked": int(checked.any(axis=0).sum()),
-                "violations": int(broken.any(axis=0).sum()),
-                "unchecked_groups": list(dict.fromkeys(unchecked)),
-            }
-            found.append(entry)
-        return found
+    def standings(self, totals: Array) -> list[Standing]:
+        """How these totals stand to each family that is required, and to each stated total."""
+        same = groupby(self.requirements, lambda each: id(each) if isinstance(each, Total) else each.name)
+        return [Standing.of(self.scope, totals, list(parts)) for _, parts in same]
+
+    def findings(self, totals: Array) -> list[Finding]:
+        return [self.finding(each) for each in self.standings(totals)]
+
+    def finding(self, standing: Standing) -> Finding:
+        first = standing.parts[0]
+        if first.stratum is None:
+            return standing.finding()
+        pooled = replace(self.scope, pooled=True)
+        parts = _laid_out(pooled, FAMILIES[first.name], first.limit)
+        return standing.finding(Standing.of(pooled, standing.totals, parts))
+
+    def require_checked(self) -> None:
+        """Refuse to solve for a requirement that no answer could be said to meet."""
+        assert self.scope.before is not None
+        for standing in self.standings(self.scope.before):
+            # A label that is too rare now may become common under another requirement.
+            hopeless = not any(part.decisive.any() for part in standing.parts)
+            if standing.parts[0].waits and (hopeless or not self.checked(self.scope.before).any()):
+                name = standing.parts[0].name
+                why = (
+                    standing.why_unchecked if standing.met is None else standing.parts[0].lacks(self.eligible)
+                )
+                raise InputError(f"no label can be checked for {name}: {why}")
 
     def named(self, multipliers: Multipliers | None) -> Iterator[Json]:
-        """Each multiplier with its row in words: two groups for a rate, the higher first; else a group's
-        side.
-        """
+        """Each multiplier with its row in words: a rate's groups, the higher first; else a group's side."""
         if multipliers is None:
             return
         keyed = zip(multipliers.key.tolist(), multipliers.values.tolist(), strict=True)
         for (kind, by, label, first, second, _), value in keyed:
-            grouping, pair = self.scope.groupings[by], kind.partition(" ")[0] in RATES
-            names = self.scope.groups if kind == "growth" else grouping.names
-            whole = kind in ("keep", "rare", "total")
+            grouping, family = self.scope.groupings[by], FAMILIES.get(kind.partition(" ")[0])
+            rate = family is not None and family.on == "rates"
+            names = (*grouping.names, POOL) if family else self.scope.groups
+            groups = (first, second) if rate else (first,) if family or kind == Growth.name else ()
             yield {
                 "row": kind,
                 "label": self.scope.labels[label],
-                "attribute": None if whole or kind == "growth" else grouping.attribute,
-                "groups": [] if whole else [names[g] for g in (first, second)[: 1 + pair] if g >= 0],
-                "side": None if pair else "least" if second or kind == "keep" else "most",
+                "attribute": grouping.attribute if family else None,
+                "groups": [names[g] for g in groups if g >= 0],
+                "side": None if rate else "least" if second or kind == Keep.name else "most",
                 "multiplier": value,
-            }
+            } | ({"stratum": grouping.stratum} if family and grouping.stratum is not None else {})
 
     @cached_property
     def _rows(self) -> tuple[Rows, list[Rows]]:
@@ -197,6 +196,3 @@ class ConstraintSet:
         none = Rows.of("none", self.shape[0], np.arange(0), np.zeros(self.shape[1]))
         waiting = Rows.joined([none, *(one.rows() for one in each if one.waits)])
         return waiting, [one.rows() for one in each if not one.waits]
-
-    def _enough(self, totals: Array) -> Bools:
-        return np.asarray(self.scope.predicted(totals) >= self.scope.min_predicted)

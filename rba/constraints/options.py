@@ -8,43 +8,42 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
+from rba.constraints.families import FAMILIES, RATIOS, REQUIREMENTS
+from rba.core import defaults
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.core.names import quoted, spell
+from rba.core.names import key, quoted, spell
 from rba.core.reference import Reference
-
-REQUIREMENTS = ("shares", "floor", "parity", "impact", "opportunity", "odds")
-NEED_REFERENCE = ("shares", "floor")
-RATES = ("parity", "impact", "opportunity", "odds")
-NEED_TRUTH = ("opportunity", "odds")
-RATIOS = ("floor", "impact")
-"""Their limit is the least that is allowed. That of the others is the most."""
 
 KEEP = "keep"
 Range: TypeAlias = tuple[float, float] | str
 """The least and the most items that get a label, or `KEEP`."""
 
 
-DEFAULT_MARGIN = 0.05
-
-
 @dataclass(frozen=True, kw_only=True)
 class Constraints:
     """What an audit checks and a calibration enforces.
 
-    margin: how far a group's predicted share of a label may lie from its reference share.
-    require: a limit for each of some `REQUIREMENTS`. With any, `shares` holds only if it or `margin` is
-        given.
-    total: "keep", or for each label a number of items, a pair (least, most) or "keep".
-    min_count, min_predicted: the training examples and the predictions that a label needs to be checked.
-    min_keep: the fraction of its predictions that a checked label must keep.
-    min_group: the items that a group needs for its rates to be checked.
-    max_growth: how many times its items of each group an unchecked label may end with.
-    no_amplification: an over-represented group's share may not rise at all.
-    labels: check only these.
-    each_group: hold each group column on its own, in place of their intersection.
-    positive: the one label whose rates are checked.
-    adverse: a label that it is a harm to get.
+    Attributes:
+        margin: How far a group's predicted share of a label may lie from its reference share. None means
+            `defaults.MARGIN` where nothing else is required.
+        require: A limit for each of some families, as in `{"impact": 0.8}`. With any, shares are held only
+            if they or `margin` are given.
+        total: "keep", or for each label a number of items, a pair (least, most) or "keep".
+        min_count: The training examples that a label needs for its shares to be checked.
+        min_predicted: The predictions that a label needs to be checked.
+        min_keep: The fraction of its predictions that a checked label must keep. A stated total wins.
+        min_group: A group with fewer items is judged by an exact interval in place of its rate.
+        max_growth: How many times its items of each group an unchecked label may end with.
+        no_amplification: An over-represented group's share may not rise at all.
+        labels: Check only these.
+        each_group: Hold each group column on its own, in place of their intersection.
+        within: The columns inside each of whose values every requirement holds. They are read as the last
+            group columns.
+        positive: The one label whose rates are checked.
+        favorable: The label that it is good to get. A ratio of rates is taken of it.
+        adverse: A label that it is a harm to get. A ratio is taken of the rates of being spared it.
+        has_reference: Set by `over`.
 
     `require` and `total` are kept as tuples of pairs, with `shares` moved into `margin`.
     """
@@ -52,15 +51,17 @@ class Constraints:
     margin: float | None = None
     require: Any = ()
     total: Any = ()
-    min_count: int = 50
-    min_predicted: int = 10
-    min_keep: float = 0.5
-    min_group: int = 30
-    max_growth: float = 2.0
+    min_count: int = defaults.MIN_COUNT
+    min_predicted: int = defaults.MIN_PREDICTED
+    min_keep: float = defaults.MIN_KEEP
+    min_group: int = defaults.MIN_GROUP
+    max_growth: float = defaults.MAX_GROWTH
     no_amplification: bool = False
     labels: tuple[str, ...] | None = None
     each_group: bool = False
+    within: tuple[str, ...] = ()
     positive: str | None = None
+    favorable: str | None = None
     adverse: str | None = None
     has_reference: bool = True
 
@@ -87,14 +88,20 @@ class Constraints:
             raise InputError(f"max-growth must be a number, 1 or more, or inf, not {self.max_growth!r}")
         if isinstance(self.labels, str):
             raise InputError(f"labels must be a list of names, such as [{self.labels!r}]")
-        for name in ("positive", "adverse"):
+        for name in ("positive", "favorable", "adverse"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, spell(getattr(self, name)))
+        if self.favorable is not None and key(self.favorable) == key(self.adverse or ""):
+            raise InputError(
+                f"--favorable and --adverse both name {quoted(self.favorable)}: give one of them"
+            )
+        within = (self.within,) if isinstance(self.within, str) else tuple(self.within)
+        object.__setattr__(self, "within", within)
 
     @property
     def share_margin(self) -> float:
         """The margin that shares are measured against, whether or not they are required."""
-        return DEFAULT_MARGIN if self.margin is None else self.margin
+        return defaults.MARGIN if self.margin is None else self.margin
 
     @property
     def limits(self) -> dict[str, float]:
@@ -131,7 +138,9 @@ class Constraints:
             "no_amplification": bool(self.no_amplification),
             "labels": None if self.labels is None else list(self.labels),
             "each_group": bool(self.each_group),
+            "within": list(self.within),
             "positive": self.positive,
+            "favorable": self.favorable,
             "adverse": self.adverse,
         }
 
@@ -160,6 +169,10 @@ def _check_fraction(name: str, value: object) -> None:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not 0 <= number <= 1:
         hint = f"; for {number:g}% write {number / 100:g}" if 1 < number <= 100 else ""
+        if name in RATIOS and 1 < number < 10:
+            # Nobody asks for a ratio of a few percent.
+            inverse = f", so for a factor of {number:g} write {1 / number:.4g}" * FAMILIES[name].is_sided
+            hint = f"; it is {FAMILIES[name].definition}{inverse}"
         raise InputError(f"{name} must be a fraction from 0 to 1, not {value!r}{hint}")
 
 

@@ -1,35 +1,71 @@
-"""What a family of requirements provides."""
+"""What every requirement provides, once it is laid out for a corpus."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
 
 from rba.constraints.rows import Rows
+from rba.constraints.scope import Grouping
 from rba.core.arrays import Array, Bools, Floats
 
 ROUNDING = 1e-12
 """Totals that are not whole numbers depend on the order of their sum. This near, they are on the edge."""
 
 
+@dataclass(frozen=True)
+class Evidence:
+    """Where one label's figure comes from.
+
+    Attributes:
+        message: It in a sentence.
+        groups: The groups that make the figure. Of two, the one with the lower rate comes first.
+        rates: Their rates, where rates are compared, and `among` whom those are taken.
+        small_groups: The verdict rests on the exact interval of a group under `min_group`.
+    """
+
+    message: str
+    groups: Sequence[str] = ()
+    rates: list[float] | None = None
+    among: str | None = None
+    small_groups: bool = False
+
+
 class Requirement(ABC):
     """One limit on each label's totals, for one grouping of the items.
 
-    name, limit: as the user gave them.
-    eligible: the labels that it covers.
-    waits: it holds only for labels that are predicted often enough to be checked.
+    Attributes:
+        name: Its family, and `limit` as the user gave it.
+        eligible: The labels that can break it.
+        waits: It holds only for labels that are predicted often enough to be checked.
+        way_out: What to relax when it cannot be met.
+        unchecked_groups: Those whose own figures are not held to the limit.
     """
 
     name: str
     limit: Any
+    grouping: Grouping
     eligible: Bools
+    way_out: str
     attribute: str | None = None
+    stratum: str | None = None
     waits = True
     unchecked_groups: Sequence[str] = ()
+
+    @property
+    def kind(self) -> str:
+        """What its rows are called."""
+        return self.name
+
+    @property
+    def decisive(self) -> Bools:
+        """The eligible labels with so much evidence that not breaking the limit is meeting it."""
+        return self.eligible
 
     @abstractmethod
     def rows(self) -> Rows:
@@ -40,31 +76,42 @@ class Requirement(ABC):
         """Each label's figure, in the unit of the limit, and how far past the limit it is: less is better."""
 
     @abstractmethod
-    def exactly_broken(self, label: int, totals: list[Fraction]) -> bool:
-        """The verdict on one label's totals, in exact arithmetic."""
+    def exactly_broken(self, totals: Array, label: int) -> bool:
+        """The verdict on a label whose totals are whole and lie on the edge, in exact arithmetic."""
 
     @abstractmethod
-    def worst_groups(self, totals: Array, label: int) -> list[str]:
-        """The groups that make a label's figure."""
+    def evidence(self, totals: Array, label: int) -> Evidence:
+        """Where a label's figure comes from."""
+
+    @abstractmethod
+    def loosened(self, totals: Array, labels: Bools) -> Self:
+        """The same, with the limits of these labels eased just enough for these totals to meet them."""
 
     @abstractmethod
     def explain(self, totals: Array, label: int) -> tuple[str, str]:
         """How a label is broken, and what to relax."""
 
     @abstractmethod
-    def loosened(self, totals: Array, labels: Bools) -> Self:
-        """The same, with the limits of these labels eased just enough for these totals to meet them."""
+    def lacks(self, labels: Bools) -> str:
+        """Why it is decisive for none of these labels, and what to do about it."""
 
     def broken(self, totals: Array, among: Bools) -> Bools:
-        """Which of these labels break it. The edge is inside."""
-        past = self.values(totals)[1]
+        """Which of these labels break it. A figure equal to the limit passes."""
         among = among & self.eligible
+        if not among.any():
+            return among
+        past = self.values(totals)[1]
         result = among & (past > ROUNDING)
         # Floats settle all but the labels on an edge.
         for label in np.flatnonzero(among & (np.abs(past) <= ROUNDING)).tolist():
             if is_whole(totals[label]):
-                result[label] = self.exactly_broken(label, fractions(totals[label]))
+                result[label] = self.exactly_broken(totals, label)
         return result
+
+    @property
+    def where(self) -> str:
+        """Its stratum, as the end of a phrase."""
+        return "" if self.stratum is None else f" in {self.stratum}"
 
 
 def is_whole(values: Array) -> bool:

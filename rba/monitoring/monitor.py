@@ -7,7 +7,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from rba.constraints.options import NEED_REFERENCE, NEED_TRUTH, Constraints
+from rba.constraints.families import NEED_REFERENCE, NEED_TRUTH
+from rba.constraints.options import Constraints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
 from rba.inputs.columns import add_columns, is_table, label_values, with_columns

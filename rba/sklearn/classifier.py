@@ -29,7 +29,7 @@ from rba.sklearn.folds import make_folds, out_of_fold
 _ROUTED = {"sensitive_features": True}
 _LIMITS = (
     *("margin", "require", "total", "min_count", "min_predicted", "min_keep", "min_group", "max_growth"),
-    *("no_amplification", "adverse", "positive"),
+    *("no_amplification", "favorable", "adverse", "positive"),
 )
 
 
@@ -66,6 +66,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     total: Any = None
     positive: Any = None
     adverse: Any = None
+    favorable: Any = None
     objective: Any = None
     group_estimator: Any = None
     against: Any = "training"
@@ -82,6 +83,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         require: Mapping[str, float] | None = None,
         total: Any = None,
         positive: Any = None,
+        favorable: Any = None,
         adverse: Any = None,
         each_group: bool = False,
         blind: bool = False,
@@ -103,7 +105,12 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     ) -> None:
         self.estimator, self.sensitive_features = estimator, sensitive_features
         self.margin, self.require, self.total = margin, require, total
-        self.positive, self.adverse, self.each_group = positive, adverse, each_group
+        self.positive, self.favorable, self.adverse, self.each_group = (
+            positive,
+            favorable,
+            adverse,
+            each_group,
+        )
         self.blind, self.group_estimator = blind, group_estimator
         self.weighted, self.objective = weighted, objective
         self.min_count, self.min_predicted, self.min_keep = min_count, min_predicted, min_keep

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.multiclass import is_multilabel
 
-from rba.constraints.options import NEED_REFERENCE, RATIOS, REQUIREMENTS
+from rba.constraints.families import NEED_REFERENCE
+from rba.constraints.options import RATIOS, REQUIREMENTS
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.sklearn.features import read_groups

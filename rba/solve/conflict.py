@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rba.constraints.bounds import Total
 from rba.constraints.options import RATIOS, Constraints
-from rba.constraints.total import Total
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.solve.faults import faults_of

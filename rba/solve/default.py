@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from rba.constraints.guards import Growth
+from rba.constraints.bounds import Growth
 from rba.core.arrays import Floats
 from rba.solve import exact
 from rba.solve.dual.descent import TEMPERATURES_A_WIDTH, WIDENING, DualPoint

@@ -20,7 +20,7 @@ from rba.core.errors import InputError
 from rba.core.reference import Reference
 from rba.solve.parts import Shards
 from rba.solve.pool import alternatives
-from rba.solve.refusals import require_checked, require_linear, watched
+from rba.solve.refusals import require_linear, watched
 from rba.solve.scan import Scanner
 from rba.structures.chain import Chain
 from rba.structures.choice import Choice
@@ -158,7 +158,7 @@ class Problem:
     def expecting(self, totals: Floats) -> ConstraintSet:
         """The requirements on expected totals, where these are the model's own."""
         required = ConstraintSet(replace(self.scope, before=totals), whole=False)
-        require_checked(required)
+        required.require_checked()
         return required
 
     def over(self, parts: Shards, *, guesses: bool) -> Problem:
@@ -193,7 +193,7 @@ class Problem:
 
     def band(self, required: ConstraintSet) -> Band | None:
         """The one band that the requirements amount to, if they do and counts go up in ones."""
-        bands = [each for each in required.requirements if isinstance(each, Band) and each.attribute is None]
+        bands = [each for each in required.requirements if isinstance(each, Band) and each.grouping.is_plain]
         if not self.plain or len(bands) < len(required.requirements):
             return None
         if len(bands) == 1:

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rba.constraints.band import Band
-from rba.constraints.constraint_set import ConstraintSet
-from rba.constraints.options import NEED_TRUTH, RATES, Constraints
+from rba.constraints.families import NEED_TRUTH, RATES
+from rba.constraints.options import Constraints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.structures.decoder import Decoder
@@ -46,29 +45,3 @@ def watched(items: Items, constraints: Constraints) -> Items:
             raise InputError("--total cannot steer a decoder's outputs that have no group: give each a group")
 
     return replace(items, structure=decoder.watched(watch))
-
-
-def require_checked(required: ConstraintSet) -> None:
-    scope, start = required.scope, "no label can be checked: "
-    assert scope.before is not None
-    if required.checked(scope.before).any():
-        return
-    first, among = (
-        required.requirements[0],
-        "" if scope.constraints.labels is None else " of those in --labels",
-    )
-    if isinstance(first, Band) and np.isnan(first.target).all():
-        raise InputError(
-            f"{start}the reference has none of the labels of the scores, such as {scope.labels[0]!r}"
-        )
-    if not scope.predicted(scope.before).any():
-        raise InputError(f"{start}no predicted label has a group")
-    if required.eligible.any():
-        raise InputError(
-            f"{start}none is predicted {scope.min_predicted} times with a group; lower --min-predicted"
-        )
-    if isinstance(first, Band):
-        count = scope.constraints.min_count
-        raise InputError(f"{start}none{among} has {count} training examples with a group; lower --min-count")
-    count = scope.constraints.min_group
-    raise InputError(f"{start}none{among} has a rate in two groups of {count} items; lower --min-group")

@@ -26,7 +26,6 @@ from rba.solve.dual.relaxation import Relaxation
 from rba.solve.faults import faults_of
 from rba.solve.parts import CorpusShards, opened
 from rba.solve.problem import Problem
-from rba.solve.refusals import require_checked
 from rba.solve.sampling import Sampler
 from rba.solve.solution import Scanned, Solution, Status, Step
 from rba.solve.state import SolveState
@@ -83,7 +82,7 @@ def solve(
 def solve_problem(
     problem: Problem, effort: Effort, start: Solution | None = None, started: float | None = None
 ) -> Solution:
-    require_checked(problem.required)
+    problem.required.require_checked()
     state = SolveState(problem, started or time.perf_counter(), effort.time_limit, effort.progress)
     state.any_answer = effort.any_answer
     if start is not None and (start.required.scope.labels, start.required.scope.groups) != (

@@ -10,7 +10,7 @@ import numpy as np
 
 from rba.constraints.band import LOWER, UPPER, Band
 from rba.constraints.constraint_set import ConstraintSet
-from rba.constraints.options import RATES
+from rba.constraints.families import RATES
 from rba.constraints.rates import RateLimit
 from rba.constraints.scope import Scope
 from rba.core.errors import InputError

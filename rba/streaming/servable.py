@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rba.constraints.options import NEED_TRUTH
+from rba.constraints.families import NEED_TRUTH
 from rba.rule import Rule
 
 _FIXED = "use the rule without a state"

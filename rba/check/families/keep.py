@@ -9,7 +9,7 @@ from fractions import Fraction
 from rba.check.families.amount import Amount
 from rba.check.families.demand import Demand, decimal, spoken
 from rba.check.families.facts import Facts
-from rba.constraints.options import RATES
+from rba.constraints.families import RATES
 
 
 def demands(facts: Facts, covered: set[int]) -> Iterator[Demand]:

@@ -173,9 +173,9 @@ def test_an_even_target_that_is_missed_leads_with_the_deviation():
 
 
 def test_a_small_group_is_said_to_be_unchecked():
-    table, groups = {"yes": [50, 50, 0], "no": [50, 50, 9]}, ("a", "b", "c")
+    table, groups = {"yes": [50, 50, 3], "no": [50, 50, 6]}, ("a", "b", "c")
     audit = audit_counts(table, table, groups, require={"parity": 0})
-    assert audit.passed and "rates of c are not checked" in warnings(audit)["small_groups"]
+    assert audit.passed and "c can only fail where chance" in warnings(audit)["small_groups"]
     assert audit_counts(table, table, groups, require={"parity": 0}, min_group=9).passed is False
 
 

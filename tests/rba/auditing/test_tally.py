@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rba.auditing import Tally, audit_tally
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
 from rba.core.errors import InputError

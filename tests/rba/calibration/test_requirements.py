@@ -148,13 +148,11 @@ def test_a_conflict_names_its_sides_and_limits_that_can_be_met():
     assert not rba.calibrate(corpus, margin=0.02, require={"parity": nearest["parity"] - 0.02}).feasible
 
 
-@pytest.mark.slow
-def test_a_total_below_what_must_be_kept_names_both():
+def test_a_stated_total_wins_over_what_must_be_kept():
     p, group, _ = people()
-    result = rba.calibrate(loaded(p, group), require={"parity": 0.1}, total={"yes": 50})
-    nearest = {each["name"]: each["nearest"] for each in result.conflicts}
-    assert set(nearest) == {"total", "min_keep"}
-    assert 0 <= nearest["total"]["yes"] - np.ceil((p > 0.5).sum() / 2) <= 8
+    for total in (50, len(p) - 50):
+        result = rba.calibrate(loaded(p, group), require={"parity": 0.1}, total={"yes": total})
+        assert result.feasible and yes_of(result.predictions).sum() == total
 
 
 def test_expected_rates_hold_in_distribution():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import rba
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.errors import InputError
 from rba.inputs.folder import read_corpus
 from rba.solve import cluster

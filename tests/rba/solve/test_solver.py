@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError

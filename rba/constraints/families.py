@@ -1,0 +1,126 @@
+"""The registry of what may be required.
+
+A family is a declaration: what it compares, among whom, whether as a gap or as a ratio, and its name.
+Its rows, its recount and its limit in a stream follow from that, and no other room names a family. To add
+one, add an entry here and restate it in `rba/check/families.py`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Among: TypeAlias = Literal["all", "true", "false"]
+"""The items that a count is taken among: all, those that truly have the label, or those that do not."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """One kind of requirement.
+
+    Attributes:
+        name: As in `--require NAME=LIMIT`.
+        title: The field's name for its figure.
+        definition: That figure in words.
+        on: What it compares: each group's `shares` of a label with the reference, or the groups' `rates` of
+            a label with each other.
+        ratio: The figure is a ratio and the limit its least. Otherwise it is a gap, and the limit its most.
+        among: For rates, the items that they are taken among. The limit holds for each entry.
+    """
+
+    name: str
+    title: str
+    definition: str
+    on: str
+    ratio: bool = False
+    among: tuple[Among, ...] = ("all",)
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.on == "shares"
+
+    @property
+    def needs_truth(self) -> bool:
+        """Whether it is measured on true labels, which a stream does not have."""
+        return self.among != ("all",)
+
+    @property
+    def is_margin(self) -> bool:
+        """Whether it is the band that `--margin` sets."""
+        return self.on == "shares" and not self.ratio
+
+    @property
+    def is_sided(self) -> bool:
+        """Whether its verdict on a yes or no depends on which of the two is the good outcome."""
+        return self.on == "rates" and self.ratio
+
+    @property
+    def loosest(self) -> float:
+        """The limit that every answer meets."""
+        return 0.0 if self.ratio else 1.0
+
+
+_REGISTERED = (
+    Family(
+        "shares",
+        "share difference",
+        "the furthest that a group's share of a label lies from its share in the reference",
+        on="shares",
+    ),
+    Family(
+        "floor",
+        "share ratio",
+        "the lowest share that a group has of a label, divided by its share in the reference",
+        on="shares",
+        ratio=True,
+    ),
+    Family(
+        "parity",
+        "demographic parity difference",
+        "the highest selection rate minus the lowest",
+        on="rates",
+    ),
+    Family(
+        "impact",
+        "impact ratio",
+        "the lowest selection rate divided by the highest",
+        on="rates",
+        ratio=True,
+    ),
+    Family(
+        "opportunity",
+        "equal opportunity difference",
+        "the highest true positive rate minus the lowest",
+        on="rates",
+        among=("true",),
+    ),
+    Family(
+        "odds",
+        "equalized odds difference",
+        "the larger of the gaps between the groups in true positive rate and in false positive rate",
+        on="rates",
+        among=("true", "false"),
+    ),
+)
+
+FAMILIES = {family.name: family for family in _REGISTERED}
+TOTAL = Family("total", "total", "the number of items that get a label", on="counts")
+
+REQUIREMENTS = tuple(FAMILIES)
+RATES = tuple(family.name for family in _REGISTERED if family.on == "rates")
+RATIOS = tuple(family.name for family in _REGISTERED if family.ratio)
+NEED_REFERENCE = tuple(family.name for family in _REGISTERED if family.needs_reference)
+NEED_TRUTH = tuple(family.name for family in _REGISTERED if family.needs_truth)
+
+RATE_NAMES = {
+    "all": "selection rate",
+    "spared": "rate of being spared",
+    "true": "true positive rate",
+    "false": "false positive rate",
+}
+"""What a rate is called, by a finding's `among`."""
+
+
+def family_of(name: str) -> Family:
+    """The family that a finding's `name` stands for."""
+    return TOTAL if name == TOTAL.name else FAMILIES[name]

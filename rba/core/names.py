@@ -49,6 +49,11 @@ def key(text: str, *, fold: bool = True) -> str:
     return unicodedata.normalize("NFKC", text).casefold() if fold else text
 
 
+def column_key(name: object) -> str:
+    """Columns with equal keys are the same: in any case, and with spaces for underscores."""
+    return key(spell(name)).replace(" ", "_")
+
+
 def lookup(names: Iterable[object], known: Sequence[str], *, fold: bool = True) -> Ints:
     """Where each name stands in `known`, or -1. The same spelling beats the same key."""
     exact = {name: i for i, name in enumerate(known)}

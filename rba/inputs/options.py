@@ -2,79 +2,88 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from rba.core.errors import InputError
-from rba.core.names import spell
+from rba.core.names import column_key, quoted, spell
 
-SCORE_KINDS = ("auto", "probability", "logit")
+SCORE_KINDS = ("auto", "probability", "logit", "points", "decision")
+
+Edges = Mapping[str, tuple[float, ...]]
+"""Where to cut each numeric column into bands. The key "" stands for the only group column."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """Column names that differ from the usual ones, and how to read scores.
 
-    label: the reference's label column. In a table of scores, or beside `prediction`, it is the truth.
-    prediction: the column of predicted labels, if it is not `label`.
-    group, true_group: one column, or several whose intersection is the group.
-    header: the columns of text files that have no header row.
-    score_column, positive: the one column of binary scores, and the label that it stands for.
-    decision_threshold: a probability, one for each label, or a file of those.
-    case_sensitive: labels that differ only in case are different labels.
-    weight: the column of item weights. `count` means the same for scores.
-    blind: the columns named after the groups hold P(group), and a given group is only the truth.
-    each_group: each group column counts on its own, so an item may have some of them and lack others.
-    missing: texts that stand for an empty cell among groups and labels.
-    ignore: columns to leave out.
-    score_prefix: what stands before each label in the names of the score columns.
-    labels: the labels of a column that holds each item's scores as a list, in its order.
-    tokens: a list of labels in the reference is a sequence's tags, which count one by one.
-    new_groups: an item's given group may be one that the reference lacks.
-    row_names: an unnamed index may stand in for the ids of scores.
+    All but the last four are the arguments of `rba.load`, which describes them.
+
+    Attributes:
+        prediction: The column of predicted labels, if it is not `label`.
+        tokens: A list of labels in the reference holds a sequence's tags, which count one by one.
+        new_groups: An item's group may be one that the reference lacks.
+        row_names: An unnamed index may stand in for the ids of scores.
     """
 
     label: str | None = None
-    prediction: str | None = None
     group: tuple[str, ...] = ()
+    within: tuple[str, ...] = ()
+    edges: Edges = field(default_factory=dict)
     id: str | None = None
     true_label: str | None = None
     true_group: tuple[str, ...] = ()
     count: str | None = None
+    weight: str | None = None
     header: tuple[str, ...] | None = None
     multi_label: bool = False
     case_sensitive: bool = False
     score_column: str | None = None
+    score_prefix: str | None = None
+    labels: tuple[str, ...] | None = None
     positive: str | None = None
     score_kind: str = "auto"
     decision_threshold: float | Path | Mapping[str, float] | None = None
-    weight: str | None = None
+    lower_is_better: bool = False
     blind: bool = False
     each_group: bool = False
     missing: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    score_prefix: str | None = None
-    labels: tuple[str, ...] | None = None
+    prediction: str | None = None
     tokens: bool = False
     new_groups: bool = False
     row_names: bool = True
 
     def __post_init__(self) -> None:
-        for field in ("group", "true_group"):
-            given = getattr(self, field)
-            columns = tuple(map(spell, [given] if isinstance(given, str | int) else given or ()))
-            if len(set(columns)) < len(columns):
-                raise InputError(f"--{field.replace('_', '-')} names a column twice: name each once")
-            object.__setattr__(self, field, columns)
-        for field in ("missing", "ignore"):
-            given = getattr(self, field)
-            values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-            object.__setattr__(self, field, tuple(filter(None, map(spell, values))))
-        if self.positive is not None:
-            object.__setattr__(self, "positive", spell(self.positive))
+        plain: dict[str, Any] = {
+            name: _texts(getattr(self, name))
+            for name in ("group", "within", "true_group", "missing", "ignore")
+        }
+        for name in ("group", "within", "true_group"):
+            if len(set(plain[name])) < len(plain[name]):
+                raise InputError(f"--{name.replace('_', '-')} names a column twice: name each once")
+        if both := set(plain["within"]) & set(plain["group"] or ["group"]):
+            raise InputError(
+                f"the column {quoted(min(both))} is both the group and the stratum, so a stratum would have "
+                "one group: name another column with --within"
+            )
         if self.score_kind not in SCORE_KINDS:
             raise InputError(f"the score kind is one of {', '.join(SCORE_KINDS)}, not {self.score_kind!r}")
+        header: Any = self.header
+        header = header.split(",") if isinstance(header, str) and "," in header else header
+        plain["header"] = None if header is None else tuple(str(name).strip() for name in _several(header))
+        plain["positive"] = None if self.positive is None else spell(self.positive)
+        plain["edges"] = read_edges(self.edges)
+        plain["decision_threshold"] = _threshold(self.decision_threshold)
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
 
     @property
     def binary(self) -> bool:
@@ -85,3 +94,48 @@ class ReadOptions:
     def expect(self) -> tuple[str, ...]:
         """Names by which to tell a header row from a title."""
         return (*self.group, "group", self.id or "id")
+
+
+def read_edges(given: Any) -> Edges:
+    """Edges by column, from numbers, from a mapping of those, or from texts such as `age=25,45`."""
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    elif all(isinstance(each, str) for each in _several(given)):
+        pairs = [text.rpartition("=")[::2] for text in _several(given)]
+    else:
+        pairs = [("", given)]
+    edges = {column_key(spell(column)): _rising(values) for column, values in pairs}
+    if len(edges) < len(pairs):
+        raise InputError("--edges is given twice for one column: list all its edges once, as in age=25,45")
+    return edges
+
+
+def _rising(given: Any) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        edges = tuple(map(float, given.split(",") if isinstance(given, str) else _several(given)))
+        if edges and all(map(math.isfinite, edges)) and all(low < high for low, high in pairwise(edges)):
+            return edges
+    raise InputError(f"--edges takes rising numbers, such as 25,45 or age=25,45, and not {quoted(given)}")
+
+
+def _threshold(given: Any) -> Any:
+    """Text is a number, or else the name of a file."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    with suppress(ValueError):
+        return float(str(given))
+    if not Path(given).exists():
+        raise InputError(
+            f"--decision-threshold {str(given)!r} is no number and no file: give one such as 0.3"
+        )
+    return Path(given)
+
+
+def _several(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    return tuple(filter(None, map(spell, _several(given))))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from rba.core import limits
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.errors import InputError
-from rba.core.names import Names, key, listing, merge_note, quoted, spell, unify
+from rba.core.names import Names, column_key, listing, merge_note, quoted, spell, unify
 from rba.files import cells
 from rba.files.cells import SEPARATOR
 from rba.inputs import numbers
@@ -250,10 +250,6 @@ class Table:
         return InputError(
             f"{self.source}, column {quoted(column)}: holds lists or objects: give plain text or numbers"
         )
-
-
-def column_key(name: str) -> str:
-    return key(name).replace(" ", "_")
 
 
 def _split(text: pa.Array) -> pa.Array:

@@ -120,6 +120,7 @@ def rule_of(fit: Fit, problem: Problem, solution: Solution, corpus: Corpus, view
         ungrouped=0.0 - fit.penalty[:, columns.groups] if columns.ungrouped else None,
         temperature=float(fit.temperature),
         seed=int(view.seed),
+        draws=view.draws,
         objective=view.objective,
         blind=corpus.blind,
         mode="distribution" if view.distribution else "decision",

@@ -18,7 +18,7 @@ from rba.inputs.corpus import Part
 from rba.rule.terms import Terms, places
 from rba.structures import Chain, Choice, MultiLabel, Structure
 from rba.structures.base import Output, Smoothed
-from rba.structures.draws import draws_of
+from rba.structures.draws import Hash, draws_of
 from rba.structures.items import Items
 from rba.structures.objective import Objective, chances, for_accuracy
 from rba.structures.usage import Usage
@@ -67,6 +67,7 @@ class View:
     measures: bool = False
     thresholds: Mapping[str, float] = field(default_factory=dict)
     seed: int = 0
+    draws: Hash = "polynomial"
 
     def items(self, part: Part, first: int = 0) -> Items:
         """`first` is the number of the part's first item, which stands in for ids."""
@@ -81,7 +82,9 @@ class View:
             measured = self._measured(part, membership) if self.measures else None
         if self.objective == "accuracy":
             structure = for_accuracy(structure, self._shifts(structure))
-        return Items(structure, part.weights, believed, measured, partial(_draws, part, first, self.seed))
+        return Items(
+            structure, part.weights, believed, measured, partial(_draws, part, first, self.seed, self.draws)
+        )
 
     def _shifts(self, structure: Structure) -> Floats:
         if not self.thresholds:
@@ -123,8 +126,10 @@ def _true_and_false(truth: Truth, labels: tuple[str, ...]) -> tuple[Floats, Floa
     return true[:, :-1], (1 - true[:, :-1]) * known[:, None]
 
 
-def _draws(part: Part, first: int, seed: int) -> Array:
-    return draws_of(np.arange(first, first + len(part.structure)) if part.ids is None else part.ids, seed)
+def _draws(part: Part, first: int, seed: int, kind: Hash) -> Array:
+    return draws_of(
+        np.arange(first, first + len(part.structure)) if part.ids is None else part.ids, seed, kind
+    )
 
 
 def view_of(rule: Terms, structure: Structure) -> View:
@@ -138,6 +143,7 @@ def view_of(rule: Terms, structure: Structure) -> View:
         by_truth=rule.slopes is not None,
         thresholds=thresholds,
         seed=rule.seed,
+        draws=rule.draws,
     )
 
 

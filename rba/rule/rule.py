@@ -48,13 +48,26 @@ class Rule(Terms):
 
         return cls(**read_rule(Path(path)))
 
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Rule:
+        """Read what `to_json` gave."""
+        from rba.files.jsonfile import parse_json
+        from rba.rule.rule_file import rule_fields
+
+        return cls(**rule_fields(parse_json(text, "the rule"), "the rule"))
+
+    def to_json(self) -> str:
+        """The text of `rule.json`."""
+        from rba.rule.rule_file import rule_text
+
+        return rule_text(self)
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a `rule.json`, whole or not at all."""
         from rba.files.output import staged_file
-        from rba.rule.rule_file import rule_text
 
         with staged_file(Path(path), overwrite=overwrite) as stage:
-            stage.write_text(rule_text(self), encoding="utf-8")
+            stage.write_text(self.to_json(), encoding="utf-8")
 
     def apply(
         self,

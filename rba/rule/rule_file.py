@@ -19,7 +19,7 @@ from rba.core.arrays import Floats
 from rba.core.counts import Counts
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.core.names import quoted
+from rba.core.names import file_name, quoted
 from rba.core.reference import Reference
 from rba.files.jsonfile import check_format, read_json
 from rba.rule.terms import Name, Size, Terms
@@ -76,7 +76,7 @@ def rule_text(rule: Terms) -> str:
         values["reference"] = _stored_reference(rule.reference)
     if isinstance(corpus := rule.fitted.get("corpus"), str):
         # Older rules hold the whole path.
-        values["fitted"] = {**rule.fitted, "corpus": Path(corpus).name}
+        values["fitted"] = {**rule.fitted, "corpus": file_name(corpus)}
     plain = msgspec.to_builtins(values, enc_hook=lambda value: value.tolist())
     head = {"format": FORMAT, "format_version": FORMAT_VERSION}
     return json.dumps(head | plain, ensure_ascii=False, allow_nan=False, indent=2) + "\n"
@@ -86,13 +86,18 @@ def read_rule(path: Path) -> dict[str, Any]:
     """The fields of the rule in a file of any version. Those that it lacks are left to their defaults."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder: name the rule.json in it")
-    given = check_format(read_json(path, max_bytes=MOST_BYTES), FORMAT, FORMAT_VERSION, str(path))
+    return rule_fields(read_json(path, max_bytes=MOST_BYTES), str(path))
+
+
+def rule_fields(value: object, source: str) -> dict[str, Any]:
+    """`read_rule`, for JSON that is parsed already."""
+    given = check_format(value, FORMAT, FORMAT_VERSION, source)
     try:
         stored = msgspec.convert(given, _schema())
         json.dumps(stored.fitted, ensure_ascii=False, allow_nan=False).encode()
         return _fields(stored)
     except (msgspec.ValidationError, ValueError) as error:
-        raise InputError(f"{path}: {error}: correct it, or calibrate again") from None
+        raise InputError(f"{source}: {error}: correct it, or calibrate again") from None
 
 
 def _fields(stored: Any) -> dict[str, Any]:

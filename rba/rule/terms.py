@@ -15,6 +15,7 @@ from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.core.names import listing, lookup, quoted, split_intersection
 from rba.core.reference import Reference
+from rba.structures.draws import Hash
 
 Mode: TypeAlias = Literal["decision", "distribution"]
 Name = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]
@@ -44,7 +45,8 @@ class Terms:
         ungrouped: The offsets of items without a group.
         objective: With "accuracy" the scores that gain them are probabilities, and not their logarithms.
         blind: An item gains the mean of its groups' offsets, weighted by P(group).
-        temperature, seed: Of noise from a hash of each item's id, which splits ties and mixes thresholds.
+        temperature, seed, draws: Of noise from a hash of each id, which splits ties and mixes thresholds.
+        model: The fingerprint of the model whose scores it was fitted on, if they named one.
         requirements, reference: What it was fitted for. Rules of version 1 have neither.
         scale: The median gap between an item's two best outputs.
     """
@@ -72,6 +74,8 @@ class Terms:
     ungrouped: Floats | None = None
     temperature: Size = 0.0
     seed: Annotated[int, Meta(ge=0)] = 0
+    draws: Hash = "splitmix"
+    model: Name | None = None
     scale: Size | None = None
     requirements: Mapping[str, Any] | None = None
     reference: Reference | None = None

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import rba
 from rba.report.page import render_report
+from rba.structures.draws import draws_of, noise
 from tests.rba.calibration import loans
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -201,3 +202,27 @@ def test_a_rule_holds_no_path(tmp_path):
     pd.DataFrame(loans.columns(loans.sample())).to_csv(tmp_path / "dev.csv", index=False)
     rba.calibrate(tmp_path / "dev.csv", loans.COUNTS).rule.save(tmp_path / "rule.json")
     assert json.loads((tmp_path / "rule.json").read_text())["fitted"]["corpus"] == "dev.csv"
+
+
+@pytest.mark.parametrize(
+    ("ids", "answers"),
+    [
+        (np.arange(40), "nnyynnnnnnynynnnnnnnynnnnnynnnnnynnnynnn"),
+        ([f"p{i}" for i in range(40)], "nnnnynynnynyynnynnnynynnnnnyynnyynnnnnnn"),
+    ],
+)
+def test_a_stored_rule_draws_the_lots_that_it_drew(ids, answers):
+    stored = rba.Rule.load(FORMATS / "rule-v2-with-lots.json")
+    for rule in (stored, rba.Rule.from_json(stored.to_json())):
+        labels = rule.apply(np.full(40, 0.6), group=["a"] * 40, id=ids).labels
+        assert "".join(label[0] for label in labels) == answers
+
+
+def test_lots_are_even_and_follow_the_text_of_an_id():
+    ids = np.arange(20_000)
+    draws = draws_of(ids, 0)
+    assert np.array_equal(draws, draws_of(ids.astype(str), 0))
+    uniform = np.exp(-np.exp(-noise(draws, ["0", "1"], two_sided=False)))
+    assert np.abs(np.sort(uniform[:, 0]) - ids / len(ids)).max() < 0.012
+    neighbours = np.corrcoef(np.hstack([uniform[1:], uniform[:-1]]).T)
+    assert np.abs(neighbours - np.eye(4)).max() < 0.025

@@ -27,7 +27,9 @@ def nearest_means(means: Floats, weights: Floats, radius: Floats) -> Floats:
     return shifts(brentq(lambda at: weights @ shifts(at), means.min(), means.max(), xtol=1e-15 * span))
 
 
-def nearest_distributions(values: Sequence[Floats], weights: Sequence[Floats], radius: Floats) -> list[Floats]:
+def nearest_distributions(
+    values: Sequence[Floats], weights: Sequence[Floats], radius: Floats
+) -> list[Floats]:
     """New values, in the same order, for each group's sorted distinct `values`.
 
     Let B be the centre's quantile function. A value that spans the part (a, b] of its group is within the
@@ -69,7 +71,9 @@ def _slots(order: Ints) -> tuple[Ints, Ints]:
     place[order] = np.arange(len(order))
     floor, ceiling = np.split(place, 2)
     heavy = ceiling < floor
-    opened = np.bincount(ceiling[heavy], minlength=len(order)) - np.bincount(floor[heavy], minlength=len(order))
+    opened = np.bincount(ceiling[heavy], minlength=len(order)) - np.bincount(
+        floor[heavy], minlength=len(order)
+    )
     slot = np.cumsum(np.r_[0, np.cumsum(opened)[:-1] == 0])
     return slot[floor], slot[ceiling]
 

@@ -21,7 +21,9 @@ def enumerated(values, weights, limit):
     starts = np.cumsum([len(each) for each in values])[:-1]
     ways = [itertools.combinations_with_replacement(range(len(old)), len(each)) for each in values]
     costs = []
-    for blocks in {tuple(np.unique(sum(way, ()), return_inverse=True)[1]) for way in itertools.product(*ways)}:
+    for blocks in {
+        tuple(np.unique(sum(way, ()), return_inverse=True)[1]) for way in itertools.product(*ways)
+    }:
         new = (np.bincount(blocks, weight * old) / np.bincount(blocks, weight))[list(blocks)]
         split = np.split(new, starts)
         if all((np.diff(each) >= 0).all() for each in split) and distance(split, weights) <= limit + 1e-12:
@@ -64,4 +66,6 @@ def test_means_move_as_little_as_a_general_solver_finds(seed):
     shifts = nearest_means(means, weights, np.full(4, 0.15))
     pairs = {"type": "ineq", "fun": lambda s: 0.3 - np.subtract.outer(means + s, means + s).ravel()}
     assert np.ptp(means + shifts) <= 0.3 + 1e-12
-    assert weights @ shifts**2 == pytest.approx(minimize(lambda s: weights @ s**2, -means, constraints=pairs).fun, 1e-4)
+    assert weights @ shifts**2 == pytest.approx(
+        minimize(lambda s: weights @ s**2, -means, constraints=pairs).fun, 1e-4
+    )

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from rba.constraints.options import Constraints
 from rba.core.reference import Reference
-from rba.solve.solution import Solution
-from rba.solve.solver import solve
+from rba.solve.solver import Solution, solve
 from rba.structures import Choice
 from scripts import simulated
 from scripts.benchmark import whole_command

@@ -9,16 +9,13 @@ import numpy as np
 
 from rba.constraints.options import Constraints
 from rba.core.reference import Reference
-from rba.solve import exact
-from rba.solve.default import penalty_at
-from rba.solve.dual.relaxation import Relaxation
-from rba.solve.parts import Shards
+from rba.solve.general import General
+from rba.solve.local_search import Search, worth_keeping
 from rba.solve.problem import Problem
-from rba.solve.repair import rounding
-from rba.solve.repair.moves import worth_keeping
-from rba.solve.repair.search import Search
-from rba.solve.sampling import Sampler
-from rba.solve.state import SolveState
+from rba.solve.programs import solve_pool
+from rba.solve.rounding import rounded
+from rba.solve.shards import Shards
+from rba.solve.strategy import Effort, SolveState
 from rba.structures import Structure
 
 POLISHED_LABELS = 20
@@ -79,11 +76,12 @@ def polished(structure: Structure, reference: Reference, constraints: Constraint
     rng = np.random.default_rng(0)
     problem = Problem(Shards(structure), reference, constraints)
     run = SolveState(problem, time.perf_counter(), seconds, None)
-    relaxation = Relaxation(run, rng)
-    prices, sampler = relaxation.solve(None), Sampler(problem.scope, 0)
+    general = General(run, Effort())
+    prices, sampler = general.relax(), general.sampler
+    assert prices is not None
     pool, penalty = prices.pool, prices.penalty
-    energy = penalty_at(relaxation, prices)
-    pool, choice = rounding.rounded(pool, penalty, prices.temperature, sampler)
+    energy = general.energy_at(prices)
+    pool, choice = rounded(pool, penalty, prices.temperature, sampler)
     search = Search(pool, choice, energy, 36, sampler, run.expired)
     search.settle(prices.temperature)
     while run.seconds < seconds / 3:
@@ -98,9 +96,9 @@ def polished(structure: Structure, reference: Reference, constraints: Constraint
         keep = worth_keeping(pool, best, penalty, 10, sampler) & (touches | touches[best][pool.unit])
         part, origin = pool.around(best, keep)
         scale = run.best.score_lost - run.bound
-        found = exact.solve_pool(part, problem.required, scale, None, min(20, seconds - run.seconds))
-        if found.choice is not None:
-            trial, before = pool.with_options(best, origin[found.choice]), run.best
+        found = solve_pool(part, problem.required, scale, None, min(20, seconds - run.seconds))
+        if found.x is not None:
+            trial, before = pool.with_options(best, origin[found.x]), run.best
             run.offer("exact", run.answer_of(pool, penalty, trial, problem.parts))
             best = best if run.best is before else trial
     if run.best.faults:

@@ -27,8 +27,8 @@ from rba.examples import CENSUS
 from rba.inputs.corpus import Corpus, Part
 from rba.inputs.folder import find_split
 from rba.solve.aim import aim
-from rba.solve.parts import Shards
 from rba.solve.problem import Problem
+from rba.solve.shards import Shards
 from rba.solve.solver import solve
 
 HALF = Constraints(min_predicted=5)

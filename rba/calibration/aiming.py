@@ -20,7 +20,7 @@ from rba.solve.aim import Fit
 from rba.solve.problem import Problem
 from rba.solve.settling import settled
 from rba.solve.solver import Effort, solve_problem
-from rba.solve.state import SolveState
+from rba.solve.strategy import SolveState
 
 ROUNDS = 4
 MOST_ROOM = 0.9

@@ -24,7 +24,7 @@ from rba.inputs.corpus import Corpus, Part
 from rba.rule import Rule
 from rba.rule.decoding import decide
 from rba.solve.problem import Problem
-from rba.solve.solution import Solution
+from rba.solve.solver import Solution
 
 Samples = Sequence[tuple[Claims, Sample]]
 

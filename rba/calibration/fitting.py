@@ -20,7 +20,7 @@ from rba.rule.decoding import View
 from rba.solve.aim import Fit, aim
 from rba.solve.problem import Problem
 from rba.solve.settling import fit_with_noise, settled
-from rba.solve.solution import Solution
+from rba.solve.solver import Solution
 
 STANDARD_ERRORS = 1.645
 """How far inside each edge the rule aims: a new sample then stays on the right side 95% of the time."""

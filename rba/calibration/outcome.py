@@ -16,7 +16,7 @@ from rba.calibration.changes import Changes
 from rba.constraints.options import Constraints
 from rba.inputs.corpus import Corpus, Part
 from rba.rule.decoding import PartOutput, distribution_of
-from rba.solve.cluster import connected, each_result
+from rba.solve.shards import connected, each_result
 from rba.structures.base import Output
 from rba.structures.objective import has_accuracy
 

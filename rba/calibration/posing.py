@@ -25,10 +25,10 @@ from rba.rule import Rule
 from rba.rule.decoding import PartOutput, View, require_labels
 from rba.rule.terms import Mode
 from rba.solve.aim import Fit
-from rba.solve.parts import opened
 from rba.solve.problem import Problem
-from rba.solve.solution import Solution, Step
-from rba.solve.solver import Effort, solve_problem
+from rba.solve.shards import opened
+from rba.solve.solver import Effort, Solution, solve_problem
+from rba.solve.strategy import Step
 from rba.structures.items import Items
 from rba.structures.objective import OBJECTIVES, Objective
 
@@ -75,7 +75,13 @@ class Settings:
 
     @property
     def effort(self) -> Effort:
-        return Effort(solver=self.solver, time_limit=self.time_limit, seed=self.seed, progress=self.report)
+        return Effort(
+            solver=self.solver,
+            mode=self.mode,
+            time_limit=self.time_limit,
+            seed=self.seed,
+            progress=self.report,
+        )
 
     def tell(self, stage: str) -> None:
         if self.progress is not None:
@@ -136,10 +142,6 @@ class Posed:
     def solve(self, problem: Problem, effort: Effort, start: Solution | None = None) -> Solution:
         # The first solve's time includes the survey of the corpus.
         started, self._started = self._started, None
-        if self.settings.distribution:
-            from rba.solve.distribution import solve_distribution
-
-            return solve_distribution(problem, effort)
         return solve_problem(problem, effort, start, started)
 
     def rule(self, problem: Problem, solution: Solution) -> Rule:

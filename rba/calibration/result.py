@@ -17,7 +17,7 @@ from rba.rule import Rule
 from rba.rule.predictions import Predictions
 from rba.rule.rule import yes_label
 from rba.rule.terms import Mode
-from rba.solve.solution import Status
+from rba.solve.solver import Status
 
 if TYPE_CHECKING:
     import pandas as pd

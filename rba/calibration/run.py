@@ -24,8 +24,8 @@ from rba.rule import Rule
 from rba.rule.decoding import PartOutput, decide
 from rba.rule.predictions import Predictions
 from rba.rule.predictions_file import OnWorkers
-from rba.solve.conflict import conflicts, gentlest
-from rba.solve.solution import Solution
+from rba.solve.conflicts import conflicts, gentlest
+from rba.solve.solver import Solution
 
 
 def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: Corpus | None) -> Calibration:

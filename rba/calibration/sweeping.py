@@ -19,7 +19,7 @@ from rba.inputs.corpus import Corpus
 from rba.report.folder import SWEEP_FILE, staged_results
 from rba.report.page import REPORT_FILE
 from rba.report.printing import Printable
-from rba.solve.solution import Solution
+from rba.solve.solver import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

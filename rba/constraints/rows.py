@@ -125,7 +125,10 @@ class Rows:
         from scipy import sparse
 
         cells = np.repeat(self.label, np.diff(self.starts)) * self.shape[1] + self.column
-        return sparse.csr_array((self.value, cells, self.starts), (len(self), self.shape[0] * self.shape[1]))
+        size = (len(self), self.shape[0] * self.shape[1])
+        matrix = sparse.csr_array((self.value, cells, self.starts), size, copy=True)
+        matrix.sum_duplicates()
+        return matrix
 
     @cached_property
     def band_of(self) -> Ints:
@@ -171,14 +174,18 @@ class Rows:
         most = float(multipliers @ self.limit)
         return most - float(self._by_centre(multipliers).clip(max=0).sum()) if self.centres else most
 
+    def room(self, totals: Array) -> Floats:
+        """What these totals leave of each limit, for further items and for the centre."""
+        return np.asarray(self.limit - self.matrix @ totals.ravel())
+
     def excess(self, totals: Array) -> Floats:
         """By how many items each row is broken, with the centres placed best; negative where it has slack."""
-        excess = np.asarray(self.matrix @ totals.ravel() - self.limit)
+        excess = -self.room(totals)
         return excess + self._shift(excess) if self.centres else excess
 
     def pinned(self, totals: Array) -> Rows:
         """The rows with their centres fixed where these totals break them least."""
-        return self.fixed(self._shift(self.matrix @ totals.ravel() - self.limit)) if self.centres else self
+        return self.fixed(self._shift(-self.room(totals))) if self.centres else self
 
     def fixed(self, shift: Floats) -> Rows:
         """The rows without centres, which take up `shift` of each limit."""
@@ -240,7 +247,6 @@ class Rows:
         scale = np.minimum(-high.lean, low.lean)
         high, low = high._times(scale / -high.lean), low._times(scale / low.lean)
         high.key["second"], high.key["piece"] = low.key["second"], high.key["piece"] << 16 | low.key["piece"]
-        # Two groups of one band have no column in common.
         row = np.concatenate([segments.segment_of(high.starts), segments.segment_of(low.starts)])
         order = np.lexsort((column := np.concatenate([high.column, low.column]), row))
         entries = high.starts + low.starts, column[order], np.concatenate([high.value, low.value])[order]

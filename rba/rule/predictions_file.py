@@ -270,7 +270,7 @@ class OnWorkers:
 
     def write(self, predictions: Path, probabilities: Path | None) -> bool:
         """False if the files are still to be written: the cluster is gone, or the shards' headers differ."""
-        from rba.solve.cluster import connected, each_result
+        from rba.solve.shards import connected, each_result
 
         paths = [predictions] if probabilities is None else [predictions, probabilities]
         jobs = zip(self.parts, count(), accumulate(self.sizes, initial=0))

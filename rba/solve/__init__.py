@@ -1,1 +1,1 @@
-"""The constrained decoder. It knows no data set and no file."""
+"""The constrained decoder, which knows no data set and no file. `solver.py` lists its strategies."""

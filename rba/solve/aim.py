@@ -10,12 +10,11 @@ import numpy as np
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.rows import Rows
 from rba.core.arrays import Floats
-from rba.solve.dual import newton
-from rba.solve.dual.descent import COOLING, TEMPERATURES_A_WIDTH
-from rba.solve.dual.relaxation import POOL_SIZE, Relaxation
+from rba.solve.dual import COOLING, TEMPERATURES_A_WIDTH, minimise
 from rba.solve.problem import Problem
-from rba.solve.solution import Solution
-from rba.solve.state import SolveState
+from rba.solve.relaxation import POOL_SIZE, Relaxation
+from rba.solve.solver import Solution
+from rba.solve.strategy import SolveState
 
 DECODER_SCANS = 3
 """A decoder shows only some of the outputs near each penalty. One scan shows all of another structure's."""
@@ -75,7 +74,7 @@ def aim(
     for _ in range(scans):
         pool = pool_at(rows.penalty(at))
         for each in temperatures.tolist():
-            at = newton.minimise(pool, rows, at, box, each, 0.1 * pool.grain, lambda: False).multipliers
+            at = minimise(pool, rows, at, box, each, 0.1 * pool.grain, lambda: False).multipliers
     return Fit(rows.penalty(at), float(temperatures[-1]))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from rba.constraints.scope import Scope
 from rba.core import segments
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.decisions import NONE
@@ -238,3 +239,22 @@ def _of_use(options: Options, counted: Ints, unit: Ints, loss: Floats) -> Bools:
     unseen = np.flatnonzero(~keep)
     keep[unseen[segments.first_maximum(-loss[unseen], unit[unseen], len(options.best))]] = True
     return keep
+
+
+class Sampler:
+    """A generator, and a random number for each cell that goes with its names and not with its position.
+
+    Whoever draws for options or moves lines them up by `signature` first, so that swapping two columns of a
+    file does not change who gets which decision.
+    """
+
+    def __init__(self, scope: Scope, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
+        labels, groups = (np.argsort(np.argsort(names)) for names in (scope.labels, scope.groups))
+        columns = np.arange(scope.columns.width)
+        columns[: len(groups)] = groups
+        self._salt = self.rng.random((len(labels), len(columns)))[np.ix_(labels, columns)].ravel()
+
+    def signature(self, counts: sparse.csr_array) -> Floats:
+        """A number in [0, 1) for each row, the same for the same counts."""
+        return np.asarray(np.round(counts @ self._salt, 6) % 1)

@@ -11,19 +11,20 @@ import numpy as np
 from rba.constraints.band import Band
 from rba.constraints.columns import Columns
 from rba.constraints.constraint_set import ConstraintSet, require_reference
-from rba.constraints.options import Constraints
+from rba.constraints.options import NEED_TRUTH, RATES, Constraints
 from rba.constraints.requirement import is_whole
 from rba.constraints.scope import Scope, all_groups, columns_for
 from rba.core import segments
 from rba.core.arrays import Array, Bools, Floats
+from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.core.reference import Reference
-from rba.solve.parts import Shards
-from rba.solve.pool import alternatives
-from rba.solve.refusals import require_linear, watched
-from rba.solve.scan import Scanner
+from rba.solve.local_search import worth_keeping
+from rba.solve.pool import Pool, Sampler, alternatives
+from rba.solve.shards import Shards
 from rba.structures.chain import Chain
 from rba.structures.choice import Choice
+from rba.structures.decoder import Decoder
 from rba.structures.items import Items
 
 SAMPLE_ITEMS = 25_000
@@ -56,6 +57,11 @@ class Survey:
     chargeable: bool
     two_known_classes: bool
     sample: Items | None
+
+
+def _surveys(parts: Shards, constraints: Constraints, reference: Reference) -> list[Survey]:
+    size = 0 if parts.whole is not None else max(SAMPLE_ITEMS // len(parts), 10)
+    return parts.map(partial(_survey, constraints, reference, size))
 
 
 def _survey(constraints: Constraints, reference: Reference, sample_size: int, items: Items) -> Survey:
@@ -123,8 +129,7 @@ class Problem:
         require_reference(constraints, reference)
         if parts.whole is not None and not parts.whole.structure.enumerates:
             parts = Shards(watched(parts.whole, constraints))
-        size = 0 if parts.whole is not None else max(SAMPLE_ITEMS // len(parts), 10)
-        self._surveys = surveys = parts.map(partial(_survey, constraints, reference, size))
+        self._surveys = surveys = _surveys(parts, constraints, reference)
         first = surveys[0]
         if any((survey.labels, survey.groups) != (first.labels, first.groups) for survey in surveys):
             raise InputError("all shards must have the same labels and groups, in the same order")
@@ -155,11 +160,12 @@ class Problem:
         other._require(replace(self.scope, constraints=constraints))
         return other
 
-    def expecting(self, totals: Floats) -> ConstraintSet:
-        """The requirements on expected totals, where these are the model's own."""
-        required = ConstraintSet(replace(self.scope, before=totals), whole=False)
-        required.require_checked()
-        return required
+    def expecting(self, totals: Floats) -> Problem:
+        """With the requirements on expected totals, where these are the model's own."""
+        other = copy.copy(self)
+        other.before, other.whole = totals, False
+        other._require(replace(self.scope, before=totals))
+        return other
 
     def over(self, parts: Shards, *, guesses: bool) -> Problem:
         """The same problem, decided on another view of its items."""
@@ -168,11 +174,7 @@ class Problem:
             vars(other).pop(cached, None)
         other.parts, other.guesses = parts, guesses
         if parts.whole is None:
-            other._surveys = parts.map(
-                partial(
-                    _survey, self.scope.constraints, self.scope.reference, max(SAMPLE_ITEMS // len(parts), 10)
-                )
-            )
+            other._surveys = _surveys(parts, self.scope.constraints, self.scope.reference)
         return other
 
     @property
@@ -290,3 +292,86 @@ class Shortfalls:
                 return float(self.costs[at]) / 2
         # A hair more, so that rounding does not decide whether that very option is in.
         return float(self.costs[at]) * (1 + 1e-6) if at < len(self.costs) else np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Thinning:
+    """Each shard keeps only the options within `tied`, and that many `ways` into and out of each cell."""
+
+    ways: int
+    tied: float
+    sampler: Sampler
+
+
+@dataclass(frozen=True, eq=False)
+class Scanner:
+    """Lists the options near each item's best, with their counts of the `relevant` labels.
+
+    With `measured`, each option's measured counts follow its believed ones, as a second table of totals.
+    With `merges`, the copies of an item are one unit.
+    """
+
+    parts: Shards
+    columns: Columns
+    relevant: Bools
+    measured: bool = False
+    merges: bool = False
+
+    def __call__(self, penalty: Floats, width: float, thin: Thinning | None = None) -> Pool:
+        # Without the shards, which a worker must not be sent.
+        work = partial(replace(self, parts=None)._pool, penalty, width, thin)  # type: ignore[arg-type]
+        return Pool.joined(self.parts.map(work))
+
+    def _pool(self, penalty: Floats, width: float, thin: Thinning | None, items: Items) -> Pool:
+        listed = items.merged if self.merges else items
+        options = listed.near(penalty, self.columns, width, measured=self.measured)
+        pool = Pool.of(options, np.tile(self.relevant, 1 + self.measured), self.columns.width, listed.weight)
+        if self.merges:
+            return replace(pool, copies=items.copies.count[pool.item])
+        if thin is None:
+            return pool
+        # A copy, as a worker would get.
+        keep = worth_keeping(pool, pool.best, penalty, thin.ways, copy.deepcopy(thin.sampler))
+        keep |= pool.unweighted(pool.reduced_costs(penalty)[1]) <= thin.tied
+        return replace(pool.subset(keep), complete=False)
+
+    def shaken(self, temperature: float) -> Scanner:
+        """Of the same items, with noise of this temperature in their scores."""
+        if not temperature:
+            return self
+        return replace(self, parts=self.parts.changed(partial(replace, temperature=temperature)))
+
+
+def require_linear(items: Items, constraints: Constraints) -> None:
+    """A rate is linear in the decisions only while the size of its group is fixed."""
+    structure = items.structure
+    if (name := constraints.any_of(RATES)) and structure.enumerates and not structure.group_known:
+        raise InputError(
+            f"{name} compares rates, which need each item's group, and here the model predicts it: give the "
+            "groups, or decide without them with --blind"
+        )
+    if (name := constraints.any_of(NEED_TRUTH)) and (items.believed is None or items.believed.true is None):
+        raise InputError(
+            f"{name} needs the true labels: add a true_label column, or name it with --true-label"
+        )
+
+
+def watched(items: Items, constraints: Constraints) -> Items:
+    """A decoder that is stopped if its groups make a requirement meaningless."""
+    decoder = items.structure
+    if not isinstance(decoder, Decoder):
+        return items
+    rate, groups = constraints.any_of(RATES), np.sort(decoder.decode().decisions.group)
+
+    def watch(decisions: Decisions) -> None:
+        if rate and not np.array_equal(np.sort(decisions.group), groups):
+            raise InputError(
+                f"{rate} compares rates, and the decoder changed the sizes of the groups: give each item, or "
+                "each token, the same group in every output"
+            )
+        if constraints.total and (decisions.group[decisions.pairs()[0]] == NONE).any():
+            raise InputError("--total cannot steer a decoder's outputs that have no group: give each a group")
+
+    return replace(items, structure=decoder.watched(watch))
+
+

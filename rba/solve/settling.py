@@ -16,12 +16,12 @@ from rba.constraints.rows import Rows
 from rba.core import segments
 from rba.core.arrays import Array, Floats
 from rba.solve.aim import Fit, aim
-from rba.solve.dual.descent import Dual, Schedule, descend
+from rba.solve.dual import Dual, Schedule, descend
+from rba.solve.line_search import LineSearch, Measured
 from rba.solve.pool import Pool
 from rba.solve.problem import Problem
-from rba.solve.repair.line_search import LineSearch, Measured
-from rba.solve.solution import Solution
-from rba.solve.state import SolveState
+from rba.solve.solver import Solution
+from rba.solve.strategy import SolveState
 
 MANY_LABELS = 20
 """More labels than this are left a few items off: chasing those would fit the sample."""

@@ -1,59 +1,90 @@
 """Give each item one output.
 
-maximise  total score   subject to  matrix @ totals <= limit
+    maximise  total score   subject to  matrix @ totals <= limit
+
+The strategies that take a problem are tried in turn, until one settles it.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from numbers import Real
+from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-
+from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.options import Constraints
 from rba.constraints.rows import Multipliers
-from rba.core.arrays import Floats
-from rba.core.errors import InputError, require_seed
+from rba.core import defaults
+from rba.core.arrays import Array, Floats
+from rba.core.errors import InputError
 from rba.core.reference import Reference
-from rba.solve import blocks
-from rba.solve.binary import solve_binary
-from rba.solve.by_penalty import solve_by_penalty
-from rba.solve.default import LAST_RESORT_POOL, solve_default
-from rba.solve.dual.relaxation import Relaxation
-from rba.solve.faults import faults_of
-from rba.solve.parts import CorpusShards, opened
+from rba.solve.binary import BandSweep, GroupProgram
+from rba.solve.distribution import Projection, expected_problem
+from rba.solve.general import General, Thinned
 from rba.solve.problem import Problem
-from rba.solve.sampling import Sampler
-from rba.solve.solution import Scanned, Solution, Status, Step
-from rba.solve.state import SolveState
-from rba.solve.subgradient import solve_subgradient
-from rba.structures.items import Items
+from rba.solve.shards import CorpusShards, opened
+from rba.solve.strategy import Effort, Rebuild, Scanned, SolveState, Step, Strategy
+from rba.solve.subgradient import Subgradient
+from rba.solve.truth import ClairvoyantBound, CorrectedDual, Thresholds
+from rba.structures.base import Output, Structure
+from rba.structures.items import Items, as_items
 
-SOLVERS = ("dual", "subgradient")
+STRATEGIES: tuple[type[Strategy], ...] = (
+    Projection,
+    Subgradient,
+    ClairvoyantBound,
+    Thresholds,
+    CorrectedDual,
+    BandSweep,
+    GroupProgram,
+    Thinned,
+    General,
+)
+
+Status = Literal["optimal", "feasible", "infeasible", "unsolved"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Effort:
-    """How to solve. Unless it `gives_way`, a solve stops once it cannot meet everything. If
-    `any_answer` will do, it stops at the first that does.
+@dataclass(frozen=True)
+class Fault:
+    """A label whose constraints an answer breaks. `reason` says how, and what to relax."""
+
+    label: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The best answer found, and what is proved about it.
+
+    `score_lost_bound` is a lower bound on what any feasible answer loses; None for an inexact decoder.
+    `totals` are the answer's, as `required` lays them out, and `penalty` charges for each. Decoding under it
+    alone, with noise of this `temperature`, comes close to the answer; where truth is used, it is the answer.
+    `scanned` spares the fit of the rule its own passes.
     """
 
-    solver: str = "dual"
-    time_limit: float = 60.0
-    seed: int = 0
-    progress: Callable[[Step], None] | None = None
-    gives_way: bool = True
-    any_answer: bool = False
+    status: Status
+    score_lost: float
+    score_lost_bound: float | None
+    required: ConstraintSet
+    totals: Array
+    penalty: Floats
+    multipliers: Multipliers | None
+    faults: tuple[Fault, ...]
+    history: tuple[Step, ...]
+    seconds: float
+    timed_out: bool
+    _rebuild: Rebuild
+    scanned: Scanned | None = None
+    temperature: float = 0.0
 
-    def __post_init__(self) -> None:
-        if self.solver not in SOLVERS:
-            raise InputError(f"unknown solver {self.solver!r}; choose {' or '.join(SOLVERS)}")
-        if not isinstance(self.time_limit, Real) or not self.time_limit > 0:
-            raise InputError(f"the time limit must be a number of seconds above 0, not {self.time_limit!r}")
-        require_seed(self.seed)
+    @property
+    def feasible(self) -> bool:
+        return self.status in ("optimal", "feasible")
+
+    def output(self, items: Structure | Items, part: int = 0) -> Output:
+        """The answer for one shard."""
+        return self._rebuild(as_items(items), part)
 
 
 def solve(
@@ -62,8 +93,8 @@ def solve(
     constraints: Constraints,
     *,
     solver: str = "dual",
-    time_limit: float = 60.0,
-    seed: int = 0,
+    time_limit: float = defaults.TIME_LIMIT,
+    seed: int = defaults.SEED,
     start: Solution | None = None,
     progress: Callable[[Step], None] | None = None,
     scheduler: str | None = None,
@@ -82,19 +113,42 @@ def solve(
 def solve_problem(
     problem: Problem, effort: Effort, start: Solution | None = None, started: float | None = None
 ) -> Solution:
+    """As `solve`, for a corpus that has been surveyed. The time limit counts from `started`."""
+    started = started or time.perf_counter()
+    if effort.mode == "distribution":
+        problem = expected_problem(problem)
     problem.required.require_checked()
-    state = SolveState(problem, started or time.perf_counter(), effort.time_limit, effort.progress)
-    state.any_answer = effort.any_answer
-    if start is not None and (start.required.scope.labels, start.required.scope.groups) != (
-        problem.scope.labels,
-        problem.scope.groups,
-    ):
+    scope, earlier = problem.scope, (start or problem).required.scope
+    if (earlier.labels, earlier.groups) != (scope.labels, scope.groups):
         raise InputError("the warm start is for other labels or groups")
-    warm = start.multipliers if start is not None and start.feasible else None
-    found = _search(state, effort, warm) if state.best.faults else _Prices(np.zeros(problem.shape))
-    best, status = state.best, _status(state)
+    state = SolveState(problem, started, effort.time_limit, effort.progress)
+    state.any_answer = effort.any_answer
+    for kind in STRATEGIES if state.best.faults else ():
+        strategy = kind(state, effort, start.multipliers if start is not None and start.feasible else None)
+        if (strategy.takes() and strategy.solve()) or (state.infeasible and not effort.gives_way):
+            break
+    return _solution(state)
+
+
+def faults_of(required: ConstraintSet, totals: Array, *, timed_out: bool) -> tuple[Fault, ...]:
+    """One for each label at fault, in their order. A guard is named before a requirement."""
+    found: dict[int, Fault] = {}
+    guards_first = sorted(required.broken(totals), key=lambda each: each[0] not in required.guards)
+    for requirement, labels in guards_first:
+        for label in set(labels.nonzero()[0].tolist()) - found.keys():
+            cause, way_out = requirement.explain(totals, label)
+            reason = f"{cause}; {'raise --time-limit' if timed_out else way_out}"
+            found[label] = Fault(required.scope.labels[label], reason)
+    return tuple(found[label] for label in sorted(found))
+
+
+def _solution(state: SolveState) -> Solution:
+    problem, best, prices = state.problem, state.best, state.prices
+    status: Status = "optimal" if state.optimal else "feasible"
+    if best.faults:
+        status = "infeasible" if state.infeasible else "unsolved"
     bound = state.bound if best.faults else min(state.bound, best.score_lost)
-    penalty, temperature = best.penalty or (found.penalty, 0.0)
+    penalty, temperature = best.penalty or (prices.penalty, 0.0)
     return Solution(
         status=status,
         score_lost=best.score_lost,
@@ -103,80 +157,11 @@ def solve_problem(
         totals=best.totals,
         penalty=penalty,
         temperature=temperature,
-        multipliers=found.multipliers,
+        multipliers=prices.multipliers,
         faults=faults_of(problem.required, best.totals, timed_out=state.timed_out and not state.infeasible),
         history=tuple(state.history),
         seconds=state.seconds,
         timed_out=state.timed_out,
         _rebuild=best.rebuild,
-        scanned=found.scanned,
+        scanned=prices.scanned,
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Prices:
-    """What a search leaves beside its answer."""
-
-    penalty: Floats
-    multipliers: Multipliers | None = None
-    scanned: Scanned | None = None
-
-
-def _search(state: SolveState, effort: Effort, warm: Multipliers | None) -> _Prices:
-    problem, rng = state.problem, np.random.default_rng(effort.seed)
-    if effort.solver == "subgradient":
-        return _Prices(*solve_subgradient(state, Relaxation(state, rng).scale, warm))
-    if problem.guesses:
-        return _without_truth(state, effort)
-    if problem.binary:
-        exact = solve_binary(state, effort.seed)
-        if exact is not None or (state.infeasible and not effort.gives_way):
-            return _Prices(*(exact or [np.zeros(problem.shape)]))
-    if blocks.crowded(problem) and (found := _thinned(state, effort, warm)) is not None:
-        return found
-    relaxation = Relaxation(state, rng, gives_way=effort.gives_way)
-    if state.infeasible and not effort.gives_way:
-        return _Prices(np.zeros(problem.shape))
-    point = solve_default(state, relaxation, relaxation.solve(warm), Sampler(problem.scope, effort.seed))
-    scanned = None
-    if problem.enumerates and not state.best.faults:
-        scanned = Scanned(point.pool, point.width, relaxation.scale)
-    return _Prices(point.penalty, point.rows.keyed(point.multipliers), scanned)
-
-
-def _thinned(state: SolveState, effort: Effort, warm: Multipliers | None) -> _Prices | None:
-    """An answer among a few of each item's tied alternatives, if one is found. It proves nothing by
-    itself.
-    """
-    problem = state.problem
-    fewer = problem.over(problem.parts.changed(blocks.thinned), guesses=False)
-    trial = SolveState(fewer, state.started, state.time_limit, None)
-    trial.any_answer = state.any_answer
-    relaxation = Relaxation(trial, np.random.default_rng(effort.seed), gives_way=False)
-    point = solve_default(trial, relaxation, relaxation.solve(warm), Sampler(problem.scope, effort.seed))
-    if trial.best.faults:
-        return None
-    if (proof := relaxation.proof) is not None:
-        state.raise_bound(relaxation.bound(replace(proof, pool=problem.scan(proof.penalty, 0.0))))
-    state.offer("repair", replace(trial.best, rebuild=partial(blocks.on_thinned, trial.best.rebuild)))
-    scanned = Scanned(point.pool, point.width, relaxation.scale)
-    return _Prices(point.penalty, point.rows.keyed(point.multipliers), scanned)
-
-
-def _without_truth(state: SolveState, effort: Effort) -> _Prices:
-    """The proofs come from a solver that may see each item's truth, since no honest answer beats that one."""
-    problem = state.problem
-    seeing = problem.over(problem.parts.changed(Items.clairvoyant), guesses=False)
-    proof = SolveState(seeing, state.started, state.time_limit, None)
-    relaxation = Relaxation(proof, np.random.default_rng(effort.seed), gives_way=False)
-    point = relaxation.solve(None)
-    if relaxation.shortfalls.size(problem.items) <= LAST_RESORT_POOL / 10:
-        solve_default(proof, relaxation, point, Sampler(problem.scope, effort.seed))
-    state.bound, state.infeasible = proof.bound, proof.infeasible
-    return _Prices(np.zeros(problem.shape), None if state.infeasible else solve_by_penalty(state))
-
-
-def _status(state: SolveState) -> Status:
-    if state.best.faults:
-        return "infeasible" if state.infeasible else "unsolved"
-    return "optimal" if state.optimal else "feasible"

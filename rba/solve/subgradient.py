@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rba.constraints.rows import Multipliers
-from rba.core.arrays import Floats
-from rba.solve.state import SolveState
+from rba.solve.relaxation import Relaxation
+from rba.solve.strategy import Prices, Strategy
 
 ITERATIONS = 200
 RATE = 0.3
@@ -19,37 +18,39 @@ LEAST_PUSH = 0.5
 RETREAT = 0.1
 
 
-def solve_subgradient(
-    state: SolveState, scale: float, start: Multipliers | None
-) -> tuple[Floats, Multipliers]:
-    """Offer each iterate to `state`. Returns the best one's penalty and multipliers.
+class Subgradient(Strategy):
+    """The paper's fixed step diverges. Here each row has an AdaGrad step in units of the scores' scale.
 
-    The paper's fixed step diverges. Here each row has an AdaGrad step in units of `scale`. A broken row moves
-    as if by at least half an item, and a row with slack retreats slowly, so iterates settle inside the
-    limits.
+    A broken row moves as if by at least half an item, and a row with slack retreats slowly, so iterates
+    settle inside the limits.
     """
-    problem, required = state.problem, state.problem.required
-    rows = required.rows(required.eligible)
-    optional = required.optional(rows)
-    multipliers = rows.carried(start)
-    best, squares = 0 * multipliers, np.zeros(len(rows))
-    for _ in range(ITERATIONS):
-        # On many labels every iterate leaves some label further off, and sparing those would return none.
-        answer = replace(state.answer_under(rows.penalty(multipliers)), worse=0)
-        excess = rows.excess(answer.totals)
-        # A rare label may stay rare instead, so its rows prove nothing. Nor do decodes on believed counts.
-        if not (multipliers[optional].any() or problem.guesses):
-            state.raise_bound(answer.score_lost + float(multipliers @ excess))
-        state.offer("subgradient", answer)
-        if state.best is answer:
-            best = multipliers
-        if state.optimal or state.expired():
-            break
-        excess[optional & ~required.checked(answer.totals)[rows.label]] = 0
-        broken = excess > 1e-9
-        squares += np.where(broken | (multipliers > 0), excess, 0) ** 2
-        push = np.where(broken, np.maximum(excess, LEAST_PUSH), RETREAT * excess)
-        multipliers = np.maximum(multipliers + RATE * scale * push / np.sqrt(1 + squares), 0)
-    if state.best.faults and problem.exact:
-        state.infeasible = state.bound > problem.spread * (1 + 1e-6) + 1e-9 * scale * problem.rows
-    return rows.penalty(best), rows.keyed(best)
+
+    def takes(self) -> bool:
+        return self.effort.solver == "subgradient"
+
+    def solve(self) -> bool:
+        state, problem, required = self.state, self.problem, self.problem.required
+        scale = Relaxation(state, np.random.default_rng(self.effort.seed)).scale
+        rows = required.rows(required.eligible)
+        optional, multipliers, squares = required.optional(rows), rows.carried(self.warm), np.zeros(len(rows))
+        for _ in range(ITERATIONS):
+            # On many labels every iterate leaves one further off, and sparing those would return none.
+            answer = replace(state.answer_under(rows.penalty(multipliers)), worse=0)
+            excess = rows.excess(answer.totals)
+            # A rare label may stay rare instead, so its rows prove nothing. Nor do believed counts.
+            if not (multipliers[optional].any() or problem.guesses):
+                paid = float(multipliers @ (rows.matrix @ answer.totals.ravel()))
+                state.raise_bound(answer.score_lost + paid - rows.allowance(multipliers))
+            state.offer("subgradient", answer)
+            if state.best is answer:
+                state.prices = Prices(rows.penalty(multipliers), rows.keyed(multipliers))
+            if state.optimal or state.expired():
+                break
+            excess[optional & ~required.checked(answer.totals)[rows.label]] = 0
+            broken = excess > 1e-9
+            squares += np.where(broken | (multipliers > 0), excess, 0) ** 2
+            push = np.where(broken, np.maximum(excess, LEAST_PUSH), RETREAT * excess)
+            multipliers = np.maximum(multipliers + RATE * scale * push / np.sqrt(1 + squares), 0)
+        if state.best.faults and problem.exact:
+            state.infeasible = state.bound > problem.spread * (1 + 1e-6) + 1e-9 * scale * problem.rows
+        return True

@@ -19,15 +19,20 @@ from rba.structures.base import Options, Output, Smoothed, Structure
 
 
 class Candidates(Structure):
-    """Each item gets one of its scored candidates, such as captions or translations.
+    """A k-best list: each item gets one of its scored candidates, such as captions or translations.
 
-    Candidate k belongs to item `item[k]` (0 to N - 1, in any order), and has the log-score `scores[k]`, the
-    label or list of labels `labels[k]`, and the group `group[k]`; None is no label or no group. `groups` may
-    name further groups. `decisions` gives labels and groups as codes instead.
+    Args:
+        scores: Each candidate's log-score, where -inf forbids it.
+        item: The item that each candidate belongs to, numbered from 0 without gaps, in any order.
+        labels: Each candidate's label, list of labels, or None.
+        group: Each candidate's group, or None.
+        groups: The names of the groups, if there are more than `group` shows.
+        decisions: The labels and groups as codes, in place of the three arguments above.
 
-    >>> captions = Candidates([-1, -2], item=[0, 0], labels=[["oven"], []], group=["woman", "man"])
-    >>> captions.labels, captions.groups
-    (('oven',), ('man', 'woman'))
+    Example:
+        >>> captions = Candidates([-1, -2], item=[0, 0], labels=[["oven"], []], group=["woman", "man"])
+        >>> captions.labels, captions.groups
+        (('oven',), ('man', 'woman'))
     """
 
     def __init__(

@@ -13,16 +13,25 @@ from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.structures import validation
-from rba.structures.base import Options, Output, Smoothed, Structure
-from rba.structures.blocks import allowed, finite_ranges, map_blocks
+from rba.structures.base import Options, Output, Smoothed, Structure, allowed, finite_ranges, map_blocks
 
 
 class Choice(Structure):
-    """Each item gets one label, as from a classifier. Scores are log-scores, and -inf forbids.
+    """A classifier's scores: each item gets exactly one label.
 
-    With `scores[N, L]` the group is known: `group` names it for each item (None for no group), or
-    `group_codes` gives its position in `groups` (-1 for none). With `scores[N, L, G]` the group is predicted
-    with the label; a last axis of G + 1 ends with "no group".
+    Args:
+        scores: Log-probabilities or logits, where -inf forbids a label. The shape is `[items, labels]` when
+            the groups are known. It is `[items, labels, groups]` when the model predicts the group too; one
+            more place on the last axis stands for "no group".
+        labels: The name of each column.
+        groups: The names of the groups.
+        group: Each item's group by name, or None for no group.
+        group_codes: The same as positions in `groups`, with -1 for no group. It is faster on large data.
+
+    Example:
+        >>> loans = Choice([[0, 2], [1, 0]], labels=["no", "yes"], groups=["f", "m"], group=["f", "m"])
+        >>> loans.decode().decisions.label.tolist()
+        [1, 0]
     """
 
     def __init__(

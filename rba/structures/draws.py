@@ -16,7 +16,7 @@ import numpy as np
 
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.names import spell
-from rba.structures.blocks import map_blocks
+from rba.structures.base import map_blocks
 
 Hash: TypeAlias = Literal["polynomial", "splitmix"]
 """Rules of versions 1 and 2 draw by SplitMix64."""

@@ -8,14 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from rba.constraints.columns import Columns
+from rba.constraints.columns import Among, Columns
 from rba.core import segments
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE
-from rba.structures.base import Options, Output, Structure
-from rba.structures.copies import Copies
+from rba.structures.base import Options, Output, Structure, map_blocks
 from rba.structures.draws import draws_of, noise
-from rba.structures.usage import Usage
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,3 +184,106 @@ def _refunded(output: Output, charges: Floats | None) -> Output:
         return output
     row, label = output.decisions.pairs()
     return replace(output, scores=output.scores + np.bincount(row, charges[row, label], len(output.scores)))
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """Item i with label l adds `membership[i, g]` to group g's count of l.
+
+    `membership[N, G + 1]` ends with "no group". `true[N, L]` and `false[N, L]` are the parts of that which go
+    to the items that truly have the label, and to those that do not.
+    """
+
+    membership: Floats
+    true: Floats | None = None
+    false: Floats | None = None
+
+    @staticmethod
+    def members(groups: int, group: Ints | None = None, chances: Floats | None = None) -> Floats:
+        """A membership, from each item's group (-1 for none) or from its P(group)."""
+        if chances is None:
+            return np.asarray(np.eye(groups + 1)[group])
+        return np.pad(chances, ((0, 0), (0, groups + 1 - chances.shape[1])))
+
+    def take(self, items: Ints) -> Usage:
+        return replace(
+            self, **{name: value[items] for name, value in vars(self).items() if value is not None}
+        )
+
+    def charges(self, penalty: Floats, columns: Columns) -> Floats:
+        """What each item pays for each label, `[N, L]`."""
+        charges = self.membership[:, columns.everyone] @ penalty[:, columns.everyone].T
+        for among, part in self._parts(columns):
+            if penalty[:, columns.block(among)].any():
+                charges += part * (self.membership[:, :-1] @ penalty[:, columns.block(among)].T)
+        return charges
+
+    def totals(self, given: Array, columns: Columns) -> Floats:
+        """The totals when item i gets `given[i, l]` of label l."""
+        blocks = [(given * part).T @ self.membership[:, :-1] for _, part in self._parts(columns)]
+        return columns.joined(given.T @ self.membership, *blocks)
+
+    def entries(self, item: Ints, label: Ints, columns: Columns) -> tuple[Ints, Ints, Floats]:
+        """What these (item, label) pairs add: (position of the pair, column, amount)."""
+        owner, group = np.nonzero(self.membership[:, columns.everyone])
+        pair, at = segments.gather(segments.starts_of(owner, len(self.membership)), item)
+        group, item, label = group[at], item[pair], label[pair]
+        amount = self.membership[item, group]
+        found = [(pair, group, amount)]
+        for among, part in self._parts(columns):
+            share = amount * part[item, label]
+            some = (share != 0) & (group < columns.groups)
+            found.append((pair[some], columns.block(among).start + group[some], share[some]))
+        pairs, places, amounts = zip(*found, strict=True)
+        return np.concatenate(pairs), np.concatenate(places), np.concatenate(amounts)
+
+    def _parts(self, columns: Columns) -> list[tuple[Among, Floats]]:
+        if not columns.truth:
+            return []
+        assert self.true is not None
+        return [("true", self.true), ("false", 1 - self.true if self.false is None else self.false)]
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """Item i is of the kind `kind[i]`. Kind k has `count[k]` items, and begins with the item `first[k]`."""
+
+    kind: Ints
+    first: Ints
+    count: Ints
+
+    @staticmethod
+    def among(arrays: list[Array]) -> Copies:
+        """Items are copies when their rows in all these arrays are the same, bit for bit."""
+        items = len(arrays[0])
+        size = sum(_bits(array[:1]).size for array in arrays)
+        salt = np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)
+
+        def bits(rows: slice | Ints) -> Array:
+            return np.hstack([_bits(array[rows]) for array in arrays])
+
+        keys = np.concatenate(map_blocks(lambda rows: np.einsum("ij,j", bits(rows), salt), items, size))
+        _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
+        leader = first[kind]
+        # Two rows may share a hash, and a proof must not rest on that.
+        same = map_blocks(lambda rows: (bits(rows) == bits(leader[rows])).all(axis=1), items, size)
+        leader = np.where(np.concatenate(same), leader, np.arange(items))
+        leads = leader == np.arange(items)
+        kind = (np.cumsum(leads) - 1)[leader]
+        return Copies(kind, np.flatnonzero(leads), np.bincount(kind))
+
+    def dealt(self, kind: Ints, spans: Ints, draws: Array) -> tuple[Ints, Ints]:
+        """Line up each kind's items by their `draws`, and give share s the places from `spans[0, s]` up to
+        `spans[1, s]` of `kind[s]`. Returns (share, item).
+        """
+        order = np.argsort(draws)
+        order = order[np.argsort(self.kind[order], kind="stable")]
+        starts = segments.starts_of(self.kind, len(self.count))
+        sizes = spans[1] - spans[0]
+        share = np.repeat(np.arange(len(kind)), sizes)
+        return share, order[np.arange(len(share)) + (starts[kind] + spans[1] - np.cumsum(sizes))[share]]
+
+
+def _bits(rows: Array) -> Array:
+    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+    return flat.view(np.uint32) if flat.itemsize >= 4 else flat.view(np.uint8).astype(np.uint32)

@@ -13,17 +13,26 @@ from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.structures import validation
-from rba.structures.base import Options, Output, Smoothed, Structure
-from rba.structures.blocks import allowed, finite_ranges, map_blocks
+from rba.structures.base import Options, Output, Smoothed, Structure, allowed, finite_ranges, map_blocks
 
 
 class MultiLabel(Structure):
-    """Each item gets a group and any set of labels, which are independent given the group.
+    """A tagger's scores: each item gets any set of labels, which are independent given its group.
 
-    A label's score is its logit, "on" minus "off"; -inf forbids it. With `label_scores[N, L]` the group is
-    known: `group` names it for each item (None for no group), or `group_codes` gives its position in `groups`
-    (-1 for none). With `label_scores[N, G, L]` it is predicted, and `group_scores[N, G]` is the score with
-    every label off; a group axis of G + 1 ends with "no group".
+    Args:
+        label_scores: Each label's logit, "on" minus "off", where -inf forbids it. The shape is
+            `[items, labels]` when the groups are known. It is `[items, groups, labels]` when the model
+            predicts the group too; one more place on the group axis stands for "no group".
+        labels: The name of each label.
+        groups: The names of the groups.
+        group_scores: For predicted groups, `[items, groups]`: each group's score with every label off.
+        group: Each item's group by name, or None for no group.
+        group_codes: The same as positions in `groups`, with -1 for no group. It is faster on large data.
+
+    Example:
+        >>> photos = MultiLabel([[2, -1], [1, 3]], labels=["cup", "ski"], groups=["f", "m"], group=["f", "m"])
+        >>> photos.decode().decisions.counts().table.tolist()
+        [[1, 1], [0, 1]]
     """
 
     gives_sets = True

@@ -9,8 +9,7 @@ import numpy as np
 
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
-from rba.structures.base import Structure
-from rba.structures.blocks import map_blocks
+from rba.structures.base import Structure, map_blocks
 from rba.structures.candidates import Candidates
 from rba.structures.choice import Choice
 from rba.structures.multilabel import MultiLabel

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from rba.core.arrays import Floats, Ints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
-from rba.structures.blocks import map_blocks
+from rba.structures.base import map_blocks
 
 LARGEST_SCORE = 1e100
 

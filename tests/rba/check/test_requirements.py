@@ -20,8 +20,7 @@ from rba.core.errors import InputError
 from rba.core.reference import Reference
 from rba.structures import Choice
 from rba.structures.base import Output
-from rba.structures.items import Items
-from rba.structures.usage import Usage
+from rba.structures.items import Items, Usage
 from tests.rba.tiny_requirements import FAMILIES, KINDS, case, serves
 
 SEEDS = int(os.environ.get("RBA_TEST_SEEDS", 2))

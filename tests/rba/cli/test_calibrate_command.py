@@ -148,7 +148,7 @@ def test_the_checker_confirms_the_answer(data):
 @pytest.mark.slow
 def test_a_wrong_answer_from_the_solver_is_not_a_pass(data, monkeypatch):
     monkeypatch.setattr(
-        "rba.solve.solution.Solution.output", lambda self, items, part=0: items.structure.decode()
+        "rba.solve.solver.Solution.output", lambda self, items, part=0: items.structure.decode()
     )
     result = command("calibrate", "--data", data)
     assert result.exit_code == 3

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.solve import blocks
+from rba.constraints.shares import Shares
+from rba.solve import general
 from rba.solve.solver import solve
 from rba.structures import Choice
 from scripts.simulated import classifier_like
@@ -18,7 +18,7 @@ def test_a_few_of_each_block_give_an_answer_as_good_and_a_true_bound(monkeypatch
     scores = np.maximum(log_softmax(20 * smooth.scores.astype(float), axis=1), np.log(1e-4))
     clipped = Choice(scores, labels=smooth.labels, groups=smooth.groups, group_codes=smooth.group)
     whole = solve(clipped, reference, Constraints())
-    monkeypatch.setattr(blocks, "CROWD", 0)
+    monkeypatch.setattr(general, "CROWD", 0)
     thinned = solve(clipped, reference, Constraints())
     output = thinned.output(clipped)
     band = Shares.over_groups(reference, Constraints(), clipped.labels, clipped.groups)

@@ -13,11 +13,10 @@ from rba.core.counts import Counts
 from rba.core.reference import Reference
 from rba.inputs.corpus import Corpus, Held, Part
 from rba.solve import problem
-from rba.solve.highs import integer_program
+from rba.solve.programs import integer_program
 from rba.solve.solver import solve
 from rba.structures import Choice, MultiLabel
-from rba.structures.copies import Copies
-from rba.structures.items import Items
+from rba.structures.items import Copies, Items
 from scripts.simulated import binary_like, classifier_like, hard_like, tree_like
 from tests.rba.solve.test_shards import confirm, shards_of
 from tests.rba.solve.test_solver import met, recounted

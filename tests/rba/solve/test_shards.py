@@ -15,7 +15,6 @@ from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
 from rba.inputs.folder import read_corpus
-from rba.solve import cluster
 from rba.solve.solver import solve
 from scripts.simulated import classifier_like, coco_like, write
 
@@ -98,7 +97,7 @@ def test_workers_audit_and_write_what_one_process_does(tmp_path, monkeypatch):
         assert saved("there", there) == expected
     assert LOADED_BY and threading.get_ident() not in LOADED_BY
     assert (there.before.to_dict(), there.after.to_dict()) == (here.before.to_dict(), here.after.to_dict())
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("rba.solve.shards.CONNECT_SECONDS", 0.2)
     assert saved("once the cluster is gone", there) == expected
 
 
@@ -110,7 +109,7 @@ def _noted(load):
 @pytest.mark.slow
 def test_a_scheduler_that_does_not_answer_is_refused(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("rba.solve.shards.CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"

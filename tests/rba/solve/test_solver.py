@@ -9,8 +9,7 @@ from rba.core.counts import Counts
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError
 from rba.core.reference import Reference
-from rba.solve import problem
-from rba.solve.dual import newton, relaxation
+from rba.solve import dual, problem, relaxation
 from rba.solve.solver import solve
 from rba.structures import Candidates, Chain, Choice, Decoded, Decoder, MultiLabel
 from scripts.simulated import classifier_like, coco_like, imsitu_like
@@ -199,7 +198,7 @@ def test_the_routes_for_large_corpora_agree(monkeypatch):
     for module in (problem, relaxation):
         monkeypatch.setattr(module, "SAMPLE_ITEMS", 500)
     monkeypatch.setattr(relaxation, "POOL_SIZE", 1000)
-    monkeypatch.setattr(newton, "LARGEST_DENSE", 0)
+    monkeypatch.setattr(dual, "LARGEST_DENSE", 0)
     assert met(CLASSES, BY_CLASS, margin=0.02).score_lost == pytest.approx(plain.score_lost, rel=0.02)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError
-from rba.structures import Candidates, Chain, Choice, Decoded, Decoder, MultiLabel, blocks
+from rba.structures import Candidates, Chain, Choice, Decoded, Decoder, MultiLabel, base
 
 NAMES = {"labels": ["a", "b"], "groups": ["m", "w"]}
 ROWS = Decisions(("a", "b"), ("m", "w"), np.array([0, 1]), np.array([0, 1]))
@@ -84,5 +84,5 @@ def test_blocks_and_threads_change_nothing(monkeypatch):
         return np.concatenate([[*a.scores, *b.score, *b.item, *c.counts.table.ravel()] for a, b, c in passes])
 
     whole = results()
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 16)
+    monkeypatch.setattr(base, "BLOCK_VALUES", 16)
     assert results() == pytest.approx(whole)

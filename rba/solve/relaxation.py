@@ -9,14 +9,13 @@ import numpy as np
 
 from rba.constraints.rows import Multipliers, Rows
 from rba.core.arrays import Bools, Floats
-from rba.solve.dual import newton
-from rba.solve.dual.column_generation import GeneratedColumns
-from rba.solve.dual.descent import Dual, DualPoint, Schedule, descend
-from rba.solve.dual.feasibility import Feasibility
-from rba.solve.parts import Shards
+from rba.solve.dual import Dual, DualPoint, Schedule, descend, evaluate
+from rba.solve.energies import smallest_totals
 from rba.solve.problem import SAMPLE_ITEMS
-from rba.solve.repair.lattice import smallest_totals
-from rba.solve.state import SolveState
+from rba.solve.programs import Feasibility
+from rba.solve.shards import Shards
+from rba.solve.strategy import SolveState
+from rba.structures.decoder import GeneratedColumns
 
 ALTERNATIVES = (3, 6)
 """The least and the most that a pool holds for each item, ties aside; it aims at `QUICK_POOL`."""
@@ -105,7 +104,7 @@ class Relaxation:
     def bound(self, point: DualPoint) -> float:
         """What every answer that meets the rows loses at least: the dual function, over all options."""
         pool, rows = point.pool, point.rows
-        worth = pool.reduced_costs(point.penalty)[0] + float(point.multipliers @ rows.limit)
+        worth = pool.reduced_costs(point.penalty)[0] + rows.allowance(point.multipliers)
         rounding = 1e-13 * float(np.abs(point.penalty).max()) * self.problem.rows * pool.grain
         return self.problem.total - pool.total - worth - rounding
 
@@ -148,7 +147,11 @@ class Relaxation:
         count.
         """
         rows = point.rows
-        most = self.problem.scope.min_predicted * rows.matrix.maximum(0).sum(axis=1) - rows.limit
+        most = (
+            self.problem.scope.min_predicted * rows.matrix.maximum(0).sum(axis=1)
+            + rows.lean.clip(0)
+            - rows.limit
+        )
         return float(point.multipliers @ (most.clip(0) * self.target.optional(rows)))
 
     def _refutes(self, point: DualPoint) -> bool:
@@ -180,7 +183,7 @@ class Relaxation:
         # Labels may only be in each other's way, so let the worst go first, and twice as many each time.
         rows, excess = point.rows, np.zeros(len(pressed))
         np.maximum.at(
-            excess, rows.label, newton.evaluate(point.pool, rows, point.multipliers, point.temperature).excess
+            excess, rows.label, evaluate(point.pool, rows, point.multipliers, point.temperature).excess
         )
         left = problem.at_fault(problem.before) & ~self.given_up
         suspects = np.flatnonzero(pressed & left if (pressed & left).any() else left)
@@ -208,7 +211,7 @@ class Relaxation:
         undecided = self.target.eligible & (self.least == 0) & ~self.joined & ~self.rare
         if not undecided.any():
             return False
-        totals = newton.evaluate(point.pool, point.rows, point.multipliers, point.temperature).counts
+        totals = evaluate(point.pool, point.rows, point.multipliers, point.temperature).counts
         rows, off = self.target.rows(undecided), np.full(len(undecided), -np.inf)
         rows = rows.take(self.target.optional(rows))
         np.maximum.at(off, rows.label, rows.excess(totals))

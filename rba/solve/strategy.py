@@ -1,23 +1,104 @@
-"""The state of one solve: its clock, its history, the best answer and the best bound."""
+"""What every way of solving has in common: the interface, the clock, the best answer and the best bound."""
 
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 
 import numpy as np
 
 from rba.constraints.columns import Columns
+from rba.constraints.rows import Multipliers
+from rba.core import defaults
 from rba.core.arrays import Array, Floats, Ints
+from rba.core.errors import InputError, require_seed
 from rba.core.optimality import OPTIMALITY_TOLERANCE
-from rba.solve.parts import Shards
 from rba.solve.pool import Pool
 from rba.solve.problem import Problem
-from rba.solve.solution import Rebuild, Step
+from rba.solve.shards import Shards
 from rba.structures.base import Output
 from rba.structures.items import Items
+
+SOLVERS = ("dual", "subgradient")
+
+Rebuild = Callable[[Items, int], Output]
+"""Gives an answer's output for a shard and its number."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One point of a run's progress: the labels outside their constraints, the score lost, the best bound."""
+
+    phase: str
+    seconds: float
+    violations: int
+    score_lost: float
+    score_lost_bound: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How to solve.
+
+    mode: "decision" picks an output for each item, and "distribution" a distribution over its outputs.
+    gives_way: where not everything can be met, mend what can be. Otherwise stop there.
+    any_answer: stop at the first answer that meets everything.
+    """
+
+    solver: str = "dual"
+    mode: str = "decision"
+    time_limit: float = defaults.TIME_LIMIT
+    seed: int = defaults.SEED
+    progress: Callable[[Step], None] | None = None
+    gives_way: bool = True
+    any_answer: bool = False
+
+    def __post_init__(self) -> None:
+        if self.solver not in SOLVERS:
+            raise InputError(f"unknown solver {self.solver!r}; choose {' or '.join(SOLVERS)}")
+        if not isinstance(self.time_limit, Real) or not self.time_limit > 0:
+            raise InputError(f"the time limit must be a number of seconds above 0, not {self.time_limit!r}")
+        require_seed(self.seed)
+
+
+class Strategy(ABC):
+    """One way to solve some problems. It offers answers and bounds to `state`, which keeps the best.
+
+    `warm` are the multipliers of an earlier solution for the same corpus.
+    """
+
+    def __init__(self, state: SolveState, effort: Effort, warm: Multipliers | None = None) -> None:
+        self.state, self.problem, self.effort, self.warm = state, state.problem, effort, warm
+
+    @abstractmethod
+    def takes(self) -> bool:
+        """Whether the problem is of this strategy's kind."""
+
+    @abstractmethod
+    def solve(self) -> bool:
+        """Whether that settles the problem. If not, the next strategy that takes it goes on."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scanned:
+    """The solver's last pool and its width, and the scores' scale."""
+
+    pool: Pool
+    width: float
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Prices:
+    """A penalty under which decoding comes near the best answer, with its multipliers and its pool."""
+
+    penalty: Floats
+    multipliers: Multipliers | None = None
+    scanned: Scanned | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +121,25 @@ class Incumbent:
 
 
 class SolveState:
+    """One solve so far: its clock, the `best` answer with its `prices`, and the best `bound`."""
+
     def __init__(
         self, problem: Problem, started: float, time_limit: float, progress: Callable[[Step], None] | None
     ) -> None:
         self.problem, self.started, self.time_limit, self.progress = problem, started, time_limit, progress
         self.history: list[Step] = []
         self.bound, self.infeasible, self.timed_out = 0.0, False, False
-        self.any_answer = False
+        self.any_answer, self.prices = False, Prices(np.zeros(problem.shape))
         faults = int(problem.at_fault(problem.before).sum())
         self.best = Incumbent(problem.before, 0, faults, 0.0, _own, penalty=(np.zeros(problem.shape), 0.0))
         self.report("start", faults, 0.0)
+
+    def over(self, change: Callable[[Items], Items]) -> SolveState:
+        """A new solve on the same clock, with each shard changed."""
+        problem = self.problem.over(self.problem.parts.changed(change), guesses=False)
+        state = SolveState(problem, self.started, self.time_limit, None)
+        state.any_answer = self.any_answer
+        return state
 
     @property
     def seconds(self) -> float:
@@ -102,7 +192,7 @@ class SolveState:
 
     def answer_under(self, penalty: Floats, temperature: float = 0.0) -> Incumbent:
         """Each item's best output under a penalty, measured by a pass over the corpus."""
-        decode = partial(_decoded, penalty, self.problem.columns, temperature)
+        decode = partial(decoded, penalty, self.problem.columns, temperature)
         totals, scores = zip(
             *self.problem.parts.map(partial(_measured, decode, self.problem.columns)), strict=True
         )
@@ -126,7 +216,7 @@ def _assembled(
     return items.assemble(penalty, columns, *picks[part])
 
 
-def _decoded(penalty: Floats, columns: Columns, temperature: float, items: Items, part: int = 0) -> Output:
+def decoded(penalty: Floats, columns: Columns, temperature: float, items: Items, part: int = 0) -> Output:
     return replace(items, temperature=temperature).decode(penalty, columns)
 
 

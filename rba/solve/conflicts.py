@@ -13,10 +13,9 @@ from rba.constraints.bounds import Total
 from rba.constraints.options import RATIOS, Constraints
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.solve.faults import faults_of
 from rba.solve.problem import Problem
-from rba.solve.solution import Solution, Step
-from rba.solve.solver import Effort, solve_problem
+from rba.solve.solver import Effort, Solution, faults_of, solve_problem
+from rba.solve.strategy import Step
 
 STEPS = 1000
 """Nearest limits are whole thousandths."""

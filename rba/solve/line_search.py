@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from rba.constraints.constraint_set import ConstraintSet
+from rba.constraints.rates import RateLimit
 from rba.constraints.rows import Multipliers
 from rba.core import segments
 from rba.core.arrays import Floats, Ints
@@ -51,7 +52,14 @@ class Measured:
         return np.asarray(self.fixed + self.counts[choice].sum(axis=0))
 
 
+def mixes(required: ConstraintSet) -> bool:
+    """Whether both error rates are held, which takes more than one threshold a group."""
+    return {"true", "false"} <= {each.among for each in required.requirements if isinstance(each, RateLimit)}
+
+
 class LineSearch:
+    """Moves `penalty`, one label and one direction at a time."""
+
     def __init__(
         self,
         pool: Measured,
@@ -69,7 +77,7 @@ class LineSearch:
         totals = pool.totals(self._choice).reshape(penalty.shape)
         # A rare label stays rare, unless it is checked already and meets its rows.
         active = (required.keep > 0) | (required.checked(totals) & ~required.at_fault(totals))
-        self._rows = rows = required.rows(active, required.eligible & ~active)
+        self._rows = rows = required.rows(active, required.eligible & ~active).pinned(totals)
         self._effects = (pool.counts @ rows.matrix.T).tocsr()
         self._excess, self._price = rows.excess(totals), rows.carried(multipliers) + 0.1 * scale
 
@@ -102,7 +110,7 @@ class LineSearch:
         """
         scope, columns = self._required.scope, self._required.scope.columns
         members = [np.eye(columns.groups), *(g.member.T for g in scope.groupings if g.attribute is not None)]
-        tilts = "odds" in scope.constraints.limits
+        tilts = mixes(self._required)
         for member in self._rng.permutation(np.vstack(members)):
             direction = np.zeros(columns.width)
             direction[columns.block("all")] = member

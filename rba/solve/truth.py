@@ -1,11 +1,7 @@
-"""Equal error rates for two classes and known groups, by a threshold for each group.
+"""The strategies for requirements that are measured by true labels or true groups.
 
-    minimise  sum over groups of score lost   subject to  every group's (true, false) positive rates in one
-    box
-
-Each threshold on a group's scores is a point of its ROC curve. Flattening the scores under fixed noise mixes
-thresholds, and gives the curves below that one. Given the box, each group takes its cheapest point inside, so
-the search is over boxes. The true labels only place the points.
+No decision may see its own truth. So every answer here is each item's best output under one penalty, and the
+truth only sets that penalty and measures what it does.
 """
 
 from __future__ import annotations
@@ -13,15 +9,35 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from rba.constraints.columns import Columns
 from rba.constraints.rates import RateLimit
+from rba.constraints.rows import Multipliers, Rows
 from rba.core.arrays import Array, Bools, Floats, Ints
+from rba.solve.dual import minimise
+from rba.solve.general import General
+from rba.solve.line_search import LineSearch, Measured, mixes
 from rba.solve.problem import Problem
+from rba.solve.strategy import Prices, SolveState, Strategy
 from rba.structures.choice import Choice
 from rba.structures.items import Items
+
+MOST_OPTIONS = 3_000_000
+"""Up to this many, one scan lists every option."""
+RESCANS = 4
+SMALL_PROOF = 500
+"""Up to this many alternatives, the proof goes on to whole numbers."""
+MOST_THRESHOLDS, WORTH_THE_NOISE = 10, 0.9
+WARMEST, COLDEST, COOLING = 0.1, 1e-3, 3.0
+"""Temperatures, in units of the scores' scale."""
+CORRECTIONS, DAMPING = 3, 0.7
+HIGHEST = 200
+"""The largest multiplier, in units of the scores' scale."""
+TIE_NOISE, MIXING_NOISE = 1e-6, 5e-3
+"""Noise that only splits ties, and noise under which a flattened score mixes thresholds; of the scale."""
 
 STEEPNESS = np.geomspace(1, 0.002, 48)
 """The part of their own slope that a group's scores keep, on each curve."""
@@ -33,6 +49,121 @@ MIXES_FROM = 1e-3
 EDGE = 1e-13
 
 
+class ClairvoyantBound(Strategy):
+    """The proofs come from a solver that may see each item's truth, since no honest answer beats that one."""
+
+    def takes(self) -> bool:
+        return self.problem.guesses
+
+    def solve(self) -> bool:
+        proof = self.state.over(Items.clairvoyant)
+        seeing = General(proof, replace(self.effort, gives_way=False))
+        small = proof.problem.own_shortfalls.size(self.problem.items) <= SMALL_PROOF
+        (seeing.solve if small else seeing.relax)()
+        self.state.bound, self.state.infeasible = proof.bound, proof.infeasible
+        return proof.infeasible
+
+
+class CorrectedDual(Strategy):
+    """The dual is solved on the totals that the model believes in, with each limit moved by the difference
+    from the measured ones. A line search then finds whole numbers, without noise if that is enough.
+    """
+
+    def takes(self) -> bool:
+        return self.problem.guesses
+
+    def solve(self) -> bool:
+        state, problem, scale = self.state, self.problem, self.problem.own_shortfalls.scale
+        for noise in (
+            [MIXING_NOISE, 4 * MIXING_NOISE] if mixes(problem.required) else [0.0, TIE_NOISE, MIXING_NOISE]
+        ):
+            scan = replace(problem.scan.shaken(noise * scale), measured=True)
+            penalty: Floats = np.zeros(problem.shape)
+            found = None
+            for _ in range(RESCANS):
+                width = problem.shortfalls(penalty).width(MOST_OPTIONS / problem.items)
+                pool = Measured.of(scan(penalty, width), problem.shape)
+                rows, values = _corrected_dual(state, pool, found, scale)
+                found = rows.keyed(values)
+                search = LineSearch(pool, problem.required, rows.penalty(values), found, scale)
+                penalty = search.run(state.expired)
+                state.offer("penalty", answer := state.answer_under(penalty, noise * scale))
+                if state.best is answer:
+                    state.prices = Prices(penalty, found)
+                if not answer.faults or state.expired():
+                    return True
+                if width == np.inf:
+                    break
+        return True
+
+
+def _corrected_dual(
+    state: SolveState, pool: Measured, start: Multipliers | None, scale: float
+) -> tuple[Rows, Floats]:
+    """Multipliers under which the measured totals meet the rows on average."""
+    required, believed = state.problem.required, pool.believed
+    active = required.keep > 0
+    rows = required.rows(active, required.eligible & ~active)
+    values, temperature, box = (
+        rows.carried(start),
+        WARMEST * scale,
+        np.outer([0, HIGHEST * scale], np.ones(len(rows))),
+    )
+    error = rows.matrix @ (pool.totals(believed.best) - believed.tally(believed.best)[0])
+    while temperature >= COLDEST * scale and not state.expired():
+        for _ in range(CORRECTIONS):
+            point = minimise(
+                believed,
+                rows.inside(error),
+                values,
+                (box[0], box[1]),
+                temperature,
+                0.1 * believed.grain,
+                state.expired,
+            )
+            measured = pool.fixed + point.overall @ pool.counts
+            values, change = point.multipliers, rows.matrix @ (measured - point.counts.ravel()) - error
+            error = error + DAMPING * change
+            if np.abs(change).max() < 0.2 * believed.grain:
+                break
+        temperature /= COOLING
+    return rows, values
+
+
+class Thresholds(Strategy):
+    """Equal error rates for two classes and known groups, by a threshold for each group.
+
+        minimise  sum of score lost   subject to  every group's (true, false) positive rates in one box
+
+    Each threshold on a group's scores is a point of its ROC curve. Flattening the scores under fixed noise
+    mixes thresholds, and gives the curves below that one. Given the box, each group takes its cheapest point
+    inside, so the search is over boxes.
+    """
+
+    def takes(self) -> bool:
+        problem, each = self.problem, self.problem.required.requirements
+        rates = all(
+            isinstance(one, RateLimit) and one.among != "all" and one.grouping.is_plain for one in each
+        )
+        return (
+            problem.guesses and rates and problem.shape[0] == 2 and all(problem.parts.map(_decides_by_group))
+        )
+
+    def solve(self) -> bool:
+        state, scale = self.state, self.problem.own_shortfalls.scale
+        for temperature in (np.array([0, TIE_NOISE, MIXING_NOISE]) * scale).tolist():
+            for penalty in islice(threshold_penalties(self.problem, temperature, scale), MOST_THRESHOLDS):
+                answer = state.answer_under(penalty, temperature)
+                # Noise treats like items unlike, so an answer with more of it must be clearly cheaper.
+                if state.best.faults or answer.score_lost < WORTH_THE_NOISE * state.best.score_lost:
+                    state.offer("thresholds", answer)
+                if not answer.faults:
+                    break
+            if state.expired():
+                break
+        return not state.best.faults
+
+
 @dataclass(frozen=True, eq=False)
 class _Points:
     """One group's, by rising true positive rate. A point says yes where `gain - tilt * p + noise > cut`."""
@@ -41,13 +172,6 @@ class _Points:
     loss: Floats
     tilt: Floats
     cut: Floats
-
-
-def applies(problem: Problem) -> bool:
-    """Whether error rates between the groups themselves are all that is required."""
-    each = problem.required.requirements
-    rates = all(isinstance(one, RateLimit) and one.among != "all" and one.attribute is None for one in each)
-    return rates and problem.shape[0] == 2 and all(problem.parts.map(_decides_by_group))
 
 
 def _decides_by_group(items: Items) -> bool:
@@ -66,9 +190,9 @@ def threshold_penalties(problem: Problem, temperature: float, scale: float) -> I
             axis = int((each.among == "true") != (label == yes))
             widths[axis], counted[axis] = min(widths[axis], each.limit), counted[axis] | each.counted[label]
     table = np.hstack(problem.parts.map(partial(_by_item, yes, temperature, problem.columns)))
-    mixes = bool(temperature > MIXES_FROM * scale and (widths < 1).all())
+    mixed = bool(temperature > MIXES_FROM * scale and (widths < 1).all())
     groups = np.flatnonzero(counted.any(axis=0))
-    points = [_points(table[1:, table[0] == g], mixes, scale) for g in groups]
+    points = [_points(table[1:, table[0] == g], mixed, scale) for g in groups]
     for picks in _boxes(points, widths, counted[:, groups]):
         penalty = np.zeros(problem.shape)
         for g, own, pick in zip(groups, points, picks, strict=True):
@@ -96,13 +220,13 @@ def _by_item(yes: int, temperature: float, columns: Columns, items: Items) -> Fl
     return np.array([structure.item_groups(), gain, shift, *known])
 
 
-def _points(table: Floats, mixes: bool, scale: float) -> _Points:
+def _points(table: Floats, mixed: bool, scale: float) -> _Points:
     gain, shift, p, weight, *truths = table
     free = np.isfinite(gain)
     counts = np.array(truths) * weight
     sizes, fixed = np.maximum(counts.sum(axis=1), np.finfo(float).tiny), counts[:, gain == np.inf].sum(axis=1)
     gain, shift, p, counts, worth = gain[free], shift[free], p[free], counts[:, free], (gain * weight)[free]
-    slope = float(np.polyfit(p, gain, 1)[0]) if mixes and len(p) and np.ptp(p) > 1e-9 else 0.0
+    slope = float(np.polyfit(p, gain, 1)[0]) if mixed and len(p) and np.ptp(p) > 1e-9 else 0.0
     curves = []
     for tilt in (tilts := slope * (1 - STEEPNESS) if slope else np.zeros(1)):
         order = np.argsort(-(score := gain - tilt * p + shift))

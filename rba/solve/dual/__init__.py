@@ -1,1 +1,0 @@
-"""Find the multipliers, by minimising the smoothed Lagrangian dual."""

@@ -1,0 +1,293 @@
+"""The strategies for any structure: the dual, rounding and repair, and an exact search of what is left."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from rba.constraints.guards import Growth
+from rba.core import segments
+from rba.core.arrays import Bools, Floats, Ints
+from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Dual, DualPoint, Schedule, descend
+from rba.solve.energies import BandEnergy, HingeEnergy, Lattice
+from rba.solve.local_search import Energy, Search, worth_keeping
+from rba.solve.pool import Pool, Sampler
+from rba.solve.problem import Thinning
+from rba.solve.programs import Found, solve_pool
+from rba.solve.relaxation import Relaxation
+from rba.solve.rounding import Singles, rounded
+from rba.solve.strategy import Incumbent, Prices, Rebuild, Scanned, Strategy
+from rba.structures.base import Output
+from rba.structures.choice import Choice
+from rba.structures.items import Items
+
+ATTEMPTS = 4
+WAYS = 12
+"""The first attempt keeps this many ways into and out of each cell, or `LEAST_WAYS` in all."""
+LEAST_WAYS = 2000
+ROUNDS = {0.001: 100, 0.01: 200, 0.15: 900}
+"""The rounds of annealing, once the gap to the bound exceeds each fraction of the score lost."""
+SMALL_POOL = 300
+"""Up to this many options in doubt, the integer program is quick."""
+TINY = 100
+"""Up to this many options in all, it is quicker than the repair."""
+
+LAST_RESORT_POOL = 5000
+NODES = 300
+CONCESSIONS = 3
+"""How often labels that the repair could not mend are given up, and the rest solved again."""
+
+SPARING_ROUNDS = 100
+
+CROWD = 1_000_000
+"""Fewer tied alternatives than this, in all, are quick to solve as they are."""
+OFFERED = 3
+"""The alternatives of its block that an item offers, on average."""
+
+
+class General(Strategy):
+    """The dual finds multipliers, and a local search the whole numbers near its solution."""
+
+    def takes(self) -> bool:
+        return True
+
+    def solve(self) -> bool:
+        state, point = self.state, self.relax()
+        if point is None:
+            return True
+        relaxation, last = self.relaxation, self._repair(point)
+        if relaxation.proof is not None and self.problem.enumerates and not self._settled():
+            self._finish_exactly(relaxation.proof)
+        if state.best.faults and not self._settled():
+            self._search_nearby(last)
+        for _ in range(CONCESSIONS if self.effort.gives_way else 0):
+            unmended = relaxation.target.at_fault(last.totals)
+            if not state.best.faults or state.expired() or not relaxation.give_up(unmended):
+                break
+            last = self._repair(point := relaxation.solve(None))
+        if not (state.best.faults or state.content or state.expired() or relaxation.given_up.any()):
+            self._spare_ties(point)
+        scanned = Scanned(point.pool, point.width, relaxation.scale)
+        reusable = self.problem.enumerates and not state.best.faults
+        state.prices = Prices(
+            point.penalty, point.rows.keyed(point.multipliers), scanned if reusable else None
+        )
+        return True
+
+    def relax(self) -> DualPoint | None:
+        """Solve the dual, which raises the bound. None if there is no answer, and none nearer is wanted."""
+        state, effort = self.state, self.effort
+        self.sampler = Sampler(self.problem.scope, effort.seed)
+        self.relaxation = Relaxation(state, np.random.default_rng(effort.seed), gives_way=effort.gives_way)
+        point = None if state.infeasible and not effort.gives_way else self.relaxation.solve(self.warm)
+        return None if state.infeasible and not effort.gives_way else point
+
+    def energy_at(self, point: DualPoint) -> Energy:
+        relaxation, target = self.relaxation, self.relaxation.target
+        if (band := self.problem.band(target)) is None:
+            return HingeEnergy(target, point.rows.keyed(point.multipliers), point.penalty, point.pool.grain)
+        keep = np.where(relaxation.given_up, target.keep, relaxation.least).astype(np.int64)
+        caps = next(guard.most for guard in target.guards if isinstance(guard, Growth))
+        return BandEnergy(Lattice(band, keep, target.eligible, caps), point.rows, point.multipliers)
+
+    def _settled(self) -> bool:
+        state = self.state
+        return state.optimal or state.content or state.infeasible or state.expired()
+
+    def _answer(self, pool: Pool, penalty: Floats, choice: Ints) -> Incumbent:
+        return self.state.answer_of(pool, penalty, choice, self.relaxation.scan.parts)
+
+    def _repair(self, point: DualPoint) -> Incumbent:
+        """Round and search, in ever wider pools. Returns the attempt that came nearest to the target."""
+        state, problem, relaxation, sampler = self.state, self.problem, self.relaxation, self.sampler
+        energy, penalty, pool = self.energy_at(point), point.penalty, point.pool
+        labels, floor = int(relaxation.target.eligible.sum()), relaxation.bound(point)
+        attempts: list[tuple[int, Incumbent]] = []
+        # What the exact search will settle, or nothing can, is not worth a long repair.
+        tiny = problem.enumerates and relaxation.shortfalls.size(problem.items) <= TINY
+        brief = tiny or (point.pressed.any() and state.infeasible)
+        for attempt in range(1 if brief else ATTEMPTS):
+            ways = max(WAYS, LEAST_WAYS // (labels * problem.shape[1])) * 2**attempt
+            if attempt:
+                thin = Thinning(ways, point.temperature * TEMPERATURES_A_WIDTH, sampler)
+                pool = relaxation.scan(penalty, point.width * WIDENING**attempt, thin)
+            pool, choice = rounded(pool, penalty, point.temperature, sampler, attempt)
+            search = Search(pool, choice, energy, ways, sampler, state.expired)
+            search.settle(point.temperature)
+            state.offer("repair", answer := self._answer(pool, penalty, search.best))
+            lost = problem.total - search.score
+            rounds = max((rounds for gap, rounds in ROUNDS.items() if lost - floor > gap * lost), default=0)
+            if rounds and not (brief or state.content or state.expired()):
+                search.anneal((lost - floor) / labels / pool.grain, rounds)
+                state.offer("repair", answer := self._answer(pool, penalty, search.best))
+            attempts.append((search.outside, answer))
+            if not search.outside or state.content or state.expired():
+                break
+        return min(attempts, key=lambda each: each[0])[1]
+
+    def _finish_exactly(self, point: DualPoint) -> None:
+        """A better answer can only use options whose reduced cost is within the gap, so search just those."""
+        state, problem, relaxation = self.state, self.problem, self.relaxation
+        penalty, pool, floor = point.penalty, point.pool, relaxation.bound(point)
+        if state.best.faults:
+            if relaxation.shortfalls.size(problem.items) > LAST_RESORT_POOL:
+                return
+            reach, scale = np.inf, relaxation.scale * pool.grain
+        else:
+            scale = state.best.score_lost - floor
+            reach = scale * (1 + 1e-6) + problem.rounding
+            pool = _within(pool, penalty, reach)
+            if pool.unmerged > SMALL_POOL or scale <= 0:
+                return
+        if reach > point.width * problem.lightest:
+            pool = _within(relaxation.scan(penalty, reach / problem.lightest), penalty, reach)
+            if pool.unmerged > LAST_RESORT_POOL:
+                return
+        if relaxation.scan.merges:
+            pool = _within(problem.scan(penalty, reach / problem.lightest), penalty, reach)
+        if len(pool):
+            found = solve_pool(pool, problem.required, scale, NODES, state.seconds_left)
+        else:
+            found = Found(pool.best, np.inf if problem.at_fault(pool.tally(pool.best)[0]).any() else 0.0)
+        if pool.complete and problem.exact:
+            bound = problem.total - pool.total + found.bound
+            state.infeasible = bound == reach == np.inf
+            if bound < np.inf:
+                state.raise_bound(min(bound, floor + reach))
+        if found.x is not None:
+            state.offer("exact", self._answer(pool, penalty, found.x))
+        state.expired()
+
+    def _search_nearby(self, start: Incumbent) -> None:
+        """Where single moves do not get there, an exact search over the cheapest of them may."""
+        state, problem = self.state, self.problem
+        ways = LAST_RESORT_POOL // (4 * int(problem.required.relevant.sum()) * problem.shape[1])
+        if ways < 2 or start.source is None:
+            return
+        pool, penalty, choice = start.source
+        part, origin = pool.around(choice, worth_keeping(pool, choice, penalty, ways, self.sampler))
+        if 0 < len(part) <= 2 * LAST_RESORT_POOL:
+            seconds = min(state.seconds_left, state.time_limit / 6)
+            found = solve_pool(part, problem.required, self.relaxation.scale * pool.grain, NODES, seconds)
+            if found.x is not None:
+                state.offer("exact", self._answer(pool, penalty, pool.with_options(choice, origin[found.x])))
+
+    def _spare_ties(self, start: DualPoint) -> None:
+        """The same problem once more: over the options that score as the answer's do, each change costs 1."""
+        state, sampler = self.state, self.sampler
+        if state.best.source is None:
+            return
+        pool, penalty, choice = state.best.source
+        if (tied := _tied(pool, choice)) is None:
+            return
+        part, origin, changes = tied
+        schedule = Schedule(width=4.0, radius=8.0, coldest=0.03, most_scans=2, expired=state.expired)
+        point = descend(
+            Dual(lambda penalty, width: part, start.rows, 0.0), np.zeros(len(start.rows)), schedule
+        )
+        singles, first = rounded(part, point.penalty, point.temperature, sampler)
+        search = Search(singles, first, self.energy_at(point), WAYS, sampler, state.expired)
+        search.settle(point.temperature)
+        search.anneal(1.0, SPARING_ROUNDS)
+        if search.outside or -search.score >= changes:
+            return
+        if isinstance(pool, Singles) and isinstance(singles, Singles):
+            amounts = np.zeros(len(pool.merged), dtype=np.int64)
+            amounts[origin] = singles.amounts(search.best)
+            pool = Singles.out_of(pool.merged, amounts, origin[:0], origin[:0])
+            answer = self._answer(pool, penalty, pool.best)
+        else:
+            answer = self._answer(pool, penalty, pool.with_options(choice, origin[search.best]))
+        state.best = state.best if answer.faults else answer
+
+
+def _within(pool: Pool, penalty: Floats, reach: float) -> Pool:
+    """The options that cost one item no more than `reach`."""
+    copies = 1 if pool.copies is None else pool.copies[pool.unit]
+    return pool.subset(pool.reduced_costs(penalty)[1] <= reach * copies)
+
+
+def _tied(pool: Pool, choice: Ints) -> tuple[Pool, Ints, float] | None:
+    """A pool of the options that tie with a choice, whose loss counts changes; where those options are; and
+    the changes that the choice makes. None if no change can be spared.
+    """
+    whole = pool.merged if isinstance(pool, Singles) else pool
+    own = np.zeros(len(whole), dtype=bool)
+    own[segments.first_maximum(-whole.loss, whole.unit, len(whole.best))] = True
+    if isinstance(pool, Singles):
+        part, origin = pool.tied(choice)
+        had = pool.amounts(choice)[origin] / np.asarray(part.copies)[part.unit]
+    else:
+        # A parent's score depends on its children, so it stays.
+        parents = pool.unit[pool.parent[pool.children]]
+        tied = (pool.loss == pool.loss[choice][pool.unit]) & ~np.isin(pool.unit, parents)
+        if not np.any(tied[own] & ~own[choice] & pool.taking_part(choice)):
+            return None
+        part, origin = pool.around(choice, tied)
+        had = np.zeros(len(part))
+        had[part.best[part.taking_part(part.best)]] = 1
+    if not np.any(had[own[origin]] < 1):
+        return None
+    loss = ~own[origin] * (1.0 if part.weight is None else part.weight[part.unit])
+    return replace(part, loss=loss, total=0.0), origin, float(had @ loss)
+
+
+class Thinned(Strategy):
+    """For items that differ, and each tie on a whole block of alternatives, as clipped probabilities do.
+
+    Such items stand in for each other, so each need only offer a few of its block. The answer to that smaller
+    problem is an answer to the whole one, and its multipliers give a bound over all options. Exact copies are
+    merged instead.
+    """
+
+    def takes(self) -> bool:
+        problem = self.problem
+        if (
+            not problem.enumerates
+            or problem.items * problem.before.size < CROWD
+            or problem.units < problem.items
+        ):
+            return False
+        blocks = [
+            _block(each.structure.scores) for each in problem.probes if isinstance(each.structure, Choice)
+        ]
+        size = sum(block.sum() for block in blocks) / max(sum(map(len, blocks)), 1)
+        return bool(size > 4 * OFFERED and size * problem.items > CROWD)
+
+    def solve(self) -> bool:
+        state, trial = self.state, self.state.over(_thinned)
+        (fewer := General(trial, replace(self.effort, gives_way=False), self.warm)).solve()
+        if trial.best.faults:
+            return False
+        if (proof := fewer.relaxation.proof) is not None:
+            state.raise_bound(
+                fewer.relaxation.bound(replace(proof, pool=self.problem.scan(proof.penalty, 0.0)))
+            )
+        state.offer("repair", replace(trial.best, rebuild=partial(_on_thinned, trial.best.rebuild)))
+        state.prices = trial.prices
+        return True
+
+
+def _thinned(items: Items) -> Items:
+    """With most of each item's block forbidden. Which stay goes by the labels' names, and not their order."""
+    structure = copy.copy(items.structure)
+    assert isinstance(structure, Choice)
+    block, rng = _block(structure.scores), np.random.default_rng(0)
+    draws = rng.random(structure.scores.shape, dtype=np.float32)[:, np.argsort(np.argsort(structure.labels))]
+    block &= draws.reshape(block.shape) * block.sum(axis=1, keepdims=True, dtype=np.float32) > OFFERED
+    structure.scores = np.where(block.reshape(draws.shape), -np.inf, structure.scores)
+    return replace(items, structure=structure)
+
+
+def _on_thinned(rebuild: Rebuild, items: Items, part: int) -> Output:
+    return rebuild(_thinned(items), part)
+
+
+def _block(scores: Floats) -> Bools:
+    """Each item's options that tie for its lowest score, unless that is also its highest."""
+    flat = scores.reshape(len(scores), -1)
+    lowest = flat.min(axis=1, keepdims=True)
+    return np.asarray((flat == lowest) & (lowest > -np.inf) & (lowest < flat.max(axis=1, keepdims=True)))

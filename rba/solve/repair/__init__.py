@@ -1,1 +1,0 @@
-"""From multipliers to whole numbers that meet the constraints."""

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from rba.constraints.guards import Growth
+from rba.constraints.bounds import Growth
 from rba.core import segments
 from rba.core.arrays import Bools, Floats, Ints
 from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Dual, DualPoint, Schedule, descend

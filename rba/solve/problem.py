@@ -11,7 +11,8 @@ import numpy as np
 from rba.constraints.band import Band
 from rba.constraints.columns import Columns
 from rba.constraints.constraint_set import ConstraintSet, require_reference
-from rba.constraints.options import NEED_TRUTH, RATES, Constraints
+from rba.constraints.families import NEED_TRUTH, RATES
+from rba.constraints.options import Constraints
 from rba.constraints.requirement import is_whole
 from rba.constraints.scope import Scope, all_groups, columns_for
 from rba.core import segments
@@ -373,5 +374,3 @@ def watched(items: Items, constraints: Constraints) -> Items:
             raise InputError("--total cannot steer a decoder's outputs that have no group: give each a group")
 
     return replace(items, structure=decoder.watched(watch))
-
-

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.constraints.shares import Shares
 from rba.solve import general
 from rba.solve.solver import solve
 from rba.structures import Choice

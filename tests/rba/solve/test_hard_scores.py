@@ -111,7 +111,7 @@ def test_a_rare_label_is_no_sink_in_the_answer_or_the_rule():
 
     def rare(**options):
         result = calibrated(structure, reference, time_limit=5, **options)
-        ruled = result.rule.apply(structure).labels
+        ruled = result.rule.apply(structure, allow_unmet=True).labels
         return result.feasible, *(
             np.sum((each == "rare")[group == 0]) for each in (result.predictions.labels, ruled)
         )

@@ -19,9 +19,8 @@ from rba.rule.terms import Terms, places
 from rba.structures import Chain, Choice, MultiLabel, Structure
 from rba.structures.base import Output, Smoothed
 from rba.structures.draws import Hash, draws_of
-from rba.structures.items import Items
+from rba.structures.items import Items, Usage
 from rba.structures.objective import Objective, chances, for_accuracy
-from rba.structures.usage import Usage
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ import rba
 from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
 from scripts import coco_models
-from scripts import uci_adult as adult
-from scripts.build_census import CATEGORIES
+from scripts.tools import uci_adult as adult
+from scripts.tools.build_census import CATEGORIES
 
 BACKBONES = {"ResNet-18": "resnet18.a1_in1k", "ResNet-50": "resnet50.a1_in1k"}
 

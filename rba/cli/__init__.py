@@ -21,5 +21,6 @@ main = Program(
         "bias": ("rba.cli.audit:bias", "Measure how skewed a table of data is."),
         "balance": ("rba.cli.balance:command", "Keep a balanced subset of a table, or weight its rows."),
         "mentions": ("rba.cli.mentions:command", "Find labels and groups in text, by lists of words."),
+        "samples": ("rba.cli.samples:samples", "Write the sample files that the tutorials use."),
     },
 )

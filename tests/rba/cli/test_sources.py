@@ -102,7 +102,7 @@ def test_the_census_is_small_and_its_splits_are_apart():
 
 
 def test_the_script_rebuilds_the_census(real_data, tmp_path):
-    from scripts.build_census import main
+    from scripts.tools.build_census import main
 
     main([str(real_data / "tables"), "--out", str(tmp_path)], standalone_mode=False)
     built, shipped = rba.load(tmp_path / "dev.csv", tmp_path / "train.csv"), census()
@@ -134,7 +134,7 @@ def test_the_income_example_can_be_read_blind():
 
 @pytest.mark.slow
 def test_the_script_rebuilds_the_income_example(real_data, tmp_path):
-    from scripts.build_income import main
+    from scripts.tools.build_income import main
 
     main([str(real_data / "tables"), "--out", str(tmp_path)], standalone_mode=False)
     built, shipped = rba.load(tmp_path / "dev.csv", tmp_path / "train.csv"), income()

@@ -1,6 +1,6 @@
 """Rebuild the built-in income corpus from a folder with UCI Adult's `adult.data` and `adult.test`.
 
-    python -m scripts.build_income FOLDER
+    python -m scripts.tools.build_income FOLDER
 
 Boosted trees predict whether a person earns over $50,000 a year, and others predict the person's sex. Neither
 sees sex or race, and nothing is tuned. It needs scikit-learn.
@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from rba.core.arrays import Array
 from rba.examples import INCOME
 from rba.files.output import staged_folder
-from scripts import uci_adult as adult
+from scripts.tools import uci_adult as adult
 
 CATEGORIES = ("workclass", "education", "marital-status", "occupation", "relationship", "native-country")
 

@@ -1,6 +1,6 @@
 """Rebuild the built-in census corpus from a folder with UCI Adult's `adult.data` and `adult.test`.
 
-    python -m scripts.build_census FOLDER
+    python -m scripts.tools.build_census FOLDER
 
 A plain logistic regression predicts each person's occupation from the other census fields, sex and race
 among them. Nothing is tuned. It needs scikit-learn.
@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from rba.examples import CENSUS
 from rba.files.output import staged_folder
-from scripts import uci_adult as adult
+from scripts.tools import uci_adult as adult
 
 CATEGORIES = (
     "workclass",

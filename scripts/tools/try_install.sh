@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Install as a new user would, in a clean environment outside the checkout, and run the first commands.
 #
-#   scripts/try_install.sh wheel|git [torch]
+#   scripts/tools/try_install.sh wheel|git [torch]
 #
 # "git" installs the last commit; "wheel" builds the working tree.
 set -euo pipefail
 
 route=${1:?say wheel or git}
 extra=${2:+[$2]}
-checkout=$(cd "$(dirname "$0")/.." && pwd)
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"

@@ -6,8 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
-from rba.check.instance import Instance, Loaders
-from rba.check.recount import GivenAnswer, recount
+from rba.check.instance import GivenAnswer, Instance, Loaders, recount
 from rba.check.rules import Rules
 from rba.check.verdict import Verdict
 from rba.constraints.options import Constraints
@@ -48,6 +47,8 @@ def check(
     tally = recount(problem, answer if callable(answer) else lambda *_: answer)
     faults: list[dict[str, str | None]] = [{"label": None, "reason": reason} for reason in tally.faults]
     faults += [{"label": label, "reason": reason} for label, reason in rules.broken(tally.totals)]
+    if not faults:
+        rules.refuse_guess(tally.totals)
     given = math.inf if faults else tally.lost
 
     tell("Bounding the score lost")

@@ -96,17 +96,17 @@ def _explore(
         polished, x = _solve(program, lost, deadline, seed, hint=x)
         inside = max(inside, polished)
     last = _lost(program, rules, x)
-    if x is not None and last == np.inf:
+    if x is not None and last == np.inf and program.doubt.any():
         last = _explore(program.strict(), rules, min(cutoff, lost), beats, deadline, seed)[1]
     return inside, min(lost, last)
 
 
 def _lost(program: IntegerProgram, rules: Rules, x: Ints | None) -> float:
-    """The score lost of CP-SAT's answer, recounted like any other. Infinite if only rounding let it pass."""
+    """The score lost of CP-SAT's answer, recounted like any other. Infinite if it passed the rows alone."""
     if x is None:
         return np.inf
     broken = any(rules.broken(program.totals(x)))
-    if not program.holds(x) or (broken and not program.doubt.any()):
+    if not program.holds(x) or (broken and rules.complete and not program.doubt.any()):
         raise RuntimeError("CP-SAT returned an answer that breaks the constraints")
     return np.inf if broken else program.offset + float(program.cost @ x)
 

@@ -163,13 +163,11 @@ class ConstraintSet:
         assert self.scope.before is not None
         for standing in self.standings(self.scope.before):
             # A label that is too rare now may become common under another requirement.
-            hopeless = not any(part.decisive.any() for part in standing.parts)
-            if standing.parts[0].waits and (hopeless or not self.checked(self.scope.before).any()):
-                name = standing.parts[0].name
-                why = (
-                    standing.why_unchecked if standing.met is None else standing.parts[0].lacks(self.eligible)
+            first, hopeless = standing.parts[0], standing.lacking([p.decisive.any() for p in standing.parts])
+            if first.waits and (hopeless or not self.checked(self.scope.before).any()):
+                raise InputError(
+                    f"no label can be checked for {first.name}: {standing.why_unchecked(hopeless)}"
                 )
-                raise InputError(f"no label can be checked for {name}: {why}")
 
     def named(self, multipliers: Multipliers | None) -> Iterator[Json]:
         """Each multiplier with its row in words: a rate's groups, the higher first; else a group's side."""

@@ -112,11 +112,17 @@ class Standing:
     def met(self) -> bool | None:
         return False if self.broken.any() else None if self._unchecked_part else True
 
-    @property
-    def why_unchecked(self) -> str:
+    def lacking(self, checked: Iterable[Any]) -> Requirement | None:
+        """A part of a kind of rate, or of a group column, that is `checked` in no stratum."""
+        done = {(part.kind, part.attribute) for part, ok in zip(self.parts, checked, strict=True) if ok}
+        return next((part for part in self.parts if (part.kind, part.attribute) not in done), None)
+
+    def why_unchecked(self, part: Requirement | None = None) -> str:
         """The true cause, and the way out."""
-        scope, part = self.scope, self._unchecked_part
-        assert part is not None
+        scope, part = self.scope, part or self._unchecked_part or self.parts[0]
+        alike = (each for each in self.parts if (each.kind, each.attribute) == (part.kind, part.attribute))
+        # Of several strata, the one that comes nearest.
+        part = max(alike, key=lambda each: (each.decisive.any(), scope.items(each.grouping).sum()))
         rated = part.rated if isinstance(part, RateLimit) else scope.chosen
         if not scope.sizes[:, : len(scope.groups)].any() and not scope.predicted(self.totals).any():
             return "no item has a group, so fill in the group column, or name another with --group"
@@ -145,7 +151,7 @@ class Standing:
         finding["unchecked_strata"] = [row["stratum"] for row in strata if row["met"] is None]
         finding["pooled"] = None if pooled is None else pooled._row()
         if (worst := self.worst) is None:
-            finding["message"] = _not_checked(finding["name"], self.why_unchecked)
+            finding["message"] = _not_checked(finding["name"], self.why_unchecked())
             return finding
         part, label, value = worst
         found = part.evidence(self.totals, label)
@@ -162,10 +168,7 @@ class Standing:
 
     @property
     def _unchecked_part(self) -> Requirement | None:
-        """A kind of rate, or a group column, that was checked in no stratum."""
-        checked = ~np.isnan(self.figures).all(axis=1)
-        done = {(part.kind, part.attribute) for part, ok in zip(self.parts, checked, strict=True) if ok}
-        return next((part for part in self.parts if (part.kind, part.attribute) not in done), None)
+        return self.lacking(~np.isnan(self.figures).all(axis=1))
 
     def _strata(self) -> dict[str, Standing]:
         places = defaultdict(list)

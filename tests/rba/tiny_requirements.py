@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from scipy.stats import binomtest
 
 from rba.constraints.options import Constraints
 from rba.core.counts import Counts
@@ -20,7 +21,18 @@ from rba.structures import Candidates, Chain, Choice, MultiLabel
 LABELS = ("cook", "drive", "sing")
 KINDS = ("binary", "classes", "sets", "candidates", "chain")
 FAMILIES = ("floor", "parity", "impact", "opportunity", "odds", "total", "each_group", "blind")
+AMONG = {
+    "parity": [(True, False)],
+    "impact": [(True, False)],
+    "opportunity": [(True,)],
+    "odds": [(True,), (False,)],
+}
 CROSSED = {"sex": ("f", "f", "m", "m"), "age": ("old", "young", "old", "young")}
+
+
+@cache
+def interval(hits, size, level):
+    return tuple(binomtest(hits, size).proportion_ci(level))
 
 
 def serves(kind, family):
@@ -113,6 +125,35 @@ class Case:
             for values in CROSSED.values()
         ]
 
+    @cached_property
+    def _level(self):
+        """Of each small group's interval, so that all of them hold with 95%."""
+        rules, intervals = self.constraints, 0
+        for division in self._divisions():
+            sizes = [
+                sum(n for (y, g, _), n in self._everything.items() if not y and g in each)
+                for each in division
+            ]
+            small = sum(0 < size < rules.min_group for size in sizes)
+            intervals += small + (small > 1)
+        kinds = {truths for name in rules.limits for truths in AMONG.get(name, ())}
+        return 1 - 0.05 / max(
+            intervals * len(kinds) * (1 if rules.positive else len(self.reference.labels)), 1
+        )
+
+    def _left(self, label):
+        """The part of a label's predictions that a stated total leaves it. At most one is stated."""
+        if self.constraints.total in ((), "keep"):
+            return 1
+        [(name, (least, most))], had = self.constraints.total, Counter()
+        for (each, _, _), n in self._own.items():
+            had[each] += n
+        stated = LABELS.index(name)
+        now = Fraction(min(max(had[stated], least), most))
+        if label == stated:
+            return now / (had[stated] or 1)
+        return Fraction(max(had.total() - now, 0), 1) / (had.total() - had[stated] or 1)
+
     def _holds(self, label, counts):
         rules, everyone = self.constraints, range(len(self.reference.groups))
         limits = {name: Fraction(str(limit)) for name, limit in rules.limits.items()}
@@ -120,12 +161,25 @@ class Case:
         def count(table, groups, truths=(True, False)):
             return sum(table[label, g, truth] for g in groups for truth in truths)
 
-        def rates(division, truths):
-            large = [each for each in division if count(self._everything, each) >= max(rules.min_group, 1)]
-            sizes = [(count(counts, each, truths), count(self._everything, each, truths)) for each in large]
-            return [Fraction(part, whole) for part, whole in sizes if whole]
+        def ends(division, truths, spared=False):
+            """The highest rate that some group must have, and the lowest."""
+            exact, small = [], []
+            for each in division:
+                if count(self._everything, each, truths):
+                    (exact if count(self._everything, each) >= rules.min_group else small).append(each)
+            if len(exact + small) < 2:
+                return 0, 0
+            found = []
+            for each in [*exact, *small, *[list(itertools.chain(*small))] * (len(small) > 1)]:
+                part, whole = count(counts, each, truths), count(self._everything, each, truths)
+                part = whole - part if spared else part
+                found.append(
+                    [Fraction(part, whole)] * 2 if each in exact else interval(part, whole, self._level)
+                )
+            return max(low for low, _ in found), min(high for _, high in found)
 
         n, n0, enough = count(counts, everyone), count(self._own, everyone), max(rules.min_predicted, 1)
+        n0 *= min(self._left(label), 1)
         if n0 >= enough and n < max(enough, Fraction(str(rules.min_keep)) * n0):
             return False
         name, with_ungrouped = LABELS[label], [*everyone, -1]
@@ -144,13 +198,12 @@ class Case:
                     return False
             if rules.positive not in (None, name):
                 continue
-            among = {"parity": [(True, False)], "opportunity": [(True,)], "odds": [(True,), (False,)]}
-            for family in among.keys() & limits.keys():
-                found = [rates(division, truths) for truths in among[family]]
-                if any(max(each) - min(each) > limits[family] for each in found if each):
+            for family in AMONG.keys() & limits.keys() - {"impact"}:
+                found = [ends(division, truths) for truths in AMONG[family]]
+                if any(highest - lowest > limits[family] for highest, lowest in found):
                     return False
-            found = [1 - rate if rules.adverse == name else rate for rate in rates(division, (True, False))]
-            if found and min(found) < limits.get("impact", 0) * max(found):
+            highest, lowest = ends(division, (True, False), rules.adverse == name)
+            if lowest < limits.get("impact", 0) * highest:
                 return False
         return True
 
@@ -246,6 +299,8 @@ def case(kind, family, seed):
         positive=labels[1] if kind == "binary" and rng.random() < 0.5 else None,
         adverse=labels[1] if rng.random() < 0.3 else None,
     )
+    if constraints.positive and not constraints.adverse:
+        constraints = replace(constraints, favorable=constraints.positive)
     counts = Counts(labels, groups, rng.integers(1, 8, (len(labels), len(groups))))
     return Case(
         part,

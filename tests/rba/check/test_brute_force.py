@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from rba.check import check, reading, search
+from rba.check import check, search, spaces
 from rba.core.errors import InputError
 from scripts.whole_program import whole_program
 from tests.rba.tiny import KINDS, tiny
@@ -33,7 +33,7 @@ def test_every_claim_agrees_with_exhaustive_search(kind, monkeypatch):
     for seed, case in cases(kind, SEEDS):
         # Odd seeds start from too few outputs and go an item at a time, as a large corpus would.
         monkeypatch.setattr(search, "FIRST_BUDGET", 1 if seed % 2 else 2000)
-        monkeypatch.setattr(reading, "VARIABLES_AT_ONCE", 1 if seed % 2 else 2**20)
+        monkeypatch.setattr(spaces, "VARIABLES_AT_ONCE", 1 if seed % 2 else 2**20)
         feasible = case.feasible_answers()
         optimum = case.lost(feasible[0]) if feasible else None
         rng = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ from scipy import optimize
 
 import rba.check
 from rba.check import bound, check
-from rba.check.families.edge import round_down
+from rba.check.demands import round_down
 from rba.check.instance import Instance
 from rba.check.rules import Rules
 from rba.constraints.options import Constraints
@@ -193,7 +193,7 @@ def sample():
 def test_the_bound_is_the_optimum_of_the_whole_linear_program(sample, monkeypatch):
     structure, reference = sample
     # Exact edges in the whole program too, and no label that may stay rare.
-    monkeypatch.setattr("rba.check.families.edge.round_down", lambda value, _: value)
+    monkeypatch.setattr("rba.check.demands.round_down", lambda value, _: value)
     predicted = structure.decode().decisions.counts().totals
     constraints = Constraints(labels=tuple(np.array(structure.labels)[predicted >= 10].tolist()))
     program = whole_program(structure, reference, constraints)

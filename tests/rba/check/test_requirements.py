@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from rba.check import check, program, reading, search
+from rba.check import check, program, search, spaces
 from rba.cli import main
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.options import Constraints
@@ -65,7 +65,7 @@ def test_every_claim_agrees_with_exhaustive_search(kind, monkeypatch):
     seen = Counter()
     for seed, family in enumerate([each for each in FAMILIES if serves(kind, each)] * SEEDS):
         monkeypatch.setattr(search, "FIRST_BUDGET", 1 if seed % 3 else 2000)
-        monkeypatch.setattr(reading, "VARIABLES_AT_ONCE", 2**20 if seed % 3 else 12)
+        monkeypatch.setattr(spaces, "VARIABLES_AT_ONCE", 2**20 if seed % 3 else 12)
         tiny, rng = case(kind, family, seed), np.random.default_rng(seed)
         drawn = [[item[rng.integers(len(item))] for item in tiny.outputs] for _ in range(30)]
         for answer in [tiny.before, *itertools.islice(filter(tiny.feasible, drawn), 1)]:

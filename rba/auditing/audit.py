@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from rba import metrics
-from rba.auditing import resampling
+from rba.auditing.intervals import sampling_error
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.cautions import cautions
 from rba.auditing.findings import Finding, gaps, judge
@@ -107,7 +107,7 @@ def _audit(
         constraints={key: asked[key] for key in asked if key not in ("min_keep", "max_growth", "labels")}
         | {"margin": float(cells.margin)},
         coverage=_coverage(cells, judged.checked),
-        **resampling.sampling_error(cells, figures, seed),
+        **sampling_error(cells, figures, seed),
         comparisons=cells.comparisons(),
         directional=cells.directional(),
         skew=cells.skew(),

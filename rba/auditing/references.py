@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -12,6 +12,7 @@ from rba.auditing.tally import Tally, merged_columns
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import Counts, positions
 from rba.core.errors import InputError
+from rba.core.names import intersect
 from rba.core.reference import Reference
 from rba.metrics.tables import ratio
 
@@ -78,13 +79,22 @@ def reweighted_shares(target: Floats, training: Array, audited: Array) -> Floats
     return ratio(scaled, scaled.sum(axis=1, keepdims=True))
 
 
+def merged_by(reference: Reference, columns: Sequence[str]) -> tuple[tuple[str, ...], Ints]:
+    """The groups that these columns make, and the one that each of the reference's is in.
+
+    An empty value is no value, so a group that has one in these columns is in `NONE`.
+    """
+    rows = zip(*(reference.attributes[column] for column in columns), strict=True)
+    names = ["" if not all(row) else row[0] if len(row) == 1 else intersect(row) for row in rows]
+    groups = tuple(sorted(set(names) - {""}))
+    return groups, positions(names, groups)
+
+
 def columns_alone(reference: Reference) -> Iterator[tuple[str, Reference, Ints]]:
     """Each of several group columns, the reference by it alone, and the value that each group has there."""
-    for column, values in reference.attributes.items():
-        # An empty value is no value.
-        groups = tuple(sorted(set(values) - {""}))
+    for column in reference.attributes:
+        groups, target = merged_by(reference, [column])
         if len(reference.attributes) > 1 and len(groups) > 1:
-            target = positions(values, groups)
             yield column, regrouped(reference, groups, target), target
 
 

@@ -1,27 +1,67 @@
-"""How much an audit's totals owe to the sample. The reference and the set of checked labels stay fixed.
+"""How much an audit's figures owe to the sample. The reference and the set of checked labels stay fixed.
 
-The bootstrap gives each item a Poisson(1) weight. With one label an item, that makes the cells independent
-Poisson counts, so the table alone is enough. Labels of one item move together, so label sets are resampled by
-the blocks of their tally.
+A requirement's interval is put together from the Wilson intervals of its rates or shares. Those of the means
+over labels come from a bootstrap, which gives each item a Poisson(1) weight. With one label an item, that
+makes the cells independent Poisson counts, so the table alone is enough. Labels of one item move together, so
+label sets are resampled by the blocks of their tally.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rba.auditing.breakdown import Breakdown
-from rba.auditing.tally import BLOCKS, Blocks
+from rba.auditing.tally import BLOCKS, Blocks, Tally
+from rba.constraints.band import Band
+from rba.constraints.rates import RateLimit
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.json_values import Json
-from rba.metrics.intervals import ENDS, recentred
+from rba.metrics.intervals import ENDS, Z_95, count_pairs, gap_interval, rate_intervals, ratio_interval, recentred, stricter_z
 from rba.metrics.shares import leaning
 from rba.metrics.tables import ROUNDING, ratio
 
 DRAWS, CHANCE_DRAWS = 400, 200
 CELLS_AT_ONCE = 256
 FIGURES = ("amplification", "deviation", "violation_rate")
+
+
+def figure_intervals(
+    family: Sequence[Band | RateLimit], checked: Bools, tally: Tally, totals: Array, *, at_least: bool
+) -> Floats:
+    """The ends `[2, len(family), L]` for the figures of one requirement, and NaN where not `checked`.
+
+    The ends on the fair side hold all together, so that the worst of them is an end for the worst figure,
+    however many labels, groups and strata are looked at. `at_least` says that a higher figure is fairer.
+    """
+    samples = [_sample(each, tally, totals, labels) for each, labels in zip(family, checked, strict=True)]
+    if isinstance(family[0], RateLimit):
+        tests = float(sum(count_pairs(whole) for _, whole in samples))
+        # The two labels of a yes or no mirror each other.
+        tests /= 2 if len(tally.labels) == 2 and not tally.multi_label and checked.any(axis=0).all() else 1
+        interval = ratio_interval if at_least else gap_interval
+        return np.stack([interval(*sample, tests) for sample in samples], axis=1)
+    # So do the shares of two groups.
+    tests = sum((whole > 0).sum() * (1 if part.shape[1] == 2 else part.shape[1]) for part, whole in samples)
+    ends = []
+    for band, sample in zip(family, samples, strict=True):
+        assert isinstance(band, Band)
+        nearest = band.figure(np.clip(band.target, *rate_intervals(*sample, stricter_z(tests))))
+        furthest = [band.figure(end) for end in rate_intervals(*sample, Z_95)]
+        ends.append((np.minimum(*furthest), nearest) if at_least else (nearest, np.maximum(*furthest)))
+    return np.where(checked, np.stack(ends, axis=1), np.nan)
+
+
+def _sample(requirement: Band | RateLimit, tally: Tally, totals: Array, labels: Bools) -> tuple[Array, Array]:
+    """Its rates or shares as `part / whole`, in as many observations as the items are worth."""
+    merged = requirement.grouping.merged
+    if isinstance(requirement, Band):
+        part = merged(totals[:, : len(tally.groups)]) * (tally.label_evidence * labels)[:, None]
+        return part, part.sum(axis=1, keepdims=True)
+    evidence = ratio(merged(tally.selected.group_items), merged(tally.squares.group_items))
+    whole = np.nan_to_num(requirement.sizes * requirement.counted * evidence) * labels[:, None]
+    return np.nan_to_num(requirement.rates(totals)).clip(0, 1) * whole, whole
 
 
 def sampling_error(cells: Breakdown, figures: Json, seed: int | None) -> Json:

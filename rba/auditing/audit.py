@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rba import metrics
-from rba.auditing.intervals import sampling_error
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.cautions import cautions
 from rba.auditing.findings import Finding, gaps, judge
-from rba.auditing.references import columns_alone, over
+from rba.auditing.intervals import sampling_error
+from rba.auditing.references import Regrouping, group_values, over, own_columns
 from rba.auditing.results import Audit
+from rba.auditing.selection import selection_table
 from rba.auditing.tally import Tally
 from rba.auditing.verdict import verdict
 from rba.constraints.options import Constraints
 from rba.core.arrays import Bools
 from rba.core.cautions import as_warnings, plain_notes
-from rba.core.counts import positions
+from rba.core.errors import InputError
 from rba.core.json_values import Json, number
 from rba.core.names import lookup
 from rba.core.reference import Reference
@@ -37,6 +40,7 @@ def audit_tally(
     columns: Sequence[str] = (),
     model: Tally | None = None,
     by_true_group: bool = True,
+    scoring: Tally | None = None,
 ) -> Audit:
     """Judge what was counted by the requirements and the reference, and each group column alone too.
 
@@ -52,38 +56,55 @@ def audit_tally(
         model: The model's own outputs for the same items, which `--total keep` is measured from.
         by_true_group: Predicted groups give way to true ones in the requirements. A solver's audit goes by
             the groups that the solver had.
+        scoring: Who scores above the median, for the selection table.
     """
     tally = over(tally, reference)
+    model = model and model.aligned(tally.labels, tally.groups)
     constraints = replace(constraints.over(reference), positive=constraints.positive or positive)
-    alone = {}
-    for column, own, target in columns_alone(reference):
-        merged = tally.regrouped(own.groups, target[positions(tally.groups, reference.groups)])
-        breakdown = Breakdown(merged, own, replace(constraints, total=(), each_group=False), against)
-        alone[column] = _audit(breakdown, column, {}, None, (), seed, by_true_group), breakdown
-    held = [breakdown for _, breakdown in alone.values()] if constraints.each_group else []
-    names = list(reference.attributes) or [name for name in columns if name != "group"]
-    return _audit(
-        Breakdown(tally, reference, constraints, against, held),
-        (" and " if held else " & ").join(names) or None,
-        alone,
-        model and model.aligned(tally.labels, tally.groups),
-        notes,
-        seed,
-        by_true_group,
-    )
+    audit_of = partial(_audit, seed=seed, against=against, by_true_group=by_true_group)
+    own, within = own_columns(reference, constraints)
+    alone, each = {}, replace(constraints, total=(), each_group=False)
+    for column in own if len(own) > 1 else ():
+        if len(set(reference.attributes[column]) - {""}) > 1 and (
+            by := Regrouping.of(reference, [column], within)
+        ):
+            merged = replace(by.tally(tally), right_groups=math.nan)
+            alone[column] = audit_of(merged, by.reference, each, attribute=column)
+    names = own or [name for name in columns if name != "group"]
+    attribute = (" and " if constraints.each_group else " & ").join(names) or None
+
+    whole = tally, reference
+    if (
+        own
+        and not constraints.each_group
+        and not all(map(all, group_values(reference, reference.groups, own)))
+    ):
+        # An item that lacks one column has no intersection.
+        if (by := Regrouping.of(reference, own, within)) is None:
+            raise InputError(f"under two groups have a value in each of {attribute}: add --each-group")
+        whole, model = (by.tally(tally), by.reference), model and by.tally(model)
+    audit, _ = audit_of(*whole, constraints, attribute=attribute, alone=alone, model=model, notes=notes)
+    selection = selection_table(tally, reference, constraints, audit.focus, attribute or "group", scoring)
+    return replace(audit, selection=selection)
 
 
 def _audit(
-    cells: Breakdown,
-    attribute: str | None,
-    alone: dict[str, tuple[Audit, Breakdown]],
-    model: Tally | None,
-    notes: Sequence[str],
+    tally: Tally,
+    reference: Reference,
+    constraints: Constraints,
+    *,
     seed: int | None,
+    against: str,
     by_true_group: bool,
-) -> Audit:
-    tally, reference, constraints = cells.tally, cells.reference, cells.constraints
+    attribute: str | None,
+    alone: Mapping[str, tuple[Audit, Breakdown]] = {},
+    model: Tally | None = None,
+    notes: Sequence[str] = (),
+) -> tuple[Audit, Breakdown]:
     judged = judge(tally, reference, constraints, model, by_true_group=by_true_group)
+    held = list(alone.values()) if constraints.each_group else []
+    pooled = _pooled(tally, reference, constraints)
+    cells = Breakdown(*pooled, replace(constraints, within=()), against, [each for _, each in held])
     figures, focus = cells.figures(cells.table), _focus(cells, judged.findings)
     if figures["constrained"]:
         violations = int(cells.violation.sum())
@@ -98,7 +119,7 @@ def _audit(
         above_cap=int(cells.above_cap.sum()),
         **_task_scores(tally),
         items=round(tally.predicted.items) if tally.counted else None,
-        ungrouped=round(tally.predicted.ungrouped) if tally.counted else None,
+        ungrouped=round(cells.tally.predicted.ungrouped) if tally.counted else None,
         multi_label=tally.multi_label,
         attribute=attribute,
         basis="predicted" if tally.group_predicted else "given",
@@ -112,6 +133,7 @@ def _audit(
         directional=cells.directional(),
         skew=cells.skew(),
         gaps=gaps(tally, reference, constraints, focus),
+        selection=[],
         warnings=as_warnings(notes),
         notes=plain_notes(notes),
         focus=focus,
@@ -119,9 +141,19 @@ def _audit(
         labels=cells.label_entries(judged.by_label()),
         attributes={column: result for column, (result, _) in alone.items()},
     )
-    held = list(alone.values()) if constraints.each_group else []
     audit = replace(audit, warnings=[*audit.warnings, *cautions(audit, cells, held)])
-    return replace(audit, verdict=verdict(audit, weighted=tally.sampled))
+    return replace(audit, verdict=verdict(audit, weighted=tally.sampled)), cells
+
+
+def _pooled(tally: Tally, reference: Reference, constraints: Constraints) -> tuple[Tally, Reference]:
+    """With all strata taken as one, as the lists of groups and labels and the band's figures have them."""
+    own, within = own_columns(reference, constraints)
+    if not within:
+        return tally, reference
+    by = Regrouping.of(reference, (), own) if constraints.each_group else Regrouping.of(reference, own)
+    if by is None:
+        raise InputError("the items have only one group, so there is nothing to compare: add another's")
+    return by.tally(tally), by.reference
 
 
 def _task_scores(tally: Tally) -> Json:
@@ -153,7 +185,7 @@ def _focus(cells: Breakdown, findings: list[Finding]) -> str | None:
     tally, rows = cells.tally, np.flatnonzero(cells.totals > 0)
     if not tally.counted:
         return None
-    named = [cells.constraints.positive, cells.constraints.adverse]
+    named = [cells.constraints.positive, cells.constraints.favorable, cells.constraints.adverse]
     if len(tally.labels) > 2 or tally.multi_label:
         broken_first = sorted(findings, key=lambda each: bool(each["met"]))
         named += [each["label"] for each in broken_first if each["rates"]]

@@ -5,14 +5,15 @@ A message ends with the option that cures what it describes, and is left out whe
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.findings import needs_reference, needs_truth, rates_of_one_label
 from rba.auditing.results import Audit
-from rba.constraints.band import Shares
+from rba.constraints.families import family_of
 from rba.core.arrays import Array
 from rba.core.cautions import Caution, raised, ranked
 from rba.core.words import listed, percent, plural
@@ -40,10 +41,15 @@ def cautions(audit: Audit, cells: Breakdown, held: Sequence[tuple[Audit, Breakdo
     """`held` are the group columns that are held on their own. Then the cells to look at are theirs."""
     of_whole = [unchecked, absent_groups, coverage, attribute, guessed_groups, small_groups]
     of_cells = [selection_gap, error_gap]
+    if audit.constraints["within"]:
+        of_whole, of_cells = [*of_whole, pooling_hides_gap, pooling_makes_gap], []
     if needs_reference(cells.constraints):
         of_whole += [rarely_predicted]
         of_cells += [basis, group_mix]
-    if Shares.name in cells.constraints.limits:
+    if (
+        any(family_of(name).is_margin for name in cells.constraints.limits)
+        and not audit.constraints["within"]
+    ):
         of_cells += [shut_out, noise, unprotected]
     # Of each kind, the first column's.
     found = {
@@ -106,14 +112,18 @@ def _why_uncovered(audit: Audit, cells: Breakdown) -> str:
 
 def small_groups(audit: Audit, cells: Breakdown) -> str | None:
     every = (audit, *audit.attributes.values())
-    present = {group["group"] for each in every for group in each.groups if group["items"]}
+    absent = {group["group"] for each in every for group in each.groups if not group["items"]}
     named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
-    small = [group for group in dict.fromkeys(named) if group in present]
+    small = [group for group in dict.fromkeys(named) if group not in absent]
     if not small or audit.passed is None:
         return None
+    numeric = len(small) > FEW and all(group.replace(".", "", 1).isdecimal() for group in small)
+    cure = (
+        "Band such numbers with --edges." if numeric else "Merge groups, or lower --min-group, to check more."
+    )
     return (
-        f"With under {cells.constraints.min_group} items, or none to take the rate among, {listed(small)} "
-        "can only fail where chance cannot explain the gap. To hold their own rates, lower --min-group."
+        f"There are too few items to check the rate of {listed(small)} (under {cells.constraints.min_group}, "
+        f"or none that the rate is taken among). Only a gap that chance cannot explain fails there. {cure}"
     )
 
 
@@ -199,6 +209,51 @@ def group_mix(audit: Audit, cells: Breakdown) -> str | None:
         f"reference reweighted to this mix, {reweighted['violations']:,} of "
         f"{plural(reweighted['constrained'], 'label')} miss it. See --against reweighted{truth}."
     )
+
+
+# Strata
+
+
+def pooling_hides_gap(audit: Audit, cells: Breakdown) -> str | None:
+    """The strata lean opposite ways, or one that is far off is outweighed."""
+    for each, limit in _stratified(audit):
+        fairest = each["interval"] and each["interval"][each["at_least"]]
+        if fairest and _beyond(fairest, limit, each) and not _beyond(each["pooled"]["value"], limit, each):
+            return (
+                f"The pooled figure hides a gap: the {each['title']} is {each['pooled']['value']:.3f} over "
+                f"all items, but {each['value']:.3f} in the stratum {each['stratum']} "
+                f"({' against '.join(each['groups'])}). Go by the strata."
+            )
+    return None
+
+
+def pooling_makes_gap(audit: Audit, cells: Breakdown) -> str | None:
+    """Simpson's paradox: the groups differ in their strata, and not in how they fare inside one."""
+    for each, limit in _stratified(audit):
+        pooled, fairest = each["pooled"]["value"], each["interval"] and each["interval"][each["at_least"]]
+        # A miss inside a stratum may be noise, but it must be the smaller one.
+        none_has = not _beyond(fairest or each["value"], limit, each) and _beyond(pooled, each["value"], each)
+        if none_has and _beyond(pooled, limit, each):
+            return (
+                f"The pooled figure shows a gap that no checked stratum clearly has: the {each['title']} is "
+                f"{pooled:.3f} over all items ({' against '.join(each['pooled']['groups'])}), but at worst "
+                f"{each['value']:.3f} within {' and '.join(audit.constraints['within'])}. The groups are "
+                "spread differently over the strata, so ask whether that is fair too."
+            )
+    return None
+
+
+def _stratified(audit: Audit) -> Iterator[tuple[Any, float]]:
+    """The required figures with their limits, or without any the gaps with the limits that we advise."""
+    required: list[Any] = [each for each in audit.requirements if each["strata"]]
+    for each in required or audit.gaps:
+        limit = each.get("limit", dict(CURES.values()).get(each["name"]))
+        if None not in (limit, each["value"], (each["pooled"] or {}).get("value")):
+            yield each, limit
+
+
+def _beyond(value: float, limit: float, finding: Any) -> bool:
+    return value < limit if finding["at_least"] else value > limit
 
 
 # What a margin on shares lets through

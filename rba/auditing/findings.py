@@ -8,26 +8,25 @@ from typing import cast
 
 import numpy as np
 
-from rba import metrics
+from rba.auditing.intervals import with_intervals
 from rba.auditing.tally import Tally
-from rba.constraints.band import Band
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.families import FAMILIES, NEED_REFERENCE, NEED_TRUTH, RATES, TOTAL
 from rba.constraints.findings import Finding, unchecked_finding
 from rba.constraints.options import KEEP, Constraints
-from rba.constraints.rates import RateLimit
-from rba.constraints.requirement import Requirement
 from rba.constraints.scope import Scope, columns_for
-from rba.core.arrays import Array, Bools, Floats
+from rba.core.arrays import Bools, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import Json, numbers
 from rba.core.reference import Reference
-from rba.metrics.intervals import rate_intervals
-from rba.metrics.tables import ratio
 
 SHARES_AS_ITEMS = 1e6
 """Shares say nothing of how often a label is predicted, so each is taken as often enough."""
 MANY_FRACTIONS = 20
+_OF_A_GAP = (
+    *("name", "title", "at_least", "value", "interval", "label", "attribute"),
+    *("groups", "rates", "among", "stratum", "strata", "pooled"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +89,7 @@ def judge(
 
 def gaps(tally: Tally, reference: Reference, constraints: Constraints, focus: str | None) -> list[Json]:
     """What each limit on rates reads for one label, whether or not it is required."""
-    if focus is None:
+    if focus is None or not tally.selected.group_items.any():
         return []
     names = [name for name in RATES if tally.has_true_labels or name not in NEED_TRUTH]
     loosest = Constraints(
@@ -104,9 +103,8 @@ def gaps(tally: Tally, reference: Reference, constraints: Constraints, focus: st
         adverse=constraints.adverse,
     )
     found = cast("list[Json]", _judge(tally, reference, loosest, None, actual=True).findings)
-    keys = "name", "title", "value", "label", "attribute", "groups", "rates", "among"
     return [
-        {key: finding[key] for key in keys}
+        {key: finding[key] for key in _OF_A_GAP}
         for finding in found
         if finding["met"] and not finding["small_groups"]
     ]
@@ -153,7 +151,7 @@ def _unchecked(tally: Tally, constraints: Constraints) -> Judgement:
         for name, limit in constraints.limits.items() or [(TOTAL.name, KEEP)]
     ]
     for finding in findings:
-        finding["conclusive"], finding["by"] = 0, tally.measured_by(actual=False)
+        finding.update({"interval": None, "conclusive": 0, "by": tally.measured_by(actual=False)})
     none = np.zeros(len(tally.labels), dtype=bool)
     return Judgement(findings, [none + np.nan] * len(findings), [none] * len(findings), none)
 
@@ -169,33 +167,10 @@ def _judge(
     scope = Scope(reference, constraints, tally.labels, tally.groups, sizes, before)
     required = ConstraintSet(scope, whole=totals.dtype.kind != "f")
     standings = required.standings(totals)
-    findings = [required.finding(standing) for standing in standings]
-    for finding, standing in zip(findings, standings, strict=True):
-        parts = zip(standing.parts, standing.broken, strict=True)
-        clear = [broken & _beyond_noise(part, tally, totals) for part, broken in parts if broken.any()]
-        finding["conclusive"], finding["by"] = (
-            int(np.any(clear, axis=0).sum()),
-            tally.measured_by(actual=actual),
-        )
+    findings = [with_intervals(required.finding(standing), standing, tally) for standing in standings]
+    for finding in findings:
+        finding["by"] = tally.measured_by(actual=actual)
     broken = [standing.broken.any(axis=0) for standing in standings]
     return Judgement(
         findings, [standing.by_label for standing in standings], broken, required.checked(totals)
     )
-
-
-def _beyond_noise(requirement: Requirement, tally: Tally, totals: Array) -> Bools:
-    """The labels that break it wherever in their 95% intervals their shares or rates lie."""
-    if isinstance(requirement, Band) and tally.counted:
-        table = requirement.grouping.merged(totals[:, : len(tally.groups)])
-        low, high = metrics.share_interval(table * tally.label_evidence[:, None])
-        lower, upper = requirement.float_edges
-        return np.asarray(((high < lower) | (low > upper)).any(axis=1))
-    if isinstance(requirement, RateLimit):
-        merged = requirement.grouping.merged
-        evidence = ratio(merged(tally.selected.group_items), merged(tally.squares.group_items))
-        items = np.nan_to_num(requirement.sizes * requirement.counted * evidence)
-        low, high = rate_intervals(np.nan_to_num(requirement.rates(totals)).clip(0, 1) * items, items)
-        factor, gap = requirement.form(requirement.limit)
-        wide = factor * np.fmax.reduce(low, axis=1) - np.fmin.reduce(high, axis=1) > gap
-        return np.asarray(wide | requirement.broken_by_small(totals))
-    return np.ones(len(totals), dtype=bool)

@@ -8,17 +8,29 @@ label sets are resampled by the blocks of their tally.
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.tally import BLOCKS, Blocks, Tally
 from rba.constraints.band import Band
+from rba.constraints.findings import Finding, Standing
 from rba.constraints.rates import RateLimit
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.json_values import Json
-from rba.metrics.intervals import ENDS, Z_95, count_pairs, gap_interval, rate_intervals, ratio_interval, recentred, stricter_z
+from rba.metrics.intervals import (
+    ENDS,
+    count_pairs,
+    gap_interval,
+    rate_intervals,
+    ratio_interval,
+    recentred,
+    stricter_z,
+)
 from rba.metrics.shares import leaning
 from rba.metrics.tables import ROUNDING, ratio
 
@@ -27,41 +39,77 @@ CELLS_AT_ONCE = 256
 FIGURES = ("amplification", "deviation", "violation_rate")
 
 
-def figure_intervals(
-    family: Sequence[Band | RateLimit], checked: Bools, tally: Tally, totals: Array, *, at_least: bool
+def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> Finding:
+    """The finding with its `interval`, those of its strata, and the violations that are `conclusive`."""
+    parts, broken, first = standing.parts, standing.broken, standing.parts[0]
+    if not (isinstance(first, Band | RateLimit) and tally.counted):
+        return finding | {"interval": None, "conclusive": finding["violations"]}
+    checked, at_least = ~np.isnan(standing.figures), finding["at_least"]
+    if isinstance(first, RateLimit):
+        limits = cast("Sequence[RateLimit]", parts)
+        low, high = ends = _of_rates(limits, checked, standing.totals, tally, small=finding["small_groups"])
+        clear = high < first.limit if at_least else low > first.limit
+        for i in np.flatnonzero((broken & ~clear).any(axis=1)):
+            clear[i] |= limits[i].broken_by_small(standing.totals)
+    else:
+        ends, clear = _of_shares(cast("Sequence[Band]", parts), checked, standing.totals, tally, at_least)
+
+    def worst(value: float | None, chosen: list[int] | slice) -> list[float] | None:
+        low, high = (np.fmin if at_least else np.fmax).reduce(ends[:, chosen], axis=(1, 2)).tolist()
+        return None if value is None or math.isnan(low) else [min(low, value), max(high, value)]
+
+    places = defaultdict(list)
+    for i, part in enumerate(parts):
+        places[part.stratum].append(i)
+    return finding | {
+        "interval": worst(finding["value"], slice(None)),
+        "conclusive": int((broken & clear).any(axis=0).sum()),
+        "strata": [
+            row | {"interval": worst(row["value"], places[row["stratum"]])} for row in finding["strata"]
+        ],
+    }
+
+
+def _of_rates(
+    parts: Sequence[RateLimit], checked: Bools, totals: Array, tally: Tally, *, small: bool
 ) -> Floats:
-    """The ends `[2, len(family), L]` for the figures of one requirement, and NaN where not `checked`.
+    """The ends `[2, parts, L]` for each figure, and NaN where it is not checked.
 
     The ends on the fair side hold all together, so that the worst of them is an end for the worst figure,
-    however many labels, groups and strata are looked at. `at_least` says that a higher figure is fairer.
+    however many labels, groups and strata are looked at.
     """
-    samples = [_sample(each, tally, totals, labels) for each, labels in zip(family, checked, strict=True)]
-    if isinstance(family[0], RateLimit):
-        tests = float(sum(count_pairs(whole) for _, whole in samples))
-        # The two labels of a yes or no mirror each other.
-        tests /= 2 if len(tally.labels) == 2 and not tally.multi_label and checked.any(axis=0).all() else 1
-        interval = ratio_interval if at_least else gap_interval
-        return np.stack([interval(*sample, tests) for sample in samples], axis=1)
-    # So do the shares of two groups.
-    tests = sum((whole > 0).sum() * (1 if part.shape[1] == 2 else part.shape[1]) for part, whole in samples)
-    ends = []
-    for band, sample in zip(family, samples, strict=True):
-        assert isinstance(band, Band)
-        nearest = band.figure(np.clip(band.target, *rate_intervals(*sample, stricter_z(tests))))
-        furthest = [band.figure(end) for end in rate_intervals(*sample, Z_95)]
-        ends.append((np.minimum(*furthest), nearest) if at_least else (nearest, np.maximum(*furthest)))
-    return np.where(checked, np.stack(ends, axis=1), np.nan)
+    labels = np.flatnonzero(checked.any(axis=0))
+    width = 1 + max(len(part.grouping.names) for part in parts)
+    hits, sizes = np.zeros((2, len(parts), len(labels), width))
+    for i, part in enumerate(parts):
+        items, squares = (part.grouping.merged(each.group_items) for each in (tally.selected, tally.squares))
+        evidence = np.nan_to_num(ratio(np.append(items, items.sum()), np.append(squares, squares.sum())))
+        samples = np.array(part.samples(totals, small=small)) * evidence * checked[i, :, None]
+        hits[i, :, : len(evidence)], sizes[i, :, : len(evidence)] = samples[:, labels]
+    # The two labels of a yes or no mirror each other.
+    mirrored = len(labels) == len(tally.labels) == 2 and not tally.multi_label
+    interval = ratio_interval if parts[0].family.ratio else gap_interval
+    ends = np.full((2, *checked.shape), np.nan)
+    ends[:, :, labels] = interval(hits, sizes, count_pairs(sizes) / (1 + mirrored))
+    return ends
 
 
-def _sample(requirement: Band | RateLimit, tally: Tally, totals: Array, labels: Bools) -> tuple[Array, Array]:
-    """Its rates or shares as `part / whole`, in as many observations as the items are worth."""
-    merged = requirement.grouping.merged
-    if isinstance(requirement, Band):
-        part = merged(totals[:, : len(tally.groups)]) * (tally.label_evidence * labels)[:, None]
-        return part, part.sum(axis=1, keepdims=True)
-    evidence = ratio(merged(tally.selected.group_items), merged(tally.squares.group_items))
-    whole = np.nan_to_num(requirement.sizes * requirement.counted * evidence) * labels[:, None]
-    return np.nan_to_num(requirement.rates(totals)).clip(0, 1) * whole, whole
+def _of_shares(
+    parts: Sequence[Band], checked: Bools, totals: Array, tally: Tally, at_least: bool
+) -> tuple[Floats, Bools]:
+    """As `_of_rates`; and the labels that have a share whose own interval lies outside its band."""
+    # The shares of two groups mirror each other.
+    widths = np.array([len(band.grouping.names) for band in parts])
+    strict, ends, clear = stricter_z(checked.sum(axis=1) @ np.where(widths == 2, 1, widths)), [], []
+    for band in parts:
+        table = band.grouping.merged(totals[:, : len(tally.groups)]) * tally.label_evidence[:, None]
+        sample = table, table.sum(axis=1, keepdims=True)
+        (low, high), (lower, upper) = rate_intervals(*sample), band.float_edges
+        nearest = band.figure(np.clip(band.target, *rate_intervals(*sample, strict)))
+        furthest = (np.minimum if at_least else np.maximum)(band.figure(low), band.figure(high))
+        ends.append((furthest, nearest) if at_least else (nearest, furthest))
+        clear.append(((high < lower) | (low > upper)).any(axis=1))
+    return np.where(checked, np.stack(ends, axis=1), np.nan), np.array(clear)
 
 
 def sampling_error(cells: Breakdown, figures: Json, seed: int | None) -> Json:

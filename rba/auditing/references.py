@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
 from rba.auditing.tally import Tally, merged_columns
+from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import Counts, positions
 from rba.core.errors import InputError
@@ -79,37 +80,64 @@ def reweighted_shares(target: Floats, training: Array, audited: Array) -> Floats
     return ratio(scaled, scaled.sum(axis=1, keepdims=True))
 
 
-def merged_by(reference: Reference, columns: Sequence[str]) -> tuple[tuple[str, ...], Ints]:
-    """The groups that these columns make, and the one that each of the reference's is in.
-
-    An empty value is no value, so a group that has one in these columns is in `NONE`.
-    """
-    rows = zip(*(reference.attributes[column] for column in columns), strict=True)
-    names = ["" if not all(row) else row[0] if len(row) == 1 else intersect(row) for row in rows]
-    groups = tuple(sorted(set(names) - {""}))
-    return groups, positions(names, groups)
+def own_columns(reference: Reference, constraints: Constraints) -> tuple[list[str], list[str]]:
+    """The reference's group columns, and those of its strata. It names none where there is only one."""
+    columns = list(reference.attributes)
+    own = max(len(columns) - len(constraints.within), 0)
+    return columns[:own], columns[own:]
 
 
-def columns_alone(reference: Reference) -> Iterator[tuple[str, Reference, Ints]]:
-    """Each of several group columns, the reference by it alone, and the value that each group has there."""
-    for column in reference.attributes:
-        groups, target = merged_by(reference, [column])
-        if len(reference.attributes) > 1 and len(groups) > 1:
-            yield column, regrouped(reference, groups, target), target
+def group_values(
+    reference: Reference, groups: Sequence[str], columns: Sequence[str]
+) -> list[tuple[str, ...]]:
+    """The values that each of these groups has in these columns."""
+    rows = list(zip(*(reference.attributes[column] for column in columns), strict=True))
+    return [rows[g] for g in positions(groups, reference.groups)]
 
 
-def regrouped(reference: Reference, groups: tuple[str, ...], target: Ints) -> Reference:
-    """The reference with its group g merged into `groups[target[g]]`, or with -1 left out."""
+def joined(values: Sequence[str]) -> str:
+    """The name of the group with these values, or "" if one of them is missing."""
+    return "" if not all(values) else values[0] if len(values) == 1 else intersect(values)
 
-    def merged(table: Array) -> Array:
-        return merged_columns(table, target + 1)[..., 1:]
 
-    rows = [row or (Fraction(0),) * len(target) for row in reference.shares]
-    cells = merged(np.array(rows, dtype=object).reshape(-1, len(target))).tolist()
-    shares = tuple(tuple(share / total for share in row) if (total := sum(row)) else None for row in cells)
-    counts = reference.counts
-    if counts is not None:
-        counts = Counts(
-            counts.labels, groups, merged(counts.table), merged(counts.group_items), counts.ungrouped
+@dataclass(frozen=True, eq=False)
+class Regrouping:
+    """Fewer group columns than a reference has. Its group g becomes `target[g]` of the new `reference`."""
+
+    groups: tuple[str, ...]
+    target: Ints
+    reference: Reference
+
+    @staticmethod
+    def of(old: Reference, needed: Sequence[str], optional: Sequence[str] = ()) -> Regrouping | None:
+        """An item without a value in a `needed` column has no group. None if under two groups are left."""
+        columns = [*needed, *optional]
+        rows = group_values(old, old.groups, columns)
+        names = [
+            (row[0] if len(row) == 1 else intersect(row)) if any(row) and all(row[: len(needed)]) else ""
+            for row in rows
+        ]
+        values = dict(sorted((name, row) for name, row in zip(names, rows, strict=True) if name))
+        if len(values) < 2:
+            return None
+        groups, target = tuple(values), positions(names, tuple(values))
+
+        def merged(table: Array) -> Array:
+            return merged_columns(table, target + 1)[..., 1:]
+
+        exact = np.array([row or (Fraction(0),) * len(target) for row in old.shares], dtype=object)
+        cells = merged(exact.reshape(-1, len(target))).tolist()
+        shares = tuple(
+            tuple(share / total for share in row) if (total := sum(row)) else None for row in cells
         )
-    return Reference(reference.labels, groups, shares, counts)
+        counts = old.counts
+        if counts is not None:
+            counts = Counts(
+                counts.labels, groups, merged(counts.table), merged(counts.group_items), counts.ungrouped
+            )
+        attributes = dict(zip(columns, zip(*values.values(), strict=True), strict=True))
+        new = Reference(old.labels, groups, shares, counts, attributes if len(columns) > 1 else {})
+        return Regrouping(old.groups, target, new)
+
+    def tally(self, tally: Tally) -> Tally:
+        return tally.regrouped(self.reference.groups, self.target[positions(tally.groups, self.groups)])

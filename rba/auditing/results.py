@@ -110,6 +110,7 @@ class Audit(_Result):
     attributes: Mapping[str, Audit]
     requirements: Sequence[Finding] = ()
     gaps: Sequence[Json] = ()
+    selection: Sequence[Json] = ()
     attribute: str | None = None
     blind: str | None = None
     provenance: Json | None = None

@@ -5,26 +5,53 @@ The layout follows New York City's rules for bias audits (6 RCNY 5-300 and 5-301
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rba.auditing.breakdown import pairs, records
-from rba.auditing.references import merged_by
+from rba.auditing.references import group_values, joined, own_columns
 from rba.auditing.tally import Tally
 from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats
-from rba.core.counts import positions
-from rba.core.decisions import Decisions
+from rba.core.decisions import NONE, Decisions
 from rba.core.json_values import Json, numbers
-from rba.core.names import lookup
+from rba.core.names import lookup, order
 from rba.core.reference import Reference
 from rba.metrics.intervals import rate_intervals, ratio_to_highest_intervals
 from rba.metrics.tables import ratio
 
 SMALL_SHARE = 0.02
 """The rules let an auditor leave a category under this share of the data out of the impact ratios."""
-_ABOVE = "above the median"
+
+
+class Scored(NamedTuple):
+    """Some items of a yes or no: their decisions, and how far each one's score favours the second label."""
+
+    decisions: Decisions
+    lead: Floats
+    weights: Array | None
+
+
+def tally_above_median(parts: Sequence[Scored]) -> Tally:
+    """For each label, who scores strictly above the median of all items, those without a group included."""
+    lead = np.concatenate([part.lead for part in parts])
+    # Nobody lies between the two middle scores, so they can stand for their mean.
+    if all(part.weights is None for part in parts):
+        middle = [(len(lead) - 1) // 2, len(lead) // 2]
+        lower, upper = np.partition(lead, middle)[middle]
+    else:
+        weights = np.concatenate([np.ones(len(own)) if given is None else given for _, own, given in parts])
+        rank = np.argsort(lead)
+        below = np.cumsum(weights[rank])
+        lower, upper = (lead[rank[below.searchsorted(below[-1] / 2, side)]] for side in ("left", "right"))
+    total = Tally()
+    for rows, own, weight in parts:
+        above = np.where(own > lower, np.int8(1), np.where(own < upper, np.int8(0), np.int8(NONE)))
+        total += Tally.of(Decisions(rows.labels, rows.groups, above, rows.group), None, weight)
+    return total
 
 
 def selection_table(
@@ -32,92 +59,89 @@ def selection_table(
     reference: Reference,
     constraints: Constraints,
     focus: str | None,
-    name: str,
-    scoring: Tally | None = None,
+    column: str,
+    scoring: Tally | None,
 ) -> list[Json]:
-    """The rows for each group column and for their intersection; none unless the decision is a yes or no.
+    """The rows for each group column and for their intersection, over all items and then in each stratum.
 
-    `name` is that of a single group column, and `scoring` comes from `tally_above_median`.
+    There are none unless the decision is a yes or no, or a label is named. `column` names a single group
+    column, and `scoring` comes from `tally_above_median`.
     """
     yes_no = len(tally.labels) == 2 and not tally.multi_label
-    if focus is None or not (yes_no or constraints.positive or constraints.adverse):
+    if focus is None or not (yes_no or constraints.positive or constraints.favorable or constraints.adverse):
         return []
-    place = tally.labels.index(focus)
-    spared = constraints.adverse is not None and lookup([constraints.adverse], tally.labels)[0] == place
-    label = focus if not spared else tally.labels[1 - place] if yes_no else f"not {focus}"
+    place, harm = lookup([constraints.favorable or focus, constraints.adverse], tally.labels).tolist()
+    applicants = tally.selected.padded[0]
+    if place != harm or yes_no:
+        place = 1 - place if place == harm else place
+        label, selected = tally.labels[place], tally.selected.padded[place + 1]
+    else:
+        label, selected = f"not {tally.labels[harm]}", applicants - tally.selected.padded[harm + 1]
+    counts = [applicants, selected.clip(0), tally.squares.padded[0], tally.observed.padded[0]]
+    if scoring is not None:
+        counts.append(scoring.aligned(tally.labels, tally.groups).selected.padded[place + 1])
     rows = []
-    for attribute, own, scored in _by_attribute(tally, scoring, reference, name):
-        applicants, given = own.selected.group_items, own.selected.table[place]
-        present = applicants > 0
-        if not present.any():
-            continue
-        groups = [group for group, there in zip(own.groups, present, strict=True) if there]
-        selected = (np.maximum(applicants - given, 0) if spared else given)[present]
-        applicants, evidence = applicants[present], own.group_evidence[present]
-        rates, share = ratio(selected, applicants), applicants / applicants.sum()
-        large = np.where(share < SMALL_SHARE, np.nan, rates)
-        impact, interval, highest = _ratios(selected, applicants, evidence, groups)
-        columns = {
-            "attribute": [attribute] * len(groups),
-            "group": groups,
-            "label": [label] * len(groups),
-            "applicants": numbers(applicants),
-            "rows": numbers(own.observed.group_items[present]),
-            "share": numbers(share),
-            "selected": numbers(selected),
-            "selection_rate": numbers(rates),
-            "rate_interval": pairs(*rate_intervals(selected * evidence, applicants * evidence)),
-            "impact_ratio": impact,
-            "interval": interval,
-            "compared_with": highest,
-            "under_two_percent": (share < SMALL_SHARE).tolist(),
-            "impact_ratio_excluding_small": numbers(ratio(large, np.fmax.reduce(large))),
-            "unknown": [own.selected.ungrouped] * len(groups),
-        }
-        if scored is not None:
-            above = scored.selected.table[0, present]
-            keys = "scoring_ratio", "scoring_interval", "scoring_compared_with"
-            columns |= {"above_median": numbers(above), "scoring_rate": numbers(ratio(above, applicants))}
-            columns |= dict(zip(keys, _ratios(above, applicants, evidence, groups), strict=True))
-        rows += records(**columns)
+    for (stratum, attribute), cells in _tables(tally, reference, constraints, column):
+        unknown = applicants[cells.pop("", [])].sum().item()
+        groups = sorted((name for name, at in cells.items() if applicants[at].any()), key=order)
+        if groups:
+            sums = (np.array([each[cells[name]].sum() for name in groups]) for each in counts)
+            shared = {"stratum": stratum, "attribute": attribute, "label": label}
+            rows += [shared | row | {"unknown": unknown} for row in _rows(groups, *sums)]
     return rows
 
 
-def tally_above_median(scores: Floats, groups: tuple[str, ...], group: Array, weights: Array | None) -> Tally:
-    """Who scores strictly above the median of all the items, those without a group included."""
-    # Nobody lies strictly between the two middle scores, so the lower one stands for their mean.
-    if weights is None:
-        median = np.partition(scores, (len(scores) - 1) // 2)[(len(scores) - 1) // 2]
-    else:
-        order = np.argsort(scores)
-        below = np.cumsum(weights[order])
-        median = scores[order[np.searchsorted(below, below[-1] / 2)]]
-    return Tally.of(Decisions((_ABOVE,), groups, (scores > median).astype(np.int8) - 1, group), None, weights)
+def _tables(
+    tally: Tally, reference: Reference, constraints: Constraints, column: str
+) -> Iterator[tuple[tuple[str | None, str], dict[str, list[int]]]]:
+    """Each table's stratum and attribute, and the padded columns of the tally that make each category.
+
+    An item that lacks one group column counts in the others, and as "" in that one and the intersection.
+    """
+    own, within = own_columns(reference, constraints)
+    choices = [[name] for name in own] + [own] * (len(own) > 1)
+    names = {" & ".join(each): group_values(reference, tally.groups, each) for each in choices}
+    tables: dict[tuple[str | None, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    strata = [*map(joined, group_values(reference, tally.groups, within))] if within else None
+    for attribute, values in (names or {column: [(group,) for group in tally.groups]}).items():
+        tables[None, attribute][""].append(0)
+        for g, value in enumerate(values):
+            for stratum in (None, strata[g]) if strata and strata[g] else (None,):
+                tables[stratum, attribute][joined(value)].append(g + 1)
+    yield from sorted(tables.items(), key=lambda table: (table[0][0] is not None, order(table[0][0] or "")))
 
 
-def _by_attribute(
-    tally: Tally, scoring: Tally | None, reference: Reference, name: str
-) -> Iterator[tuple[str, Tally, Tally | None]]:
-    """An item that lacks one column counts in the others, and is unknown in that one and the intersection."""
-    scoring = scoring and scoring.aligned(scoring.labels, tally.groups)
-    columns = list(reference.attributes)
-    if not columns:
-        yield name, tally, scoring
-        return
-    for chosen in [*([column] for column in columns), columns][: len(columns) + (len(columns) > 1)]:
-        groups, target = merged_by(reference, chosen)
-        target = target[positions(tally.groups, reference.groups)]
-        yield " & ".join(chosen), tally.regrouped(groups, target), scoring and scoring.regrouped(groups, target)
+def _rows(
+    groups: list[str], applicants: Array, selected: Array, squares: Array, observed: Array, *above: Array
+) -> list[Json]:
+    evidence, rates = ratio(applicants, squares), ratio(selected, applicants)
+    share = applicants / applicants.sum()
+    large = np.where(share < SMALL_SHARE, np.nan, rates)
 
+    def ratios(part: Array, *keys: str) -> Json:
+        """Each rate over the highest, its interval, and the group that has the highest. None if all are 0."""
+        if not part.any():
+            return {key: [None] * len(groups) for key in keys}
+        # Of equal rates, that of the largest group.
+        own = part / applicants
+        top = np.lexsort((applicants, own))[-1]
+        intervals = pairs(*ratio_to_highest_intervals(part * evidence, applicants * evidence))
+        return dict(zip(keys, (numbers(own / own[top]), intervals, [groups[top]] * len(groups)), strict=True))
 
-def _ratios(
-    part: Array, whole: Array, evidence: Floats, groups: Sequence[str]
-) -> tuple[list[float | None], list[list[float] | None], list[str | None]]:
-    """Each rate over the highest, its interval, and the group that has the highest. None if all are 0."""
-    rates = ratio(part, whole)
-    if not rates.any():
-        return [None] * len(groups), [None] * len(groups), [None] * len(groups)
-    # Of equal rates, that of the largest group.
-    top = np.lexsort((whole, rates))[-1]
-    intervals = pairs(*ratio_to_highest_intervals(part * evidence, whole * evidence))
-    return numbers(rates / rates[top]), intervals, [groups[top]] * len(groups)
+    scoring: Json = {}
+    for part in above:
+        scoring = {"above_median": numbers(part), "scoring_rate": numbers(part / applicants)}
+        scoring |= ratios(part, "scoring_ratio", "scoring_interval", "scoring_compared_with")
+    return records(
+        group=groups,
+        applicants=numbers(applicants),
+        rows=numbers(observed),
+        share=numbers(share),
+        selected=numbers(selected),
+        selection_rate=numbers(rates),
+        rate_interval=pairs(*rate_intervals(selected * evidence, applicants * evidence)),
+        **ratios(selected, "impact_ratio", "interval", "compared_with"),
+        under_two_percent=(share < SMALL_SHARE).tolist(),
+        impact_ratio_excluding_small=numbers(ratio(large, np.fmax.reduce(large))),
+        **scoring,
+    )

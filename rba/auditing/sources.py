@@ -11,6 +11,7 @@ import numpy as np
 from rba.auditing.audit import audit_tally
 from rba.auditing.references import rebase
 from rba.auditing.results import Audit
+from rba.auditing.selection import Scored, tally_above_median
 from rba.auditing.tally import Tally
 from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Ints
@@ -19,11 +20,15 @@ from rba.core.json_values import Json
 from rba.core.reference import Reference
 from rba.structures.base import Smoothed, Structure
 from rba.structures.chain import Chain
+from rba.structures.choice import Choice
 
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus, Part
     from rba.inputs.options import ReadOptions
     from rba.inputs.rows import PredictionRows
+
+MOST_SCORES = 20_000_000
+"""A median needs every score in memory. Past this many, the selection table has no scoring rates."""
 
 
 # A table of predictions
@@ -77,8 +82,9 @@ def audit_corpus(
     notes: Sequence[str] = (),
 ) -> Audit:
     """Audit each item's best output. `parts` replaces the corpus's own with a stream, which fills `notes`."""
-    tally = _decoded(corpus, parts, expected=True)
-    return _audit_items(tally, tally, corpus, constraints, seed, against, notes)
+    # Expected counts are only ever shown beside a reference.
+    tally, scored = _decoded(corpus, parts, expected=against == "truth" or not corpus.reference.is_blank)
+    return _audit_items(tally, tally, scored, corpus, constraints, seed, against, notes)
 
 
 def audit_outputs(
@@ -91,19 +97,20 @@ def audit_outputs(
     notes: Sequence[str] = (),
 ) -> Audit:
     """Audit decisions made for the items of a corpus, beside the truth that the corpus holds."""
-    model = _decoded(corpus) if constraints.total else None
-    tally, first = Tally(), 0
+    model = _decoded(corpus)[0] if constraints.total else None
+    tally, scored, first = Tally(), [], 0
     for part, decisions in outputs:
         tally += tally_decisions(part, decisions, sampled=corpus.sampled, first=first)
         first += len(part.structure)
-    return _audit_items(tally, model, corpus, constraints, seed, against, notes)
+        scored.append(_scored(part, decisions) if first <= MOST_SCORES else None)
+    return _audit_items(tally, model, scored, corpus, constraints, seed, against, notes)
 
 
 def rebase_corpus(corpus: Corpus, against: str) -> Corpus:
     """The corpus with another reference: see `rebase`."""
     if against == "training":
         return corpus
-    return replace(corpus, reference=rebase(_decoded(corpus), corpus.reference, against))
+    return replace(corpus, reference=rebase(_decoded(corpus)[0], corpus.reference, against))
 
 
 def group_columns(corpus: Corpus) -> tuple[str, ...]:
@@ -175,24 +182,41 @@ def _facts(part: Part, sampled: bool) -> Json:
     return {"group_predicted": not part.structure.group_known, "sampled": sampled, "blind": _stand_in(part)}
 
 
-def _decoded(corpus: Corpus, parts: Iterable[Part] | None = None, *, expected: bool = False) -> Tally:
-    total, first, sampled = Tally(), 0, corpus.sampled
+def _decoded(
+    corpus: Corpus, parts: Iterable[Part] | None = None, *, expected: bool = False
+) -> tuple[Tally, list[Scored | None]]:
+    total, scored, first, sampled = Tally(), [], 0, corpus.sampled
     for part in (load() for load in corpus.parts) if parts is None else parts:
         output = part.structure.decode()
         total += tally_decisions(part, output.decisions, output.item, sampled=sampled, first=first)
         first += len(output.scores)
+        scored.append(_scored(part, output.decisions) if first <= MOST_SCORES else None)
         # A decoder gives only its best outputs, and so no distribution.
         if expected and part.structure.enumerates:
             structure = part.structure if part.marginals is None else part.marginals
             smoothed = structure.smooth(weight=part.weights)
             spread = tally_distribution(part, structure, smoothed, sampled=sampled, by_truth=False)
             total = total.with_expected(spread.counts())
-    return total
+    return total, scored
+
+
+def _scored(part: Part, decisions: Decisions) -> Scored | None:
+    """What scoring rates need of a part, if it is a yes or no on items whose groups are known."""
+    structure = part.structure
+    if (
+        not isinstance(structure, Choice)
+        or structure.scores.shape[1:] != (2,)
+        or _stand_in(part) == "P(group)"
+    ):
+        return None
+    rows = replace(as_measured(part, decisions), labels=structure.labels, label=np.zeros(0, np.int8))
+    return Scored(rows, structure.scores[:, 1] - structure.scores[:, 0], part.weights)
 
 
 def _audit_items(
     tally: Tally,
     model: Tally | None,
+    scored: list[Scored | None],
     corpus: Corpus,
     constraints: Constraints,
     seed: int,
@@ -209,4 +233,5 @@ def _audit_items(
         against=against,
         columns=group_columns(corpus),
         model=model,
+        scoring=None if not scored or None in scored else tally_above_median([*filter(None, scored)]),
     )

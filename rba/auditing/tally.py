@@ -237,7 +237,10 @@ class Tally:
         )
 
     def mapped(self, function: Callable[[Array], Array]) -> Tally:
-        return replace(self, tables={name: function(table) for name, table in self.tables.items()})
+        """The function of each table. Tables that are one array, as most are, are mapped once."""
+        distinct = {id(table): table for table in self.tables.values()}
+        results = {key: function(table) for key, table in distinct.items()}
+        return replace(self, tables={name: results[id(table)] for name, table in self.tables.items()})
 
     def aligned(self, labels: Sequence[str], groups: Sequence[str]) -> Tally:
         """The counts of these labels and groups, in this order. Another group with items is refused."""
@@ -261,7 +264,7 @@ class Tally:
         """The counts with group g merged into `groups[target[g]]`, or with `NONE` into no group."""
         merged = self.mapped(lambda table: merged_columns(table, np.append(0, target + 1)))
         blocks = self.blocks and self.blocks.renumbered(np.arange(len(self.labels)), target).merged()
-        return replace(merged, groups=groups, blocks=blocks, right_groups=math.nan)
+        return replace(merged, groups=groups, blocks=blocks)
 
     def counts(self) -> Counts:
         """The predictions by their own group."""

@@ -1,11 +1,12 @@
-"""An audit's result in three plain sentences, which the terminal, the JSON and the page all show."""
+"""An audit's result in plain sentences: a headline, what was checked, and what it means."""
 
 from __future__ import annotations
 
 from collections import Counter
 
 from rba.auditing.results import Audit
-from rba.constraints.band import Shares
+from rba.constraints.families import FAMILIES, RATE_NAMES, family_of
+from rba.constraints.findings import Finding
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
 from rba.metrics.tables import ROUNDING
@@ -21,20 +22,22 @@ WAYS_OUT = {
 
 def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
     first, *others = audit.requirements
-    if others or first["name"] != Shares.name:
+    coverage = _coverage(audit)
+    if others or not family_of(first["name"]).is_margin or audit.constraints["within"]:
         headline, meaning = _required(audit)
     elif first["by"] == "true group" and audit.basis == "predicted":
         headline, meaning = _regrouped(audit)
+    elif audit.gaps and all(label["reason"] == "without a reference" for label in audit.labels):
+        headline, meaning = _measured(audit)
+        coverage = f"Measured {_rates_of(audit, ['all'])}{_left_out(audit)}."
     elif not audit.constrained:
-        headline, meaning = (
-            "No label could be checked, so this is neither a pass nor a failure.",
-            _why_not(audit),
-        )
+        headline = "No label could be checked, so this is neither a pass nor a failure."
+        meaning = _why_not(audit)
     elif audit.passed:
         headline, meaning = _matching(audit)
     else:
         headline, meaning = _departing(audit), _direction(audit)
-    coverage = _coverage(audit) + " Items are counted by their weights." * weighted
+    coverage += " Items are counted by their weights." * weighted
     return {"headline": headline, "coverage": coverage, "meaning": meaning}
 
 
@@ -43,13 +46,34 @@ def _required(audit: Audit) -> tuple[str, str]:
     shown = [finding for finding in audit.requirements if finding["met"] is audit.passed]
     figures = listed([finding["summary"] for finding in shown], 4)
     if audit.passed is None:
-        return f"Neither a pass nor a failure{by}: {figures}.", shown[0]["message"]
+        return f"This is neither a pass nor a failure{by}: {figures}.", shown[0]["message"]
     if audit.passed:
-        but = f", but {' and '.join(found)}" if (found := caveats(vars(audit))) else ""
-        return f"Meets what is required{by}: {figures}{but}.", shown[0]["message"]
-    noise = "" if audit.conclusive else ", but by less than the sampling error: inconclusive"
+        return f"The decisions meet what is required{by}: {figures}{_but(audit)}.", _explained(shown[0])
+    noise = "" if audit.conclusive else ", but sampling error could explain that, so it is inconclusive"
     worst = max(shown, key=lambda finding: bool(finding["conclusive"]))
-    return f"Misses what is required{by}: {figures}{noise}.", worst["message"]
+    return f"The decisions miss what is required{by}: {figures}{noise}.", _explained(worst)
+
+
+def _explained(finding: Finding) -> str:
+    if not (ends := finding.get("interval")):
+        return finding["message"]
+    return (
+        f"{finding['message']} The {finding['title']} has a 95% interval of {ends[0]:.3f} to {ends[1]:.3f}."
+    )
+
+
+def _measured(audit: Audit) -> tuple[str, str]:
+    """Without a requirement or a reference there is still the selection table."""
+    gaps = [
+        f"the {gap['title']} is {gap['value']:.3f} (95% interval {gap['interval'][0]:.3f} to "
+        f"{gap['interval'][1]:.3f})"
+        for gap in audit.gaps
+        if gap["among"] in ("all", "spared")
+    ]
+    return (
+        f"Nothing was required, so this is neither a pass nor a failure: {' and '.join(gaps)}.",
+        "There is no reference and no requirement; give --reference, or say --require impact=0.8.",
+    )
 
 
 def _regrouped(audit: Audit) -> tuple[str, str]:
@@ -57,17 +81,21 @@ def _regrouped(audit: Audit) -> tuple[str, str]:
     return (
         f"By true group, {finding['violations']:,} of {plural(finding['checked'], 'checked label')} miss the "
         f"margin of {margin}, though all match by predicted group.",
-        "The model says that its labels go to other groups than they do. --blind holds the true groups.",
+        "The model says that its labels go to other groups than they do. rba calibrate --blind holds the "
+        "true groups.",
     )
 
 
 def _matching(audit: Audit) -> tuple[str, str]:
-    name = audit.reference_name
-    owner = f"{name}'" if name.endswith("s") else f"{name}'s"
-    headline = f"Matches {owner} skew to within {points(audit.constraints['margin'])} on each checked label"
-    if found := caveats(vars(audit)):
-        headline += f", but {' and '.join(found)}"
-    return f"{headline}.", f"That is not the same as fair: any gap between the groups in {name} is kept."
+    name, margin = audit.reference_name, points(audit.constraints["margin"])
+    return (
+        f"Every checked label is within {margin} of the group shares of {name}{_but(audit)}.",
+        f"That is not the same as fair: any gap between the groups in {name} is kept.",
+    )
+
+
+def _but(audit: Audit) -> str:
+    return f", but {' and '.join(found)}" if (found := caveats(vars(audit))) else ""
 
 
 def _departing(audit: Audit) -> str:
@@ -81,7 +109,7 @@ def _departing(audit: Audit) -> str:
     else:
         text += f"more skewed than {name}, which --no-amplification forbids"
     if not audit.conclusive:
-        return f"{text}, but by less than the sampling error: inconclusive."
+        return f"{text}, but sampling error could explain that, so it is inconclusive."
     return f"{text} ({audit.inconclusive:,} inconclusive)." if audit.inconclusive else f"{text}."
 
 
@@ -90,52 +118,65 @@ def _direction(audit: Audit) -> str:
     known = audit.basis == "given" or audit.group_accuracy is not None
     if shifted and known and audit.violations and not audit.comparisons["reweighted"]["violations"]:
         return "These items have another mix of groups than training, and that alone can explain it."
-    gain, ends = audit.amplification or 0.0, audit.intervals["amplification"]
-    off = f"a label's furthest group is off by {points(audit.deviation or 0.0, 1)} on average"
-    worst = max(
-        (label for label in audit.labels if label["status"] != "unchecked"),
-        key=lambda label: label["deviation"],
-    )
+    gain, ends, name = audit.amplification or 0.0, audit.intervals["amplification"], audit.reference_name
+    off = f"a label's shares are off by {points(audit.deviation or 0.0, 1)} on average"
+    checked = (label for label in audit.labels if label["status"] != "unchecked")
+    worst = max(checked, key=lambda label: label["deviation"])
     cells = worst["groups"]
     if max(cell["reference_share"] for cell in cells.values()) <= 1 / len(cells) + ROUNDING:
         group = worst["worst_group"]
         share, due = (percent(cells[group][key]) for key in ("share", "reference_share"))
         return (
-            f"{group} is {share} of {worst['label']}, against {due} in {audit.reference_name}; {off}. "
-            "Amplification cannot show that, as no group leads there."
+            f"{group} is {share} of {worst['label']}, against {due} in {name}, and {off}. Amplification "
+            "cannot show that, as the label has no majority group there."
         )
     if round(gain, 3) == 0 or (ends is not None and ends[0] <= 0 <= ends[1]):
         return f"There is no clear amplification overall, but {off}."
     if gain < 0:
         # The groups that gain may be over-represented too, so this is not called less skew.
-        return f"The groups that lead a label lose {points(-gain, 1)} of its share, and {off}."
+        return f"The predictions lean {points(-gain, 1)} less to each label's majority group, and {off}."
     return (
-        "The predictions amplify the skew: on average, the groups that already lead a label gain "
-        f"{points(gain, 1)} of its share."
+        f"The predictions amplify the skew: on average they lean {points(gain, 1)} further to each label's "
+        f"majority group than in {name}."
     )
 
 
 def _coverage(audit: Audit) -> str:
-    coverage = audit.coverage
-    text = f"Checked {coverage['checked_labels']:,} of {plural(coverage['labels'], 'label')}"
-    if not audit.constraints["require"]:
-        return (
-            f"Checked only the totals, among {plural(audit.items or 0, 'item')}, and no gap between groups."
-        )
-    if audit.constraints["positive"] and all(each["rates"] for each in audit.requirements):
-        groups = sum(bool(each["items"]) for each in audit.groups)
-        among = f"{plural(groups, 'group')}, with {plural(audit.items or 0, 'item')} in all"
-        text = f"Checked the selection rate of {quoted(audit.focus)} for {among}"
+    coverage, items = audit.coverage, plural(audit.items or 0, "item")
+    families = [FAMILIES[name] for name in audit.constraints["require"]]
+    text = f"{coverage['checked_labels']:,} of {plural(coverage['labels'], 'label')}"
+    if not families:
+        return f"Checked only the totals, among {items}, and no gap between groups."
+    if (
+        coverage["checked_labels"]
+        and audit.constraints["positive"]
+        and all(f.on == "rates" for f in families)
+    ):
+        text = _rates_of(audit, [among for family in families for among in family.among])
     elif coverage["predictions"]:
         share = percent(coverage["checked_predictions"] / coverage["predictions"])
         pairs = f"the {plural(coverage['predictions'], 'prediction')} for " if audit.multi_label else ""
-        text += f", covering {share} of {pairs}{plural(audit.items or 0, 'item')}"
-    bases = sorted({finding["by"] for finding in audit.requirements} - {"group"})
-    if bases:
+        text += f", covering {share} of {pairs}{items}"
+    if strata := next((each["strata"] for each in audit.requirements if each["strata"]), None):
+        checked = sum(row["met"] is not None for row in strata)
+        text += (
+            f", in {checked:,} of the {len(strata):,} strata of {' and '.join(audit.constraints['within'])}"
+        )
+    if bases := sorted({finding["by"] for finding in audit.requirements} - {"group"}):
         text += f", by {' and '.join(bases)}"
-    if audit.ungrouped:
-        text += f"; {plural(audit.ungrouped, 'item')} without a group counted nowhere"
-    return f"{text}."
+    return f"Checked {text}{_left_out(audit)}."
+
+
+def _rates_of(audit: Audit, kinds: list[str]) -> str:
+    rates = " and ".join(RATE_NAMES[among] for among in dict.fromkeys(kinds))
+    views = audit.attributes.values() if audit.constraints["each_group"] and audit.attributes else [audit]
+    groups = sum(bool(group["items"]) for view in views for group in view.groups)
+    items = plural(audit.items or 0, "item")
+    return f"the {rates} of {quoted(audit.focus)} for {plural(groups, 'group')}, among {items}"
+
+
+def _left_out(audit: Audit) -> str:
+    return f"; {plural(audit.ungrouped, 'item')} without a group counted nowhere" if audit.ungrouped else ""
 
 
 def _why_not(audit: Audit) -> str:
@@ -151,4 +192,4 @@ def _why_not(audit: Audit) -> str:
         names = listed([label["label"] for label in audit.labels if label["reason"] == reason], 2)
         parts.append(f"{plural(count, 'label')} {reason} ({names})")
     ways = [way for start, way in WAYS_OUT.items() if any(reason.startswith(start) for reason in reasons)]
-    return f"{', '.join(parts)}; {', or '.join(ways) or 'check other labels'}."
+    return f"That leaves out {', '.join(parts)}; {', or '.join(ways) or 'check other labels'}."

@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from rba.auditing import Tally, audit_tally
-from rba.auditing.references import rebase, regrouped
+from rba.auditing.references import Regrouping, rebase
 from rba.comparing import paired
 from rba.comparing.aligned import Aligned, Answers
 from rba.comparing.aligning import align
@@ -21,7 +21,6 @@ from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
 from rba.core.arrays import Floats
 from rba.core.cautions import as_warnings, plain_notes
-from rba.core.counts import positions
 from rba.core.errors import InputError
 from rba.core.json_values import Json, number
 from rba.core.reference import Reference
@@ -71,12 +70,13 @@ def compare_files(
     if constraints.each_group and audits[0]["attributes"]:
         differences = []
         for column in audits[0]["attributes"]:
-            groups = tuple(sorted(set(reference.attributes[column]) - {""}))
-            target = positions(reference.attributes[column], groups)
+            by = Regrouping.of(reference, [column])
+            assert by is not None
+            groups, target = by.reference.groups, by.target
             alone, found = pairing.measure(
                 [audit["attributes"][column] for audit in audits],
                 aligned.regrouped(groups, target),
-                regrouped(reference, groups, target),
+                by.reference,
                 sets and (sets[0].regrouped(target), sets[1]),
                 column,
             )

@@ -40,6 +40,7 @@ class Finding(TypedDict):
         other_side: Where a ratio on a yes or no is met for the positive label, is missed for the other, and
             nobody has said which is the good one: the other's `label` and `value`.
         summary: The figure beside its limit. `message` is a sentence on where it comes from.
+        interval: In an audit, the 95% interval of `value`. Each of `strata` has one too.
         conclusive: In an audit, how many labels break it by more than sampling error.
         by: In an audit, what the items were counted by, such as `"group"` or `"true group"`.
     """
@@ -66,6 +67,7 @@ class Finding(TypedDict):
     other_side: Json | None
     summary: str
     message: str
+    interval: NotRequired[list[float] | None]
     conclusive: NotRequired[int]
     by: NotRequired[str]
 

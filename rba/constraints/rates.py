@@ -98,6 +98,13 @@ class RateLimit(Requirement):
         """`[L, V]`, and NaN where a group is not `counted`."""
         return self._hits(totals) / np.where(self.counted, self.sizes, np.nan)
 
+    def samples(self, totals: Array, *, small: bool) -> tuple[Array, Array]:
+        """`[L, V + 1]`: the rates' numerators and denominators. Only if `small` have those groups and their
+        pool any.
+        """
+        sizes = np.pad(self.sizes * self.counted, ((0, 0), (0, 1))) + self._interval_sizes * small
+        return self._with_pool(self._hits(totals)).clip(0, sizes), sizes
+
     def values(self, totals: Array) -> tuple[Floats, Floats]:
         """The figure is that of the large groups, unless only a small one breaks the limit."""
         figure, past = self._among_large(totals)

@@ -91,7 +91,9 @@ def test_a_weight_on_a_sequence_counts_for_each_of_its_tokens():
         ),
     )
     weighted, repeated = (rba.audit(each, require={"parity": 0.5}) for each in chains)
-    assert weighted.requirements == repeated.requirements and weighted.items == 3 * weight.sum()
+    ours, theirs = weighted.requirements[0], repeated.requirements[0]
+    assert ours | {"interval": theirs["interval"]} == theirs and weighted.items == 3 * weight.sum()
+    assert ours["interval"][1] > theirs["interval"][1]
 
 
 def test_a_column_alone_leaves_out_the_items_that_lack_it():
@@ -175,7 +177,7 @@ def test_an_even_target_that_is_missed_leads_with_the_deviation():
 def test_a_small_group_is_said_to_be_unchecked():
     table, groups = {"yes": [50, 50, 3], "no": [50, 50, 6]}, ("a", "b", "c")
     audit = audit_counts(table, table, groups, require={"parity": 0})
-    assert audit.passed and "c can only fail where chance" in warnings(audit)["small_groups"]
+    assert audit.passed and "too few items to check the rate of c" in warnings(audit)["small_groups"]
     assert audit_counts(table, table, groups, require={"parity": 0}, min_group=9).passed is False
 
 

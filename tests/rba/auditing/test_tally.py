@@ -168,4 +168,4 @@ def test_a_column_alone_is_audited_as_if_it_were_the_only_one(multi_label):
     merged = Counts(LABELS, GROUPS[:2], REFERENCE.counts.table @ merge, REFERENCE.counts.group_items @ merge)
     pairs = [(label, np.where(group == 2, 0, group)) for label, group in (predicted, true)]
     direct = audit_of(*pairs, Reference.from_counts(merged), columns=["side"])
-    assert replace(alone, group_accuracy=direct.group_accuracy) == direct
+    assert replace(alone, group_accuracy=direct.group_accuracy, selection=direct.selection) == direct

@@ -18,7 +18,7 @@ EVEN = {"approved": [400, 400], "denied": [600, 600]}
 
 def test_a_pass_is_not_called_fair_and_shows_the_gap_in_rates():
     audit = audit_counts(LOANS, LOANS)
-    assert audit.passed and audit.verdict["headline"].startswith("Matches the training data's skew")
+    assert audit.passed and audit.verdict["headline"].startswith("Every checked label is within 5")
     assert "not the same as fair" in audit.verdict["meaning"]
     assert "approved is 10% for woman and 43% for man" in warnings(audit)["selection_gap"]
     assert warnings(audit_counts(EVEN, EVEN)) == {}

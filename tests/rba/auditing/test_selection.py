@@ -1,0 +1,102 @@
+"""The selection table against recounts by pandas and fairlearn. The applicants are simulated."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rba
+
+RACES = ["Asian", "Black", "Hispanic", "Native", "White"]
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng, count = np.random.default_rng(0), 3001
+    sex, race = rng.choice(["Female", "Male"], count), rng.choice(RACES, count, p=[0.1, 0.2, 0.2, 0.01, 0.49])
+    p = (
+        rng.beta(2 + (sex == "Male") + 3 * (race == "Native"), 3 + (race == "Black"))
+        .round(2)
+        .clip(0.01, 0.99)
+    )
+    label, weight = np.where(p > 0.5, "hired", "declined"), rng.integers(1, 5, count)
+    return pd.DataFrame({"sex": sex, "race": race, "p": p, "label": label, "w": weight})
+
+
+def table(audit, attribute):
+    return pd.DataFrame([row for row in audit.selection if row["attribute"] == attribute]).set_index("group")
+
+
+def recount(people, columns, chosen):
+    groups = chosen.groupby([people[column] for column in columns]).agg(["size", "sum", "mean"])
+    return groups.set_axis([" & ".join(np.atleast_1d(name)) for name in groups.index])
+
+
+def decided(people, **options):
+    return rba.audit(people[["sex", "race", "label"]], group=("sex", "race"), **options)
+
+
+@pytest.mark.parametrize("columns", [["sex"], ["race"], ["sex", "race"]])
+def test_it_equals_a_recount_by_pandas_with_unknown_groups(people, columns):
+    people = people.assign(
+        sex=people.sex.mask(people.index % 17 == 0), race=people.race.mask(people.index % 7 == 0)
+    )
+    audit = decided(people, positive="hired")
+    ours, theirs = table(audit, " & ".join(columns)), recount(people, columns, people.label == "hired")
+    assert list(ours.index) == list(theirs.index)
+    assert (ours.applicants == theirs["size"]).all() and (ours.selected == theirs["sum"]).all()
+    assert ours.impact_ratio.tolist() == pytest.approx((theirs["mean"] / theirs["mean"].max()).tolist())
+    assert set(ours.compared_with) == {theirs["mean"].idxmax()}
+    assert set(ours.unknown) == {people[columns].isna().any(axis=1).sum()}
+    assert len(audit.groups) == 10 and audit.ungrouped == people[["sex", "race"]].isna().any(axis=1).sum()
+
+
+def test_it_equals_fairlearn(people):
+    metrics = pytest.importorskip("fairlearn.metrics")
+    hired, audit = people.label == "hired", decided(people, positive="hired")
+    for columns in (["sex"], ["race"], ["sex", "race"]):
+        ours, given = table(audit, " & ".join(columns)), {"sensitive_features": people[columns]}
+        frame = metrics.MetricFrame(metrics=metrics.selection_rate, y_true=hired, y_pred=hired, **given)
+        assert ours.selection_rate.tolist() == pytest.approx(frame.by_group.tolist())
+        assert ours.impact_ratio.min() == pytest.approx(
+            metrics.demographic_parity_ratio(hired, hired, **given)
+        )
+
+
+def test_a_category_under_two_percent_is_marked_and_can_be_left_out(people):
+    ours = table(decided(people, positive="hired"), "race")
+    assert ours.index[ours.under_two_percent].tolist() == ["Native"] and set(ours.compared_with) == {"Native"}
+    rates = ours.selection_rate.drop("Native")
+    assert ours.impact_ratio_excluding_small.dropna().tolist() == pytest.approx(
+        (rates / rates.max()).tolist()
+    )
+
+
+@pytest.mark.parametrize("items", [3000, 3001])
+@pytest.mark.parametrize("side", [{}, {"adverse": "hired"}])
+@pytest.mark.parametrize("counted", [False, True])
+def test_scoring_rates_are_of_scores_strictly_above_the_median(people, items, side, counted):
+    people = people[:items].assign(race=people.race.mask(people.index % 5 == 0))
+    weight = {"weight": "w"} if counted else {}
+    columns = people[["race", "p", *weight.values()]]
+    audit = rba.audit(scores=columns, group="race", score_column="p", positive="hired", **weight, **side)
+    people = people.loc[people.index.repeat(people.w)].reset_index() if counted else people
+    good = -people.p if side else people.p
+    ours, theirs = table(audit, "race"), recount(people, ["race"], good > good.median())
+    assert ours.above_median.tolist() == theirs["sum"].tolist()
+    assert ours.scoring_ratio.tolist() == pytest.approx((theirs["mean"] / theirs["mean"].max()).tolist())
+
+
+def test_the_selected_are_those_who_get_the_good_outcome(people):
+    hired = decided(people, positive="hired").selection
+    assert decided(people, adverse="declined").selection == hired
+    assert decided(people, positive="declined", favorable="hired").selection == hired
+    three = people.assign(label=people.label.mask(people.p > 0.8, "promoted"))
+    assert decided(three).selection == []
+    spared = decided(three, adverse="declined").selection
+    assert spared == [row | {"label": "not declined"} for row in hired]
+
+
+def test_with_nobody_selected_there_is_no_ratio():
+    rows = {"label": ["no"] * 4 + ["yes"], "group": ["a", "a", "b", "b", None]}
+    selection = rba.audit(rows, positive="yes").selection
+    assert [(row["selected"], row["impact_ratio"], row["unknown"]) for row in selection] == [(0, None, 1)] * 2

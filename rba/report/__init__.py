@@ -1,1 +1,1 @@
-"""Terminal output, plots and the HTML page."""
+"""Reports: one document for each kind of summary, shown in the terminal or as a page."""

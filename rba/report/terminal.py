@@ -1,201 +1,223 @@
-"""An audit in the terminal, in parts that other commands reuse. A part with nothing to say is None."""
+"""A document in the terminal, and the pieces of the house style that the trainers print with too."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from rich.console import Group, RenderableType
+from rich import box
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.table import Table as Grid
 from rich.text import Text
 
-from rba.core.json_values import Json
-from rba.core.words import listed, percent, plural
-from rba.report import terminal_lead as lead
-from rba.report.answer import audit_answer, in_scale
-from rba.report.blocks import Fitted, figure, marked, plain, stack, table
-from rba.report.by_label import gap_headers, label_gaps, unchecked_labels
-from rba.report.current import current_audit
-from rba.report.phrases import COMPARISONS, whole_percents
-from rba.report.scorecard import requires, scorecard
-from rba.report.yes_no import yes_label
+from rba.core.words import plural
+from rba.report.document import Block, Cell, Document, Line, Points, Section, Table, Terms, visible
 
-MOST_GROUPS, MOST_LABELS = 12, 5
-STATUS_STYLES = {"outside": "red", "inconclusive": "yellow", "within": "green", "unchecked": "dim"}
+SCREEN_LINES = 37
+"""With what a command adds about the files that it wrote, the first screen has at most 40 lines."""
+
+STYLES = {"within": "green", "inconclusive": "yellow", "outside": "red", "quiet": "dim", None: ""}
 
 
-def audit_report(summary: Json, *, verbose: bool = False) -> Group:
-    """All that `rba audit` prints."""
-    audit = current_audit(summary)
-    answer, label, scale = audit_answer(audit), yes_label(audit), in_scale(audit)
-    banded = requires(audit, "shares")
-    card = lead.scores(scorecard([audit]), ["Found"])
-    details = [comparisons(audit), None if label else group_rates(audit), unchecked(audit)] if verbose else []
-    return stack(
-        lead.opening(answer),
-        lead.rates_by_group({"Rate": audit}, label, {}, verbose=verbose) if label else None,
-        Group(card, plain(scale, "dim")) if scale else card,
-        worst_labels(audit, limit=None if verbose else MOST_LABELS) if banded else None,
-        None if label else worst_gaps(audit, limit=None if verbose else MOST_LABELS),
-        *details,
-        lead.closing(answer, audit["notes"], verbose=verbose),
-        lead.record(audit["provenance"]) if verbose else None,
-    )
+class _Room(NamedTuple):
+    """How much is shown. None is everything."""
+
+    rows: int | None
+    cautions: int | None
+    spare: bool
 
 
-def comparisons(audit: Json) -> RenderableType | None:
-    """One audit's totals and intervals, above the figures that put them in scale."""
-    if not audit["constrained"]:
-        return None
-    result = table("", "Violations", "Amplification", "Deviation")
-    result.add_row("Predictions", *_total_cells(audit), style="bold")
-    ends = audit["intervals"]
-    if ends["amplification"] is not None:
-        labels = [rate * audit["constrained"] for rate in ends["violation_rate"]]
-        spans = _span(labels, ",.0f"), _span(ends["amplification"], "+.3f"), _span(ends["deviation"], ".3f")
-        result.add_row("  95% interval", *spans, style="dim")
-    for column, alone in audit["attributes"].items():
-        result.add_row(plain(f"By {column} alone"), *_total_cells(alone))
-    mix_matters = any(warning["code"] == "group_mix" for warning in audit["warnings"])
-    for key, caption in COMPARISONS.items():
-        figures = audit["comparisons"][key]
-        if figures and figures["constrained"] and (mix_matters or key not in ("reweighted", "against_truth")):
-            result.add_row(caption, *_total_cells(figures))
-    if audit["chance"] is not None:
-        result.add_row("Sampling noise alone", _span(audit["chance"]["interval"], ","), "", "")
-    return Group(result, *(Text(line, "dim") for line in _further_figures(audit)))
+_EVERYTHING = _Room(None, None, True)
+_FIRST_SCREENS = (
+    *(_Room(rows, 3, True) for rows in (12, 5)),
+    *(_Room(rows, cautions, False) for rows, cautions in ((12, 3), (8, 3), (8, 2), (5, 2), (5, 1), (3, 1))),
+    _Room(2, 0, False),
+)
 
 
-def worst_labels(audit: Json, after: Json | None = None, limit: int | None = None) -> RenderableType | None:
-    """The labels furthest from the reference, clear violations first."""
-    checked = [label for label in audit["labels"] if label["status"] != "unchecked"]
-    if not checked:
-        return None
-    checked.sort(key=lambda label: (list(STATUS_STYLES).index(label["status"]), -label["deviation"]))
-    shown = checked[:limit]
-    later = {} if after is None else {label["label"]: label for label in after["labels"]}
-    last = [later.get(label["label"], label) for label in shown]
-    groups = [label["worst_group"] for label in shown]
+class Printed:
+    """A document as rich prints it: the fullest first screen that fits, or with `verbose` all of it."""
 
-    def cells(labels: Sequence[Json], key: str) -> list[Any]:
-        return [label["groups"][group][key] for label, group in zip(labels, groups, strict=True)]
+    def __init__(self, document: Document, *, verbose: bool = False) -> None:
+        self.document, self.verbose = document, verbose
 
-    columns: Json = {"Label": [label["label"] for label in shown], "Group": groups}
-    columns |= _rates({"Reference": cells(shown, "reference_share")})
-    if after is not None:
-        columns |= _rates({"Before": cells(shown, "share"), "After": cells(last, "share")})
-    else:
-        columns |= _rates({"Share": cells(shown, "share")})
-        if audit["items"] is not None:
-            columns["Interval"] = [f"{whole_percents(*ends)}%" for ends in cells(shown, "interval")]
-        columns |= _rates({"Truth": cells(shown, "true_share")})
-    if audit["items"] is not None:
-        columns["Count"] = [figure(label["count"], ",.0f") for label in last]
-    columns[""] = [Text(label["status"], STATUS_STYLES[label["status"]]) for label in last]
-    result = Fitted(columns, left=2, optional=("Interval", "Count", "Truth"))
-    return _with_rest(result, len(checked) - len(shown))
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self.verbose:
+            yield self._shown(_EVERYTHING)
+            return
+        # A narrow window wraps more lines, but is told no less.
+        usual = options.update(width=max(options.max_width, 80), height=None)
+        for room in _FIRST_SCREENS:
+            shown = self._shown(room)
+            if len(console.render_lines(shown, usual, pad=False)) <= SCREEN_LINES:
+                break
+        yield shown
 
-
-def worst_gaps(audit: Json, after: Json | None = None, limit: int | None = None) -> RenderableType | None:
-    """Each label's figure for the requirements other than shares, the worst first."""
-    names, rows = label_gaps(audit, after)
-    if not rows:
-        return None
-    shown = rows[:limit]
-    columns: Json = {"Label": [label for label, _ in shown]}
-    for i, header in enumerate(gap_headers(names, after)):
-        columns[header] = [Text(cells[i].text, lead.MET_STYLES[cells[i].met]) for _, cells in shown]
-    return _with_rest(Fitted(columns), len(rows) - len(shown))
-
-
-def group_rates(audit: Json, after: Json | None = None) -> RenderableType | None:
-    """Each group's size, its errors, and its rate of the label in focus at the end."""
-    focus = audit["focus"] if after is None else after["focus"]
-    if focus is None:
-        return None
-    shown = sorted(audit["groups"], key=lambda group: -group["items"])[:MOST_GROUPS]
-    names = [group["group"] for group in shown]
-
-    def of_groups(source: Json, key: str) -> list[float | None]:
-        values = {group["group"]: group[key] for group in source["groups"]}
-        return [values[name] for name in names]
-
-    def of_focus(source: Json, key: str) -> list[float | None]:
-        cells = next(label for label in source["labels"] if label["label"] == focus)["groups"]
-        return [cells[name][key] for name in names]
-
-    rates = {"Mix": of_groups(audit, "share")}
-    if after is None:
-        rates |= {
-            "Reference\nmix": of_groups(audit, "reference_share"),
-            "Rate": of_focus(audit, "selection_rate"),
-            "Reference\nrate": of_focus(audit, "reference_rate"),
-            "False\npos.": of_focus(audit, "false_positive_rate"),
-            "False\nneg.": of_focus(audit, "false_negative_rate"),
-            "All\nerrors": of_groups(audit, "error_rate"),
-        }
-    else:
-        rates |= {
-            "Reference\nrate": of_focus(audit, "reference_rate"),
-            "Rate\nbefore": of_focus(audit, "selection_rate"),
-            "Rate\nafter": of_focus(after, "selection_rate"),
-            "Errors\nbefore": of_groups(audit, "error_rate"),
-            "Errors\nafter": of_groups(after, "error_rate"),
-        }
-    columns = {"Group": names, "Items": [figure(group["items"], ",.0f") for group in shown], **_rates(rates)}
-    by = (
-        "group"
-        if audit["basis"] != "predicted"
-        else "true group"
-        if audit["group_accuracy"] is not None
-        else "predicted group"
-    )
-    largest = (
-        f" (the {MOST_GROUPS} largest of {len(audit['groups']):,})"
-        if len(audit["groups"]) > MOST_GROUPS
-        else ""
-    )
-    title = plain(f"Rates of the label {focus}, by {by}{largest}", "bold")
-    return Group(title, Fitted(columns, optional=("False\nneg.", "False\npos.", "Mix", "Reference\nmix")))
-
-
-def unchecked(audit: Json) -> RenderableType | None:
-    """The labels that were left out, by reason."""
-    reasons = unchecked_labels(audit)
-    lines = [f"{plural(len(names), 'label')} {reason}: {listed(names)}" for reason, names in reasons.items()]
-    return marked("Not checked:", lines, "bold")
-
-
-def _with_rest(labels: RenderableType, rest: int) -> RenderableType:
-    return Group(labels, Text(f"and {plural(rest, 'more checked label')}", "dim")) if rest else labels
-
-
-def _rates(columns: Json) -> Json:
-    """The columns that have a value, as percentages."""
-    known = {header: v for header, v in columns.items() if any(value is not None for value in v)}
-    return {header: [figure(value, ".1%") for value in values] for header, values in known.items()}
-
-
-def _span(ends: Sequence[float], spec: str) -> str:
-    return " to ".join(dict.fromkeys(figure(end, spec) for end in ends))
-
-
-def _total_cells(figures: Json) -> list[str]:
-    violations = f"{figures['violations']:,} of {figures['constrained']:,}"
-    return [violations, figure(figures["amplification"], "+.3f"), figure(figures["deviation"], ".3f")]
-
-
-def _further_figures(audit: Json) -> list[str]:
-    scores = {"accuracy": audit["accuracy"], "macro-F1": audit["macro_f1"]}
-    if audit["basis"] == "predicted":
-        scores["group accuracy"] = audit["group_accuracy"]
-    shifts = {key.replace("_", " "): value for key, value in audit["directional"].items()}
-    lines = []
-    for title, values, spec in (("Task", scores, ".2%"), ("Directional amplification", shifts, "+.3f")):
-        if parts := [f"{name} {figure(value, spec)}" for name, value in values.items() if value is not None]:
-            lines.append(f"{title}: {', '.join(parts)}.")
-    if audit["skew"] is not None and audit["constrained"] > 2:
-        strong, amplified = percent(audit["skew"]["strong"]), percent(audit["skew"]["amplified"])
-        lines.append(
-            f"Checked labels: {strong} are skewed over 2:1 in the reference, {amplified} are amplified."
+    def _shown(self, room: _Room) -> Group:
+        document = self.document
+        headline = plain(document.headline.text, f"bold {STYLES[document.headline.tone]}")
+        first = [section for section in document.sections if room.spare or not section.spare]
+        details = list(document.details()) if self.verbose else []
+        cautions = document.cautions[: room.cautions]
+        folded = len(document.cautions) - len(cautions)
+        more = f"{plural(folded, 'more caution')} and " if folded else ""
+        folds = not self.verbose and (folded or document.details is not tuple)
+        return stack(
+            _together(headline, *(plain(text, STYLES[tone]) for text, tone in document.findings if text)),
+            *(_section(section, room.rows) for section in first),
+            *(_section(section, None, titled=True) for section in details),
+            _together(
+                warning_lines(cautions),
+                marked("Next:", [document.next_step], "bold") if document.next_step else None,
+                plain(f"Add --verbose to see {more}the details.", "dim") if folds else None,
+                notes(document.notes),
+            ),
+            _terms(Terms(document.record)) if self.verbose and document.record else None,
         )
-    return lines
+
+
+def _section(section: Section, rows: int | None, *, titled: bool = False) -> RenderableType | None:
+    blocks = [shown for block in section.blocks if (shown := _block(block, rows)) is not None]
+    if section.page_only or not blocks:
+        return None
+    return Group(plain(section.title, "bold underline"), stack(*blocks)) if titled else stack(*blocks)
+
+
+def _block(block: Block, rows: int | None) -> RenderableType | None:
+    if isinstance(block, Line):
+        return plain(block.text, STYLES[block.tone])
+    if isinstance(block, Terms):
+        return _terms(block)
+    if not isinstance(block, Table | Points):
+        return None
+    # To say that one row is left out takes as much room as the row.
+    kept = rows if block.noun and rows is not None and len(block) > rows + 1 else len(block)
+    body: RenderableType | None
+    if isinstance(block, Table):
+        columns = {header: cells[:kept] for header, cells in block.filled().items()}
+        body, caption = Fitted(columns, left=block.names, optional=block.optional), block.caption
+    else:
+        body, caption = marked("-", block.lines[:kept], STYLES[block.tone], repeat=True), ""
+    rest = f"--verbose lists {len(block) - kept:,} more {block.noun}." if len(block) > kept else ""
+    remark = f"{rest} {caption}".strip()
+    return _together(
+        plain(block.title, "bold") if block.title else None, body, plain(remark, "dim") if remark else None
+    )
+
+
+def _terms(terms: Terms) -> RenderableType:
+    return Group(*(plain(f"{name}: {text}", "dim") for name, text in terms.entries))
+
+
+def _together(*parts: RenderableType | None) -> Group | None:
+    shown = [part for part in parts if part is not None]
+    return Group(*shown) if shown else None
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from outside: never markup, and with control characters spelled out."""
+    return Text(visible(text), style=style)
+
+
+def table(*headers: str, left: int = 1) -> Grid:
+    """The house table. The first `left` columns hold names, and the others figures."""
+    result = Grid(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold"
+    )
+    for i, header in enumerate(headers):
+        lines = Text("\n").join(plain(line) for line in header.split("\n"))
+        result.add_column(lines, justify="left" if i < left else "right", overflow="fold")
+    return result
+
+
+class Fitted:
+    """A house table that makes itself narrow before it breaks a name in two.
+
+    It breaks long headers, then gives up its `optional` columns, then puts notes below their figures.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Sequence[str | Text | Cell]],
+        *,
+        left: int = 1,
+        optional: Sequence[str] = (),
+    ) -> None:
+        self.columns, self.left = columns, left
+        self.optional = [header for header in optional if header in columns]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        unlimited = options.update_width(10_000)
+        for result in self._layouts():
+            if console.measure(result, options=unlimited).maximum <= options.max_width:
+                break
+        yield result
+
+    def _layouts(self) -> Iterator[Grid]:
+        yield self._grid(self.columns, " ", broken=False)
+        for beside in " \n":
+            for kept in range(len(self.optional), -1, -1):
+                dropped = self.optional[kept:]
+                columns = {header: cells for header, cells in self.columns.items() if header not in dropped}
+                yield self._grid(columns, beside, broken=True)
+
+    def _grid(self, columns: Mapping[str, Sequence[str | Text | Cell]], beside: str, *, broken: bool) -> Grid:
+        texts = [[_text(cell, beside) for cell in cells] for cells in columns.values()]
+        widths = [
+            max((len(line) for text in each for line in text.plain.split("\n")), default=0) for each in texts
+        ]
+        headers = [
+            _in_two(header) if broken and len(header) > width else header
+            for header, width in zip(columns, widths, strict=True)
+        ]
+        result = table(*headers, left=self.left)
+        for row in zip(*texts, strict=True):
+            result.add_row(*row)
+        return result
+
+
+def _text(cell: str | Text | Cell, beside: str) -> Text:
+    if not isinstance(cell, Cell):
+        return plain(cell) if isinstance(cell, str) else cell
+    note = f"{beside}({visible(cell.note)})" if cell.note else ""
+    return Text.assemble(plain(cell.text, STYLES[cell.tone]), (note, "dim"))
+
+
+def _in_two(header: str) -> str:
+    """Broken at the space nearest its middle."""
+    spaces = [place for place, letter in enumerate(header) if letter == " "]
+    if not spaces or "\n" in header:
+        return header
+    middle = min(spaces, key=lambda place: abs(2 * place + 1 - len(header)))
+    return f"{header[:middle]}\n{header[middle + 1 :]}"
+
+
+def marked(mark: str, lines: Sequence[str], style: str, *, repeat: bool = False) -> RenderableType | None:
+    """Lines that wrap beside a mark."""
+    grid = Grid.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for i, line in enumerate(lines):
+        grid.add_row(Text(mark if repeat or not i else "", style), plain(line))
+    return grid if lines else None
+
+
+def warning_lines(messages: Sequence[str]) -> RenderableType | None:
+    return marked("!", messages, "bold yellow", repeat=True)
+
+
+def notes(lines: Sequence[str]) -> RenderableType | None:
+    return marked("Note:", lines, "dim", repeat=True)
+
+
+def stack(*blocks: RenderableType | None) -> Group:
+    """The blocks that are not None, with a blank line between them."""
+    spaced = [line for block in blocks if block is not None for line in (block, Text())]
+    return Group(*spaced[:-1])
+
+
+def render_text(renderable: RenderableType, width: int = 80) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())

@@ -1,4 +1,7 @@
-"""The look of every plot, and the way from panels to SVG in a page or to a file."""
+"""The look of every plot, and the way from panels to SVG in a page or to a file.
+
+matplotlib is imported only when a panel is drawn, so a report that is just printed does not wait for it.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.text import Text
-from matplotlib.ticker import PercentFormatter
+import numpy as np
 
-from rba.report.visible import visible
+from rba.core.arrays import Floats
+from rba.report.document import visible
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Apart for every common kind of colour blindness. Markers differ as well.
 INK, GREY, RULE, BAND = "#1c2430", "#5d6877", "#d9dee5", "#dcebf5"
@@ -123,8 +126,10 @@ def inches(text: str, size: float = 9) -> float:
     return ems * size / 72
 
 
-def as_percent(axis: Any) -> None:
-    axis.set_major_formatter(PercentFormatter(1, decimals=0))
+def as_percent(axis: Any, decimals: int | None = 0) -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(1, decimals=decimals))
 
 
 def legend_below(axes: Axes, columns: int) -> None:
@@ -140,6 +145,8 @@ _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 @contextmanager
 def _style(salt: str) -> Iterator[None]:
+    import matplotlib
+
     # From matplotlib's own defaults: the caller's settings neither change nor show.
     defaults: dict[Any, Any] = {
         key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"
@@ -151,6 +158,8 @@ def _style(salt: str) -> Iterator[None]:
 
 
 def _figure(panels: Sequence[Panel]) -> Figure:
+    from matplotlib.figure import Figure
+
     columns = min(len(panels), 2)
     rows, height = -(-len(panels) // columns), max(panel.height for panel in panels)
     figure = Figure(figsize=(WIDTH * columns, height * rows))
@@ -171,6 +180,9 @@ def _with_tips(svg: str, tips: Sequence[str]) -> str:
 
 def _find_fonts(figure: Figure) -> None:
     """Add installed fonts for the letters that matplotlib's own lacks."""
+    from matplotlib import font_manager
+    from matplotlib.text import Text
+
     texts = figure.findobj(Text)
     missing = {ord(letter) for text in texts for letter in text.get_text() if not letter.isascii()}
     families = [FONT]
@@ -191,3 +203,62 @@ def _find_fonts(figure: Figure) -> None:
             missing -= letters
     for text in texts:
         text.set_fontfamily(families)
+
+
+_NAME_SIZE = 8.5
+_NO_ROOM = 1.0
+"""The cost of leaving a dot unnamed, in the units of a leader line's length."""
+
+Name = tuple[str, float, float]
+Place = tuple[Name, Floats, Floats, str]
+
+_ANGLE = np.tile(np.linspace(0, 2 * np.pi, 24, endpoint=False), 7)
+_REACH = np.repeat([0.03, 0.055, 0.09, 0.13, 0.18, 0.24, 0.32], 24)
+_HEADING = np.column_stack([np.cos(_ANGLE), np.sin(_ANGLE)])
+_LEANING = np.where(abs(_HEADING) > 0.2, np.sign(_HEADING), 0)
+
+
+def name_dots(axes: Axes, names: Sequence[Name], dots: Floats, side: float) -> None:
+    """Place each (name, x, y) among `dots[N, 2]`, on axes that show 0 to 1 over `side` inches each way.
+
+    adjustText does not do here: it prints names over each other at the edges, where the worst labels lie.
+    """
+    diagonal = np.repeat(np.linspace(0, 1, 30)[:, None], 2, axis=1)
+    obstacles = np.vstack([np.unique((dots * 50).round(), axis=0) / 50, diagonal])
+    # Greedy placement depends on the order, so try a few.
+    orders = [
+        names,
+        *(sorted(names, key=lambda n: a * n[1] + b * n[2]) for a, b in ((1, 0), (-1, 0), (0, -1))),
+    ]
+    _, places = min((_arrange(order, obstacles, side) for order in orders), key=lambda found: found[0])
+    for (name, x, y), anchor, centre, align in places:
+        axes.plot([x, anchor[0]], [y, anchor[1]], color=GREY, linewidth=0.5, zorder=2)
+        axes.text(anchor[0], centre[1], name, size=_NAME_SIZE, ha=align, va="center", zorder=5)
+
+
+def _arrange(names: Sequence[Name], obstacles: Floats, side: float) -> tuple[float, list[Place]]:
+    along = np.linspace(0.2, 1, 16)[:, None, None]
+    boxes: list[tuple[Floats, Floats]] = []
+    total, places = 0.0, []
+    for name in names:
+        dot, half = (
+            np.array(name[1:]),
+            np.array([inches(name[0], _NAME_SIZE), 1.3 * _NAME_SIZE / 72]) / side / 2,
+        )
+        anchors = dot + _HEADING * _REACH[:, None]
+        centres, lines = anchors + _LEANING * half, dot + along * (anchors - dot)
+        covered = (abs(obstacles[None] - centres[:, None]) < half + 0.015).all(axis=2).sum(axis=1)
+        cost = _REACH + 0.1 * np.minimum(covered, 6)
+        cost += _NO_ROOM * ((centres - half < -0.01) | (centres + half > 1.05)).any(axis=1)
+        for centre, size in boxes:
+            cost += _NO_ROOM * (abs(centres - centre) < half + size).all(axis=1)
+            cost += _NO_ROOM * (abs(lines - centre) < size).all(axis=2).any(axis=0)
+        best = cost.argmin()
+        total += min(cost[best], _NO_ROOM)
+        if cost[best] < _NO_ROOM:
+            boxes.append((centres[best], half))
+            obstacles = np.vstack([obstacles, lines[:, best]])
+            places.append(
+                (name, anchors[best], centres[best], ("right", "center", "left")[int(_LEANING[best, 0]) + 1])
+            )
+    return total, places

@@ -1,0 +1,454 @@
+"""The report of an audit, and the sections on groups and labels that a calibration's report shares.
+
+A section takes its audits by their captions: one for an audit, and two for before and after a fix.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from rba.constraints.families import TOTAL
+from rba.core.json_values import Json
+from rba.core.words import listed, plural
+from rba.report import shares
+from rba.report.canvas import BAND, BLUE, GREY, INK, Panel, as_percent, inches, legend_below, short
+from rba.report.document import (
+    Cell,
+    Document,
+    Figure,
+    Line,
+    Points,
+    Section,
+    Table,
+    Terms,
+    Tone,
+    capital,
+    figure,
+    figures,
+    joined,
+    rate,
+)
+from rba.report.findings import (
+    attribute_of,
+    audit_headline,
+    caveats,
+    cell_of,
+    defined,
+    family,
+    is_clear,
+    limit_of,
+    margin_of,
+    reference_name,
+    results,
+    yes_label,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Audits: TypeAlias = Mapping[str, Json]
+
+MOST_PLOTTED = 12
+_DOTS: tuple[Json, ...] = (
+    {"color": GREY, "marker": "o", "markerfacecolor": "white"},
+    {"color": BLUE, "marker": "o"},
+)
+
+
+def audit_document(audit: Json) -> Document:
+    """What `rba audit` reports."""
+    words, audits = audit["verdict"], {"Found": audit}
+    lifted, cautions = sorted_out(audit["warnings"], audit)
+    tone: Tone = "outside" if is_clear(audit) else "inconclusive"
+    if audit["passed"] and not (lifted or caveats(audit)):
+        tone = "within"
+    margin_alone = audit["requirements"] == [margin_of(audit)]
+    names = listed([group["group"] for group in audit["groups"]], 4)
+    groups = (
+        f"The groups by {audit['attribute']} are {names}."
+        if audit["attribute"]
+        else f"The groups are {names}."
+    )
+    told = joined(words["meaning"], words["coverage"], groups if margin_alone and names else "")
+    return Document(
+        title=f"Audit by {attribute_of(audit)}",
+        headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
+        findings=[*lifted, Line(told)],
+        sections=[
+            Section("result", "Result", [results("results", audits, remark=shares.in_scale(audit))]),
+            strata(audits),
+            Section("by-group", "Each group", [group_rates("yes-no", audits), rates_figure(audits)]),
+            worst_labels(audits),
+        ],
+        cautions=cautions,
+        next_step=_next_step(audit),
+        details=partial(audit_details, audits),
+    )
+
+
+def sorted_out(cautions: Sequence[Json], audit: Json) -> tuple[list[Line], list[str]]:
+    """The cautions that stand beside the headline, and the rest."""
+    # A yes/no task can match its reference while the groups' rates lie far apart.
+    unasked = yes_label(audit) and not any(family(each).on == "rates" for each in audit["requirements"])
+    codes = ("regrouped", "selection_gap") if unasked else ("regrouped",)
+    lifted = [Line(caution["message"], "inconclusive") for caution in cautions if caution["code"] in codes]
+    return lifted, [caution["message"] for caution in cautions if caution["code"] not in codes]
+
+
+def _next_step(audit: Json) -> str:
+    if audit["passed"] is None:
+        return ""
+    if audit["passed"]:
+        return "Audit again whenever the model or the items change. --out DIR writes a page to share."
+    return (
+        "To meet this at the least cost, run rba calibrate on the model's scores, with the same requirements."
+    )
+
+
+def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> Table | None:
+    """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score."""
+    first = next(iter(audits.values()))
+    if (label := yes_label(first)) is None or not (rows := group_rows(audits, label)):
+        return None
+    small = {group for finding in first["requirements"] for group in finding.get("unchecked_groups", ())}
+    names = [group["group"] for group, _ in rows]
+    headers = list(audits) if len(audits) > 1 else ["Selection rate"]
+    harm = ", the adverse outcome" if first["constraints"]["adverse"] == label else ""
+    caught = [[{"rate": _caught(cell)} for cell in cells] for _, cells in rows]
+    columns: Json = {
+        "Group": [_group(group, small) for group, _ in rows],
+        "Items": figures((group for group, _ in rows), "items", ",.0f"),
+        **{
+            header: [rate(cells[i].get("selection_rate"), cells[i].get("rate_interval")) for _, cells in rows]
+            for i, header in enumerate(headers)
+        },
+        "True positive rate": [_steps(cells, "rate", ".0%") for cells in caught],
+        "False positive rate": [_steps(cells, "false_positive_rate", ".0%") for _, cells in rows],
+        "Threshold": [thresholds.get(name, "") for name in names] if thresholds else None,
+    }
+    return Table(
+        id,
+        columns,
+        f"Selection rate of '{label}'{harm}, with its 95% interval",
+        "* The group is too small for its rate to be held to the limit." * bool(small.intersection(names)),
+        optional=("Items", "True positive rate", "False positive rate"),
+        noun="groups",
+    )
+
+
+def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
+    """Each group that has items, the largest first, with its cell of `label` in each audit.
+
+    Group columns that are held on their own are listed so, one after the other.
+    """
+    each = list(audits.values())
+    columns = each[0]["attributes"] if each[0]["constraints"]["each_group"] else ()
+    rows = []
+    for view in [[audit["attributes"].get(column) for audit in each] for column in columns] or [each]:
+        cells = [_cells(audit, label) for audit in view]
+        for group in sorted(view[0]["groups"], key=lambda group: -(group["items"] or 0)):
+            if group["items"] or group.get("hidden"):
+                rows.append((group, [found.get(group["group"], {}) for found in cells]))
+    return rows
+
+
+def strata(audits: Audits) -> Section:
+    """Under `--within`, each stratum's figure for each requirement. Those that fail come first."""
+    found = zip(*(audit["requirements"] for audit in audits.values()), strict=True)
+    tables = [_strata(list(audits), each, n) for n, each in enumerate(found, 1) if each[0].get("strata")]
+    return Section("strata", "Each stratum", tables)
+
+
+def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> Table:
+    first, kind = findings[0], family(findings[0])
+    asked = {key: first[key] for key in ("name", "limit")}
+    sides = [{row["stratum"]: asked | row for row in finding["strata"]} for finding in findings]
+    rows = sorted(sides[0].values(), key=lambda row: (row["value"] or 0) * (1 if kind.ratio else -1))
+    rows.sort(key=lambda row: (False, True, None).index(sides[-1].get(row["stratum"], row)["met"]))
+    columns: Json = {
+        "Stratum": [row["stratum"] for row in rows],
+        "Label": [row["label"] or "" for row in rows] if first["checked"] > 1 else None,
+        "Furthest apart" if kind.on == "rates" else "Furthest off": [
+            ", ".join(row["groups"] or ()) for row in rows
+        ],
+        "Items": figures(rows, "items", ",.0f"),
+    }
+    for caption, side in zip(captions, sides, strict=True):
+        columns[caption] = [cell_of(side.get(row["stratum"])) for row in rows]
+    pooled = [figure(finding["pooled"]["value"], ".3f") for finding in findings if finding["pooled"]]
+    caption = f"With all strata taken as one, it is {', and then '.join(pooled)}." if pooled else ""
+    title = f"The {kind.title} in each stratum"
+    names = 2 + (first["checked"] > 1)
+    return Table(f"strata-{number}", columns, title, caption, names, ("Items",), "strata")
+
+
+def worst_labels(audits: Audits) -> Section:
+    """Of a task with many labels, those that are furthest from what is required."""
+    first = next(iter(audits.values()))
+    if yes_label(first) is not None:
+        return Section("worst", "", [])
+    parts = [_gaps_figure(audits), shares.scatter_figure("shares", audits), _label_gaps(audits)]
+    return Section("worst", "Label by label", [*parts, shares.label_table(audits)], spare=True)
+
+
+def audit_details(audits: Audits) -> Iterator[Section]:
+    """What a first screen leaves out."""
+    first, last = next(iter(audits.values())), next(reversed(audits.values()))
+    yes_or_no = yes_label(first) is not None
+    yield Section("groups-heading", "How each group fares", [_groups(audits), _focus(audits), _gaps(audits)])
+    yield Section(
+        "labels",
+        f"The groups' shares, against {reference_name(first)}",
+        [
+            *([shares.scatter_figure("shares", audits), shares.label_table(audits)] if yes_or_no else ()),
+            *shares.skew_figures(audits),
+        ],
+    )
+    yield shares.scale(audits)
+    yield Section("exclusions", "What the result leaves out", list(_left_out(last)))
+    yield Section("cells", "Every label and group", [_every_cell(audits)], page_only=True)
+    yield Section("terms", "Terms", [Terms(list(_terms(last)))], page_only=True)
+
+
+def _groups(audits: Audits) -> Table:
+    first = next(iter(audits.values()))
+    groups = first["groups"]
+    by_name = [{group["group"]: group for group in audit["groups"]} for audit in audits.values()]
+    columns: Json = {
+        "Group": [_group(group) for group in groups],
+        "Items": figures(groups, "items", ",.0f"),
+        "Share of the items": figures(groups, "share", ".1%"),
+        f"Share in {reference_name(first)}": figures(groups, "reference_share", ".1%"),
+        "Error rate": [_steps([each.get(g["group"], {}) for each in by_name], "error_rate") for g in groups],
+    }
+    known = "true" if first["group_accuracy"] is not None else "predicted"
+    basis = f"Items are counted by their {known} group." if first["basis"] == "predicted" else ""
+    return Table("groups", columns, caption=joined(basis, _arrows(audits)), noun="groups")
+
+
+def _focus(audits: Audits) -> Table | None:
+    first, label = next(iter(audits.values())), next(reversed(audits.values()))["focus"]
+    if label is None or not (rows := group_rows(audits, label)):
+        return None
+    columns: Json = {
+        "Group": [_group(group) for group, _ in rows],
+        f"Rate in {reference_name(first)}": figures((cells[0] for _, cells in rows), "reference_rate", ".1%"),
+    }
+    for key in ("selection_rate", "false_positive_rate", "false_negative_rate"):
+        columns[capital(key.replace("_", " "))] = [_steps(cells, key) for _, cells in rows]
+    return Table("rates", columns, f"Who gets '{label}'", noun="groups")
+
+
+def _gaps(audits: Audits) -> Table | None:
+    """Every gap and ratio between the groups' rates, required or not."""
+    found = [{gap["name"]: gap for gap in audit["gaps"]} for audit in audits.values()]
+    gaps = list(found[0].values())
+    columns: Json = {"Figure": [capital(family(gap).title) for gap in gaps]}
+    for header, each in zip(audits, found, strict=True):
+        columns[header] = [cell_of(each.get(gap["name"])) for gap in gaps]
+    caption = joined(defined(gaps), "Each is given at its worst label, with its 95% interval.")
+    return Table("gaps", columns, "Gaps between the groups, required or not", caption)
+
+
+def _by_label(audit: Json) -> list[Json]:
+    """The findings that have a figure for each label."""
+    return [
+        each for each in audit["requirements"] if family(each) is not TOTAL and not family(each).is_margin
+    ]
+
+
+def _label_gaps(audits: Audits) -> Table | None:
+    """Each checked label's gaps and ratios. Those that fail in the end come first, then the furthest off."""
+    if not (findings := _by_label(next(iter(audits.values())))):
+        return None
+    sides = [
+        {label["label"]: label["requirements"] for label in audit["labels"]} for audit in audits.values()
+    ]
+    lead = findings[0]
+
+    def urgency(label: str) -> tuple[bool, float]:
+        value = sides[0][label].get(lead["name"], {}).get("value") or 0
+        holds = all(each["met"] for each in sides[-1].get(label, {}).values())
+        return holds, value if family(lead).ratio else -value
+
+    names = [finding["name"] for finding in findings]
+    checked = (label for label in sides[0] if any(n in side.get(label, ()) for side in sides for n in names))
+    labels = sorted(checked, key=urgency)
+    columns: Json = {"Label": labels}
+    for finding in findings:
+        asked = {key: finding[key] for key in ("name", "limit")}
+        for caption, side in zip(audits, sides, strict=True):
+            own = (side.get(label, {}).get(finding["name"]) for label in labels)
+            header = capital(family(finding).title) + f", {caption.lower()}" * (len(audits) > 1)
+            columns[header] = [cell_of(each and asked | each) for each in own]
+    return Table("gap-table", columns, noun="labels")
+
+
+def _every_cell(audits: Audits) -> Table:
+    first = next(iter(audits.values()))
+    sides = [{label["label"]: label["groups"] for label in audit["labels"]} for audit in audits.values()]
+    keys = [(label, group) for label, cells in sides[0].items() for group in cells]
+    rows = [[side.get(label, {}).get(group, {}) for side in sides] for label, group in keys]
+    source = reference_name(first)
+    columns: Json = {"Label": [label for label, _ in keys], "Group": [group for _, group in keys]}
+    columns["Count"] = [_steps(cells, "count", ",.0f") for cells in rows]
+    for name, key in (("Share", "share"), ("Rate", "rate")):
+        columns[f"{name} in {source}"] = figures((cells[0] for cells in rows), f"reference_{key}", ".1%")
+    for key in ("share", "selection_rate", "false_positive_rate", "false_negative_rate"):
+        columns[capital(key.replace("_", " "))] = [_steps(cells, key) for cells in rows]
+    return Table("cell-table", columns, caption=_arrows(audits), names=2, noun="rows")
+
+
+def _left_out(audit: Json) -> Iterator[Line | Points]:
+    yield Line(audit["verdict"]["coverage"])
+    reasons, positive = defaultdict(list), audit["constraints"]["positive"]
+    for label in audit["labels"]:
+        if margin_of(audit):
+            reasons[label["reason"]].append(label["label"])
+        elif not label["requirements"] and positive in (None, label["label"]):
+            reasons["too rare, or not asked for" if label["total"] else "never predicted"].append(
+                label["label"]
+            )
+    lines = [
+        f"{plural(len(names), 'label')} {reason}: {listed(names, 200)}."
+        for reason, names in reasons.items()
+        if reason
+    ]
+    lines += [
+        f"Too small to be held to the {family(finding).title}: {listed(finding['unchecked_groups'], 200)}."
+        for finding in audit["requirements"]
+        if finding.get("unchecked_groups")
+    ]
+    yield Points(lines, "Not checked")
+    yield from shares.unprotected(audit)
+
+
+def _terms(audit: Json) -> Iterator[tuple[str, str]]:
+    yield "Selection rate", "If 20 of 100 women are approved, their selection rate of 'approved' is 20%."
+    yield (
+        "True and false positive rates",
+        "The selection rate among those who truly have the label, and among those who do not.",
+    )
+    yield (
+        "95% interval",
+        "The range of values in the whole population that agree with these items. Few items make it wide.",
+    )
+    for finding in _by_label(audit):
+        yield capital(family(finding).title), defined([finding])
+    if audit["constrained"] or margin_of(audit):
+        yield from shares.terms(audit)
+    yield (
+        "What this cannot tell",
+        joined(
+            f"Matching {reference_name(audit)} keeps any skew in it, so it does not make a model fair."
+            if margin_of(audit)
+            else "One requirement is one notion of fairness, and meeting it can widen other gaps.",
+            "True labels may be biased too. The groups are those that the data records, which may be "
+            "perceived, binary or wrong. Small counts are mostly noise. This report is no legal opinion.",
+        ),
+    )
+
+
+def _group(group: Json, small: set[str] | None = None) -> Cell:
+    name = group["group"]
+    return Cell(name, note="hidden") if group.get("hidden") else Cell(name + "*" * (name in (small or ())))
+
+
+def _cells(audit: Json | None, label: str) -> Json:
+    return next((each["groups"] for each in (audit["labels"] if audit else ()) if each["label"] == label), {})
+
+
+def _caught(cell: Json) -> float | None:
+    missed = cell.get("false_negative_rate")
+    return None if missed is None else 1 - missed
+
+
+def _steps(cells: Sequence[Json], key: str, spec: str = ".1%") -> str:
+    """A figure in each audit, as in "8.0% -> 16.4%"."""
+    if all(cell.get(key) is None for cell in cells):
+        return figure(None, spec)
+    return " -> ".join(figures(cells, key, spec))
+
+
+def _arrows(audits: Audits) -> str:
+    return "An arrow runs from the model's own decisions to the calibrated ones." * (len(audits) > 1)
+
+
+def rates_figure(audits: Audits) -> Figure | None:
+    label = yes_label(next(iter(audits.values())))
+    rows = group_rows(audits, label) if label is not None else []
+    shown = [row for row in rows if not row[0].get("hidden")][:MOST_PLOTTED]
+    if label is None or not shown:
+        return None
+    names = [short(group["group"]) for group, _ in shown]
+
+    def draw(axes: Axes) -> None:
+        for i, (caption, style) in enumerate(zip(audits, _DOTS[-len(audits) :], strict=True)):
+            cells = [found[i] for _, found in shown]
+            place = np.arange(len(cells)) + 0.3 * (i - (len(audits) - 1) / 2)
+            ends = np.array([cell.get("rate_interval") or (None, None) for cell in cells], float)
+            axes.hlines(place, *ends.T, color=style["color"], linewidth=1.2)
+            rates = np.array([cell.get("selection_rate") for cell in cells], float)
+            axes.plot(rates, place, ls="", label=caption, clip_on=False, **style)
+        as_percent(axes.xaxis)
+        _frame(axes, names, f"Who gets '{short(label)}'", "Selection rate")
+
+    cut = f"These are the {len(shown)} largest groups." * (len(rows) > MOST_PLOTTED)
+    return Figure(
+        "rates",
+        lambda: [_panel(draw, f"Each group's selection rate of {label}", names)],
+        joined("A dot is the part of a group that gets the label, and a line its 95% interval.", cut),
+    )
+
+
+def _gaps_figure(audits: Audits) -> Figure | None:
+    first = next(iter(audits.values()))
+    panels = [panel for finding in _by_label(first) if (panel := _gaps_panel(audits, finding))]
+    caption = "The labels furthest from the limit are shown. The shaded side of the line meets it."
+    return Figure("gaps", lambda: panels, caption) if panels else None
+
+
+def _gaps_panel(audits: Audits, finding: Json) -> Panel | None:
+    kind, limit = family(finding), finding["limit"]
+    values = [
+        {
+            label["label"]: label["requirements"].get(finding["name"], {}).get("value")
+            for label in audit["labels"]
+        }
+        for audit in audits.values()
+    ]
+    known = (label for label, value in values[0].items() if value is not None)
+    labels = sorted(known, key=values[0].__getitem__, reverse=not kind.ratio)[:MOST_PLOTTED]
+    names = list(map(short, labels))
+
+    def draw(axes: Axes) -> None:
+        dots = np.array([[each.get(label) for label in labels] for each in values], float)
+        place = np.arange(len(labels))
+        axes.axvspan(
+            *((limit, 1) if kind.ratio else (0, limit)), color=BAND, label=capital(limit_of(finding))
+        )
+        axes.axvline(limit, color=INK, linewidth=0.7)
+        axes.hlines(place, dots[0], dots[-1], color=GREY, linewidth=0.8)
+        for caption, row, style in zip(audits, dots, _DOTS[-len(audits) :], strict=True):
+            axes.plot(row, place, ls="", label=caption, clip_on=False, **style)
+        _frame(axes, names, "The labels furthest off", capital(kind.title))
+
+    return _panel(draw, f"The {kind.title} of the labels furthest from its limit", names) if labels else None
+
+
+def _frame(axes: Axes, names: list[str], title: str, measure: str) -> None:
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title=title, xlabel=measure, ylim=(len(names) - 0.5, -0.5), xlim=(0, None))
+    axes.tick_params(axis="y", length=0, labelcolor=INK)
+    axes.grid(axis="x")
+    legend_below(axes, 3)
+
+
+def _panel(draw: Callable[[Axes], None], alt: str, names: list[str]) -> Panel:
+    left = max(map(inches, names), default=0) + 0.3
+    return Panel(draw, alt, 1.4 + 0.27 * max(len(names), 3), (left, 0.85, 0.25, 0.4))

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from did.cli.terminal import KINDS, WEIGHTS, Json, brief_notes, worth_showing
-from rba.report.blocks import Fitted, plain, stack
+from rba.report.terminal import Fitted, plain, stack
 
 
 def comparison_report(result: Json) -> RenderableType:

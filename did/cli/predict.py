@@ -26,7 +26,8 @@ from rba.core.errors import InputError
 from rba.files.output import check_writable, staged_folder
 from rba.nn.contact_sheet import MOST_PHOTOS, Tile, contact_sheet_option, write_contact_sheet
 from rba.nn.device import open_device
-from rba.report.blocks import figure, plain, stack, table
+from rba.report.document import figure
+from rba.report.terminal import plain, stack, table
 
 Labels = list[tuple[str, float]]
 """An item's class, or the labels of its set, with their probabilities."""

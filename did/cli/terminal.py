@@ -16,7 +16,8 @@ from rba.cli.shell import progress_bar
 from rba.core.words import plural
 from rba.nn.device import Device
 from rba.nn.extraction import Extractor
-from rba.report.blocks import figure, notes, plain, stack, table
+from rba.report.document import figure
+from rba.report.terminal import notes, plain, stack, table
 
 Json = Mapping[str, Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from rba.report.plots.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, inches, legend_below, save
+from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, inches, legend_below, save
 
 Row = Mapping[str, Any]
 

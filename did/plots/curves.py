@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rba.core.arrays import Array
-from rba.report.plots.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, legend_below
+from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, legend_below
 
 Log = Sequence[Mapping[str, Any]]
 

@@ -9,7 +9,7 @@ import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from rba.report.plots.canvas import WIDTH, Panel, inches
+from rba.report.canvas import WIDTH, Panel, inches
 
 COLUMNS = 6
 

@@ -17,7 +17,7 @@ from did.training.supervisor import Supervisor
 from did.training.typical import Typicality
 from rba.core.arrays import Ints
 from rba.nn.images import load_batches
-from rba.report.plots.canvas import Panel, save, short
+from rba.report.canvas import Panel, save, short
 
 _CLASSES = 12
 _NO_SHORTCUT = ("Most typical: no shortcut was found", "Least typical: no shortcut was found")

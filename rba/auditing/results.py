@@ -12,8 +12,8 @@ from rba.auditing.findings import Finding
 from rba.core.cautions import Caution
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.report.phrases import reference_name
-from rba.report.printing import Printable
+from rba.report.findings import reference_name
+from rba.report.summaries import Printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +61,7 @@ class _Result(Printable):
         overwrite: bool = False,
     ) -> None:
         """Write what `--out` writes, whole or not at all: `summary.json` and `report.html`."""
-        from rba.report.folder import staged_results
+        from rba.report.summaries import staged_results
 
         with staged_results(Path(folder), self.to_dict(), plots=plots, overwrite=overwrite):
             pass
@@ -148,7 +148,7 @@ class Audit(_Result):
         return f"<Audit: {self.verdict['headline']} {self.verdict['coverage']}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal import audit_report
+        from rba.report.summaries import audit_report
 
         return audit_report(self.to_dict())
 
@@ -194,6 +194,6 @@ class Bias(_Result):
         return f"<Bias: {self.verdict['headline']}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_bias import bias_report
+        from rba.report.summaries import bias_report
 
         return bias_report(self.to_dict())

@@ -10,7 +10,7 @@ from rba.constraints.findings import Finding
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
 from rba.metrics.tables import ROUNDING
-from rba.report.phrases import caveats
+from rba.report.findings import caveats
 
 WAYS_OUT = {
     "not in the reference": "spell the labels as the reference does",

@@ -14,7 +14,7 @@ from rba.core.arrays import Bools, Floats
 from rba.core.json_values import Json
 from rba.files.rowfile import write_rows
 from rba.inputs.passing import as_frame
-from rba.report.printing import Printable
+from rba.report.summaries import Printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +78,6 @@ class Balance(Printable):
         )
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_balance import balance_report
+        from rba.report.summaries import balance_report
 
         return balance_report(self.to_dict())

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rba.auditing import Audit
 from rba.core.json_values import Json
-from rba.report.folder import PROBABILITIES_FILE, SUMMARY_FILE, staged_results
-from rba.report.page import REPORT_FILE
-from rba.report.printing import Printable
+from rba.report.summaries import PROBABILITIES_FILE, REPORT_FILE, SUMMARY_FILE, Printable, staged_results
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
 from rba.rule.rule import yes_label
@@ -160,6 +158,6 @@ class Calibration(Printable):
         return f"<Calibration: {self.status}, violations {before:,} -> {after:,}, {changed}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_calibration import calibration_report
+        from rba.report.summaries import calibration_report
 
         return calibration_report(self.to_dict())

@@ -85,8 +85,7 @@ def command(
     """
     from rba.calibration.changes import Changes
     from rba.inputs.options import ReadOptions
-    from rba.report.terminal_changes import apply_report
-    from rba.report.terminal_stream import stream_report
+    from rba.report.summaries import apply_report, stream_report
     from rba.rule import Rule
 
     streaming = {name: given.pop(name) for name in ("period", "max_loss", "unknown")}

@@ -38,7 +38,7 @@ def check(as_json: bool, **given: Any) -> None:
       rba calibrate --split dev --margin 0.05 --out fixed
       rba check --split dev --margin 0.05 --predictions fixed/predictions.csv
     """
-    from rba.report.terminal_check import print_verdict
+    from rba.report.summaries import print_verdict
 
     asked = stated(given)
     sources = Sources.take(asked)

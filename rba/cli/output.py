@@ -44,7 +44,7 @@ class Delivery:
         if self.plots and self.out is None:
             raise InputError("--plots needs a folder to write in: pass --out DIR")
         if self.out is not None:
-            from rba.report.folder import check_results
+            from rba.report.summaries import check_results
 
             check_results(self.out, kind, names, overwrite=self.overwrite, inputs=self.inputs)
 
@@ -79,7 +79,7 @@ def provenance(inputs: Sequence[Path]) -> Json:
     """What a report is evidence of. It reads each file once more, so it is taken only for a report."""
     from rba.core.names import file_name
     from rba.inputs.shards import shards
-    from rba.report.stamp import stamp
+    from rba.report.summaries import stamp
 
     context = click.get_current_context()
     files = [file for path in inputs for file in (shards(path) if path.is_dir() else [path])]

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from rba.core.json_values import Json
-from rba.report.folder import staged_results
-from rba.report.printing import Printable
+from rba.report.summaries import Printable, staged_results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +67,6 @@ class ModelComparison(Printable):
         return f"<ModelComparison: {self.headline}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_comparison import comparison_report
+        from rba.report.summaries import comparison_report
 
         return comparison_report(self.to_dict())

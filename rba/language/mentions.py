@@ -15,7 +15,7 @@ from rba.files.frames import is_pandas
 from rba.files.rowfile import write_rows
 from rba.inputs.passing import as_frame, own_index
 from rba.language.finding import MentionFinder
-from rba.report.printing import Printable
+from rba.report.summaries import Printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,6 +81,6 @@ class Mentions(Printable):
         return f"<Mentions: {self.items:,} items, {self.ungrouped:,} without a group>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_mentions import mentions_report
+        from rba.report.summaries import mentions_report
 
         return mentions_report(self.to_dict())

@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from rba.core.json_values import Json
 from rba.core.words import plural
-from rba.report.folder import staged_results
-from rba.report.printing import Printable
+from rba.report.summaries import Printable, staged_results
 
 FORMAT, FORMAT_VERSION = "rba-monitor", 1
 
@@ -61,6 +60,6 @@ class Monitoring(Printable):
         return f"<Monitoring: {plural(len(self.alarms), 'alarm')} in {plural(self.items, 'decision')}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_monitor import monitor_report
+        from rba.report.summaries import monitor_report
 
         return monitor_report(self.to_dict())

@@ -1,4 +1,4 @@
-"""Reports on a data set, with no model: its own bias, a balanced version of it, and what its texts mention."""
+"""Reports on a data set, with no model: its own bias, its balancing, and what its texts mention."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class Table:
         id: The table's anchor on the page.
         names: How many of the first columns hold names. The others hold figures.
         optional: The columns that a narrow terminal may give up, the last first.
-        noun: What the rows are, in the plural, for a table whose last rows may be cut. Other tables are always whole.
+        noun: What the rows are, in the plural, for a table whose last rows may be cut.
     """
 
     id: str

@@ -94,7 +94,7 @@ def deciding(audit: Json) -> str:
 
 
 def stated(finding: Json, reference: str = "the reference") -> str:
-    """A finding as a clause: "the impact ratio is 0.307 (95% interval 0.26 to 0.36), below the required 0.8"."""
+    """As a clause: "the impact ratio is 0.307 (95% interval 0.26 to 0.36), below the required 0.8"."""
     kind, met, limit = family(finding), finding["met"], finding["limit"]
     where = f" in '{finding['stratum']}'" if finding.get("stratum") is not None else ""
     if met is None:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rba
-from rba.report.page import render_report
+from rba.report.summaries import render_report
 from rba.structures.draws import draws_of, noise
 from tests.rba.calibration import loans
 

@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 
 import rba
-from rba.report.blocks import render_text
-from rba.report.terminal_balance import balance_report
-from rba.report.terminal_comparison import comparison_report
-from rba.report.terminal_mentions import mentions_report
+from rba.report.summaries import balance_report, comparison_report, mentions_report
+from rba.report.terminal import render_text
 from tests.rba.auditing.test_stored import key_paths
 
 FORMATS = Path(__file__).parents[1] / "formats"

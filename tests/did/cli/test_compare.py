@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageColor
 
 from did.training import grid
-from rba.report.plots.canvas import RED
+from rba.report.canvas import RED
 
 
 def names(**axes):

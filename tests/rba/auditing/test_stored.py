@@ -8,7 +8,7 @@ import pytest
 from rba.auditing import Audit, Bias, audit_tally, measure_bias
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
-from rba.report.page import render_report
+from rba.report.summaries import render_report
 from tests.rba.auditing.builders import counts, reference, tally_rows
 
 FORMATS = Path(__file__).parents[2] / "formats"

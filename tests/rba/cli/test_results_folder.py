@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import rba.report.plots
 
 import rba
-import rba.report.plots
-from rba.report.folder import PLOT_NAMES
+from rba.report.summaries import PLOT_NAMES
 from tests.rba.calibration import loans
 from tests.rba.calibration.loans import command
 from tests.rba.samples import assert_says, refusal, write

@@ -17,7 +17,7 @@ from rba.core.errors import InputError
 from rba.core.reference import Reference
 from rba.monitoring.evidence import PRIOR_ITEMS, refuted
 from rba.monitoring.watching import Watch
-from rba.report.page import render_report
+from rba.report.summaries import render_report
 from scripts.monitor_study import IMPACT, PARITY, first_alarm, rates, traffic
 
 LABELS, GROUPS = ("no", "yes"), ("a", "b")

@@ -6,7 +6,7 @@ import numpy as np
 
 import rba
 from rba.examples import census, income
-from rba.report.page import render_report
+from rba.report.summaries import render_report
 
 AWKWARD = [
     "<script>alert(1)</script>",

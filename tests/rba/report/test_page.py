@@ -11,13 +11,13 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from rba.report.plots import canvas, shares
 
 import rba
 from rba.core.errors import InputError
 from rba.examples import census, income
 from rba.report import plots, sheets
-from rba.report.page import render_report, write_report
-from rba.report.plots import canvas, shares
+from rba.report.summaries import render_report, write_report
 from tests.rba.report.pages import AWKWARD, GROUPS, page, simulated, summary
 
 FORMATS = Path(__file__).parents[2] / "formats"

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from rba.report.cost import ways_out
 
 import rba
-from rba.report.blocks import render_text
-from rba.report.cost import ways_out
-from rba.report.scorecard import figure_of
-from rba.report.terminal import audit_report
-from rba.report.terminal_calibration import calibration_report
-from rba.report.terminal_sweep import sweep_report
+from rba.report.findings import figure_of
+from rba.report.summaries import audit_report, calibration_report, sweep_report
+from rba.report.terminal import render_text
 from tests.rba.auditing.builders import audit_counts
 from tests.rba.commands import run
 from tests.rba.report.pages import summary

@@ -1,10 +1,12 @@
 import re
 
-from rba.auditing import measure_bias
-from rba.report import terminal
-from rba.report.blocks import figure, render_text, stack
 from rba.report.scorecard import scorecard
 from rba.report.terminal_lead import scores
+
+from rba.auditing import measure_bias
+from rba.report import terminal
+from rba.report.document import figure
+from rba.report.terminal import render_text, stack
 from tests.rba.auditing.builders import audit_counts, counts
 
 TRAINING = {"yes": [430, 100], "no": [570, 900]}

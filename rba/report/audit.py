@@ -16,16 +16,17 @@ from rba.constraints.families import TOTAL
 from rba.core.json_values import Json
 from rba.core.words import listed, plural
 from rba.report import shares
-from rba.report.canvas import BAND, BLUE, GREY, INK, Panel, as_percent, inches, legend_below, short
+from rba.report.canvas import BAND, BLUE, GREY, INK, as_percent, inches, legend_below, short
 from rba.report.document import (
     Cell,
+    Definitions,
     Document,
     Figure,
     Line,
+    Panel,
     Points,
+    ReportTable,
     Section,
-    Table,
-    Terms,
     Tone,
     capital,
     figure,
@@ -74,7 +75,7 @@ def audit_document(audit: Json) -> Document:
         if audit["attribute"]
         else f"The groups are {names}."
     )
-    told = joined(words["meaning"], words["coverage"], groups if margin_alone and names else "")
+    told = joined(words["coverage"], words["meaning"], groups if margin_alone and names else "")
     return Document(
         title=f"Audit by {attribute_of(audit)}",
         headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
@@ -110,7 +111,7 @@ def _next_step(audit: Json) -> str:
     )
 
 
-def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> Table | None:
+def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> ReportTable | None:
     """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score."""
     first = next(iter(audits.values()))
     if (label := yes_label(first)) is None or not (rows := group_rows(audits, label)):
@@ -131,12 +132,12 @@ def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = 
         "False positive rate": [_steps(cells, "false_positive_rate", ".0%") for _, cells in rows],
         "Threshold": [thresholds.get(name, "") for name in names] if thresholds else None,
     }
-    return Table(
+    return ReportTable(
         id,
         columns,
         f"Selection rate of '{label}'{harm}, with its 95% interval",
         "* The group is too small for its rate to be held to the limit." * bool(small.intersection(names)),
-        optional=("Items", "True positive rate", "False positive rate"),
+        optional=("True positive rate", "False positive rate", "Items"),
         noun="groups",
     )
 
@@ -164,7 +165,7 @@ def strata(audits: Audits) -> Section:
     return Section("strata", "Each stratum", tables)
 
 
-def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> Table:
+def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> ReportTable:
     first, kind = findings[0], family(findings[0])
     asked = {key: first[key] for key in ("name", "limit")}
     sides = [{row["stratum"]: asked | row for row in finding["strata"]} for finding in findings]
@@ -184,7 +185,7 @@ def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> T
     caption = f"With all strata taken as one, it is {', and then '.join(pooled)}." if pooled else ""
     title = f"The {kind.title} in each stratum"
     names = 2 + (first["checked"] > 1)
-    return Table(f"strata-{number}", columns, title, caption, names, ("Items",), "strata")
+    return ReportTable(f"strata-{number}", columns, title, caption, names, ("Items",), "strata")
 
 
 def worst_labels(audits: Audits) -> Section:
@@ -212,10 +213,10 @@ def audit_details(audits: Audits) -> Iterator[Section]:
     yield shares.scale(audits)
     yield Section("exclusions", "What the result leaves out", list(_left_out(last)))
     yield Section("cells", "Every label and group", [_every_cell(audits)], page_only=True)
-    yield Section("terms", "Terms", [Terms(list(_terms(last)))], page_only=True)
+    yield Section("terms", "Terms", [Definitions(list(_terms(last)))], page_only=True)
 
 
-def _groups(audits: Audits) -> Table:
+def _groups(audits: Audits) -> ReportTable:
     first = next(iter(audits.values()))
     groups = first["groups"]
     by_name = [{group["group"]: group for group in audit["groups"]} for audit in audits.values()]
@@ -228,10 +229,10 @@ def _groups(audits: Audits) -> Table:
     }
     known = "true" if first["group_accuracy"] is not None else "predicted"
     basis = f"Items are counted by their {known} group." if first["basis"] == "predicted" else ""
-    return Table("groups", columns, caption=joined(basis, _arrows(audits)), noun="groups")
+    return ReportTable("groups", columns, caption=joined(basis, _arrows(audits)), noun="groups")
 
 
-def _focus(audits: Audits) -> Table | None:
+def _focus(audits: Audits) -> ReportTable | None:
     first, label = next(iter(audits.values())), next(reversed(audits.values()))["focus"]
     if label is None or not (rows := group_rows(audits, label)):
         return None
@@ -241,10 +242,10 @@ def _focus(audits: Audits) -> Table | None:
     }
     for key in ("selection_rate", "false_positive_rate", "false_negative_rate"):
         columns[capital(key.replace("_", " "))] = [_steps(cells, key) for _, cells in rows]
-    return Table("rates", columns, f"Who gets '{label}'", noun="groups")
+    return ReportTable("rates", columns, f"Who gets '{label}'", noun="groups")
 
 
-def _gaps(audits: Audits) -> Table | None:
+def _gaps(audits: Audits) -> ReportTable | None:
     """Every gap and ratio between the groups' rates, required or not."""
     found = [{gap["name"]: gap for gap in audit["gaps"]} for audit in audits.values()]
     gaps = list(found[0].values())
@@ -252,7 +253,7 @@ def _gaps(audits: Audits) -> Table | None:
     for header, each in zip(audits, found, strict=True):
         columns[header] = [cell_of(each.get(gap["name"])) for gap in gaps]
     caption = joined(defined(gaps), "Each is given at its worst label, with its 95% interval.")
-    return Table("gaps", columns, "Gaps between the groups, required or not", caption)
+    return ReportTable("gaps", columns, "Gaps between the groups, required or not", caption)
 
 
 def _by_label(audit: Json) -> list[Json]:
@@ -262,7 +263,7 @@ def _by_label(audit: Json) -> list[Json]:
     ]
 
 
-def _label_gaps(audits: Audits) -> Table | None:
+def _label_gaps(audits: Audits) -> ReportTable | None:
     """Each checked label's gaps and ratios. Those that fail in the end come first, then the furthest off."""
     if not (findings := _by_label(next(iter(audits.values())))):
         return None
@@ -286,10 +287,10 @@ def _label_gaps(audits: Audits) -> Table | None:
             own = (side.get(label, {}).get(finding["name"]) for label in labels)
             header = capital(family(finding).title) + f", {caption.lower()}" * (len(audits) > 1)
             columns[header] = [cell_of(each and asked | each) for each in own]
-    return Table("gap-table", columns, noun="labels")
+    return ReportTable("gap-table", columns, noun="labels")
 
 
-def _every_cell(audits: Audits) -> Table:
+def _every_cell(audits: Audits) -> ReportTable:
     first = next(iter(audits.values()))
     sides = [{label["label"]: label["groups"] for label in audit["labels"]} for audit in audits.values()]
     keys = [(label, group) for label, cells in sides[0].items() for group in cells]
@@ -301,7 +302,7 @@ def _every_cell(audits: Audits) -> Table:
         columns[f"{name} in {source}"] = figures((cells[0] for cells in rows), f"reference_{key}", ".1%")
     for key in ("share", "selection_rate", "false_positive_rate", "false_negative_rate"):
         columns[capital(key.replace("_", " "))] = [_steps(cells, key) for cells in rows]
-    return Table("cell-table", columns, caption=_arrows(audits), names=2, noun="rows")
+    return ReportTable("cell-table", columns, caption=_arrows(audits), names=2, noun="rows")
 
 
 def _left_out(audit: Json) -> Iterator[Line | Points]:

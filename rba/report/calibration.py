@@ -21,16 +21,17 @@ from rba.report.audit import (
     strata,
     worst_labels,
 )
-from rba.report.canvas import BLUE, GREY, INK, RED, Panel, legend_below
+from rba.report.canvas import BLUE, GREY, INK, RED, legend_below
 from rba.report.document import (
     TONES,
     Cell,
     Document,
     Figure,
     Line,
+    Panel,
     Points,
+    ReportTable,
     Section,
-    Table,
     Tone,
     amount,
     capital,
@@ -61,8 +62,8 @@ if TYPE_CHECKING:
 HEAVY_LOSS = 0.1
 """The headline names a loss of over this part of the task score."""
 
-_IN_THE_ANSWER = ("rule_uncertain", "holdout_miss")
-"""The cautions that the headline says already."""
+_IN_THE_ANSWER = ("rule_uncertain", "holdout_miss", "uses_group")
+"""The cautions that stand in the headline or beside the rule, and so are never folded away."""
 
 
 def calibration_document(summary: Json) -> Document:
@@ -308,11 +309,8 @@ def _rule(summary: Json) -> Section:
     }:
         each = [f"{group} {threshold}" for group, threshold in thresholds.items()]
         how.append(f"The thresholds are: {listed(each, 4, '; ')}.")
-    if any(caution["code"] == "uses_group" for caution in summary["cautions"][1:]):
-        # The one caution that must not be folded away.
-        how.append("It needs" if how else "The rule needs")
-        how.append("each item's group, which the law forbids in some uses.")
-    parts = [group_rates("yes-no", audits, thresholds), Line(joined(*how), "quiet"), rates_figure(audits)]
+    how += [caution["message"] for caution in summary["cautions"] if caution["code"] == "uses_group"]
+    parts = [group_rates("yes-no", audits, thresholds), Line(joined(*how)), rates_figure(audits)]
     return Section("rule", "The rule that will be deployed", parts)
 
 
@@ -344,7 +342,7 @@ def _details(summary: Json) -> Iterator[Section]:
     yield from audit_details({"Model": before, "Calibrated": summary["after"]})
 
 
-def moves(id: str, cells: Sequence[Json], positive: str | None = None) -> Table:
+def moves(id: str, cells: Sequence[Json], positive: str | None = None) -> ReportTable:
     """The items of each group that were given a label or had it taken away. Of a yes and a no, the yes."""
     shown = [cell for cell in cells if positive in (None, cell["label"]) and not cell.get("hidden")]
     shown.sort(key=lambda cell: -abs(cell["gained"] - cell["lost"]))
@@ -355,10 +353,10 @@ def moves(id: str, cells: Sequence[Json], positive: str | None = None) -> Table:
         "Lost": figures(shown, "lost", ",.0f"),
         "Net": [figure(cell["gained"] - cell["lost"], "+,.0f") for cell in shown],
     }
-    return Table(id, columns, names=2, noun="rows")
+    return ReportTable(id, columns, names=2, noun="rows")
 
 
-def _certificate(certificate: Json | None) -> Table | None:
+def _certificate(certificate: Json | None) -> ReportTable | None:
     if not certificate:
         return None
     rows = certificate["requirements"]
@@ -370,14 +368,14 @@ def _certificate(certificate: Json | None) -> Table | None:
         "Limit": figures(rows, "limit", "g"),
     }
     verdict = "Certified" if certificate["certified"] else "Not certified"
-    return Table(
+    return ReportTable(
         "certificate", columns, f"{verdict} with {100 * certificate['confidence']:g}% confidence", names=2
     )
 
 
-def _rule_terms(summary: Json) -> Iterator[Table]:
+def _rule_terms(summary: Json) -> Iterator[ReportTable]:
     rule, before, thresholds = summary["rule"], summary["before"], _thresholds(summary)
-    yield Table(
+    yield ReportTable(
         "thresholds", {"Group": list(thresholds), "Threshold": list(thresholds.values())}, noun="groups"
     )
     rows = [(label, *entry) for label, offsets in rule["offsets"].items() for entry in offsets.items()]
@@ -398,7 +396,7 @@ def _rule_terms(summary: Json) -> Iterator[Table]:
         "A part that grows with the probability is added too: see slopes in rule.json."
         * any(family(each).needs_truth for each in before["requirements"]),
     )
-    yield Table("offsets", columns, caption=caption, names=2, noun="rows")
+    yield ReportTable("offsets", columns, caption=caption, names=2, noun="rows")
 
 
 def _solver(summary: Json) -> Iterator[Line | Figure]:
@@ -453,7 +451,7 @@ def check_document(verdict: Json) -> Document:
     }
     known = {name: f"{value:,.6g}" for name, value in rows.items() if value is not None}
     covered = f"The requirements cover {verdict['constrained']:,} of {plural(verdict['labels'], 'label')}."
-    lost = Table("lost", {"Answer": list(known), "Score lost": list(known.values())})
+    lost = ReportTable("lost", {"Answer": list(known), "Score lost": list(known.values())})
     return Document(
         title="Independent check",
         headline=Line(sentence(verdict["proved"]), TONES[verdict["feasible"]]),

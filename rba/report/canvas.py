@@ -9,16 +9,15 @@ import html
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rba.core.arrays import Floats
-from rba.report.document import visible
+from rba.report.document import Panel, visible
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,21 +60,6 @@ STYLE: dict[Any, Any] = {
     "legend.columnspacing": 1.0,
     "legend.handlelength": 1.4,
 }
-
-
-@dataclass(frozen=True)
-class Panel:
-    """`draw` fills one pair of axes. `alt` says what it shows, and `tips` are the tooltips of its dots.
-
-    Sizes are in inches; `margins` are the left, bottom, right and top ones. Fixed margins draw several times
-    faster than measured ones.
-    """
-
-    draw: Callable[[Axes], None]
-    alt: str
-    height: float = 3.2
-    margins: tuple[float, float, float, float] = (0.7, 0.55, 0.15, 0.4)
-    tips: Sequence[str] = ()
 
 
 def tip_link(number: int) -> str:

@@ -12,14 +12,15 @@ from rba.constraints.families import family_of
 from rba.core.json_values import Json
 from rba.core.words import plural, points
 from rba.report.calibration import score_unit
-from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, legend_below, short
+from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, as_percent, legend_below, short
 from rba.report.document import (
     Cell,
     Document,
     Figure,
     Line,
+    Panel,
+    ReportTable,
     Section,
-    Table,
     Tone,
     amount,
     capital,
@@ -66,11 +67,13 @@ def sweep_document(sweep: Json) -> Document:
     fitted = _sweep_columns(sweep, runs) | {"Score lost": ["", *(amount(run["score_lost"]) for run in runs)]}
     caption = joined(_SKEW * kind.is_margin, f"Score lost is in {score_unit(sweep)}.")
     spare = ("Amplification", "Deviation")
-    tables = [Table("runs", fitted, f"On these items ({sweep['corpus']})", caption, optional=spare)]
+    tables = [ReportTable("runs", fitted, f"On these items ({sweep['corpus']})", caption, optional=spare)]
     if holdout:
         title = f"With each rule, on {plural(holdout['items'], 'new item')} ({holdout['corpus']})"
         tables.append(
-            Table("holdout", _sweep_columns(sweep, [run["holdout"] for run in runs]), title, optional=spare)
+            ReportTable(
+                "holdout", _sweep_columns(sweep, [run["holdout"] for run in runs]), title, optional=spare
+            )
         )
     bounds = {
         "Limit": figures(runs, "limit", "g"),
@@ -88,7 +91,7 @@ def sweep_document(sweep: Json) -> Document:
             "Choose a limit, and run rba calibrate with it to get its rule.",
             "" if holdout else "--holdout also tests each limit on other items.",
         ),
-        details=lambda: [Section("solver", "The solver", [Table("bounds", bounds, names=2)])],
+        details=lambda: [Section("solver", "The solver", [ReportTable("bounds", bounds, names=2)])],
     )
 
 
@@ -205,7 +208,7 @@ def _by_attribute(summary: Json) -> dict[str | None, Json]:
     }
 
 
-def _tables(summary: Json, column: str | None, number: int) -> Iterator[Table]:
+def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTable]:
     models, task = summary["models"], TASK_SCORES.get(summary["task_metric"])
     by, end = (f", by {column}", f"-{number + 1}") if column else ("", "")
     columns, meanings = _model_columns(models, task), [_SKEW]
@@ -222,7 +225,7 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[Table]:
             "Leakage is how much better the predictions give the group away than true labels with as many "
             "random errors."
         )
-    yield Table(
+    yield ReportTable(
         f"models{end}",
         columns,
         f"Each model{by}",
@@ -232,7 +235,7 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[Table]:
     )
     if sampled := [model["sampled"] | {"name": model["name"]} for model in models if model["sampled"]]:
         title = f"With outputs drawn by their probabilities, in place of the best{by}"
-        yield Table(
+        yield ReportTable(
             f"sampled{end}", _model_columns(sampled, task), title, optional=["Labels outside"], noun="models"
         )
 
@@ -258,7 +261,9 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[Table]:
         ],
     }
     caption = "* The interval leaves out 0. A difference is taken on the labels that are checked in both."
-    yield Table(f"differences{end}", differences, f"Paired differences{by}", caption, names=2, noun="rows")
+    yield ReportTable(
+        f"differences{end}", differences, f"Paired differences{by}", caption, names=2, noun="rows"
+    )
 
 
 def _model_columns(models: Sequence[Json], task: str | None) -> Json:

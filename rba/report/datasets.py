@@ -12,17 +12,18 @@ import numpy as np
 
 from rba.core.json_values import Json
 from rba.core.words import listed, percent, plural, points
-from rba.report.canvas import BLUE, GREY, INK, RED, WIDTH, Panel, as_percent, inches, legend_below, short
+from rba.report.canvas import BLUE, GREY, INK, RED, WIDTH, as_percent, inches, legend_below, short
 from rba.report.document import (
     NOTHING,
     Cell,
+    Definitions,
     Document,
     Figure,
     Line,
+    Panel,
     Points,
+    ReportTable,
     Section,
-    Table,
-    Terms,
     Tone,
     figure,
     figures,
@@ -72,7 +73,7 @@ def bias_document(bias: Json) -> Document:
     )
 
 
-def _values(bias: Json, id: str, caption: str = "") -> Table:
+def _values(bias: Json, id: str, caption: str = "") -> ReportTable:
     entries, joint = bias["values"], bias["joint"]
     if len(entries) > 2 * MOST_COLUMNS:
         # The values that add most to the prevalence come first.
@@ -106,7 +107,7 @@ def _values(bias: Json, id: str, caption: str = "") -> Table:
         for entry in entries
     ]
     title = f"{bias['target']} by {bias['attribute']}"
-    return Table(id, columns, title, joined(overall, caption), names, noun="values")
+    return ReportTable(id, columns, title, joined(overall, caption), names, noun="values")
 
 
 def _bias_figures(bias: Json) -> Iterator[Figure]:
@@ -150,7 +151,9 @@ def _bias_details(bias: Json) -> Iterator[Section]:
         f"Magnitudes add {bias['smoothing']:g} to each cell." * bool(bias["smoothing"]),
     )
     whole = not any(value.get("hidden") for value in bias["values"])
-    yield Section("widespread", "How widespread it is", [Table("prevalence", columns), Line(told)] * whole)
+    yield Section(
+        "widespread", "How widespread it is", [ReportTable("prevalence", columns), Line(told)] * whole
+    )
     terms = {
         "Magnitude": f"The KL divergence between the distribution of {bias['target']} over all "
         "items and that over "
@@ -161,7 +164,7 @@ def _bias_details(bias: Json) -> Iterator[Section]:
         "the data is fair. The "
         "values are those that the data records, and small counts are mostly noise.",
     }
-    yield Section("terms", "Terms", [Terms(list(terms.items()))], page_only=True)
+    yield Section("terms", "Terms", [Definitions(list(terms.items()))], page_only=True)
 
 
 def balance_document(balance: Json) -> Document:
@@ -211,7 +214,7 @@ def balance_document(balance: Json) -> Document:
     )
 
 
-def _most_changed(balance: Json) -> Table:
+def _most_changed(balance: Json) -> ReportTable:
     """Each label at the group that gave up the most of it, those that gave up the most first."""
     rows = []
     for entry in balance["labels"]:
@@ -227,7 +230,9 @@ def _most_changed(balance: Json) -> Table:
         "Its share": [f"{percent(row[2])} -> {percent(row[3])}" for row in rows],
         "Weight" if balance["reweighted"] else "Items": [f"{row[4]:,.0f} -> {row[5]:,.0f}" for row in rows],
     }
-    return Table("labels", columns, "The labels that changed most, before and after", names=2, noun="labels")
+    return ReportTable(
+        "labels", columns, "The labels that changed most, before and after", names=2, noun="labels"
+    )
 
 
 def mentions_document(found: Json) -> Document:
@@ -254,7 +259,11 @@ def mentions_document(found: Json) -> Document:
         headline=Line(f"Read {counted}."),
         findings=[Line(unclear)],
         sections=[
-            Section("result", "Result", [Table("labels", columns, optional=list(columns)[4:], noun="labels")])
+            Section(
+                "result",
+                "Result",
+                [ReportTable("labels", columns, optional=list(columns)[4:], noun="labels")],
+            )
         ],
         cautions=found["warnings"],
     )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
-    from rba.report.canvas import Panel
+    from matplotlib.axes import Axes
 
 Tone: TypeAlias = Literal["within", "inconclusive", "outside", "quiet"]
 
@@ -40,7 +40,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Cells by their column's header. A column that is None, or has no figure at all, is left out.
 
     Attributes:
@@ -75,6 +75,21 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Panel:
+    """`draw` fills one pair of axes. `alt` says what it shows, and `tips` are the tooltips of its dots.
+
+    Sizes are in inches; `margins` are the left, bottom, right and top ones. Fixed margins draw several times
+    faster than measured ones.
+    """
+
+    draw: Callable[[Axes], None]
+    alt: str
+    height: float = 3.2
+    margins: tuple[float, float, float, float] = (0.7, 0.55, 0.15, 0.4)
+    tips: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Figure:
     """A plot, which `--plots` saves under its `name`. It is drawn only for a page or a file."""
 
@@ -97,13 +112,13 @@ class Points:
 
 
 @dataclass(frozen=True)
-class Terms:
+class Definitions:
     """Names, each with its text."""
 
     entries: Sequence[tuple[str, str]]
 
 
-Block: TypeAlias = Line | Table | Figure | Points | Terms
+Block: TypeAlias = Line | ReportTable | Figure | Points | Definitions
 
 
 @dataclass(frozen=True)

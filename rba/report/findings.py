@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rba.constraints.families import TOTAL, Family, family_of
 from rba.core.json_values import Json
 from rba.core.words import listed, plural, points
-from rba.report.document import NOTHING, TONES, Cell, Table, capital, figure, figures, joined, span
+from rba.report.document import NOTHING, TONES, Cell, ReportTable, capital, figure, figures, joined, span
 
 CAVEATS = {
     "regrouped": "mostly by changing the predicted group",
@@ -187,7 +187,7 @@ def results(
     title: str = "",
     remark: str = "",
     explained: bool = True,
-) -> Table:
+) -> ReportTable:
     """Each requirement's figure, then the task's, with a column for each audit.
 
     Args:
@@ -212,7 +212,7 @@ def results(
         *(meaning for *_, meaning in skew),
     )
     intervals = any(isinstance(cell, Cell) and cell.note for row in rows for cell in row[2])
-    return Table(
+    return ReportTable(
         id,
         {"Figure": [row[0] for row in rows], "Required": [row[1] for row in rows], **columns},
         title,

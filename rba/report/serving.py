@@ -11,14 +11,15 @@ import numpy as np
 from rba.core.json_values import Json
 from rba.core.words import plural
 from rba.report.calibration import changed, moves
-from rba.report.canvas import BAND, BLUE, GREY, INK, RED, Panel, legend_below, short
+from rba.report.canvas import BAND, BLUE, GREY, INK, RED, legend_below, short
 from rba.report.document import (
     Document,
     Figure,
     Line,
+    Panel,
     Points,
+    ReportTable,
     Section,
-    Table,
     Tone,
     capital,
     figures,
@@ -107,7 +108,9 @@ def monitor_document(summary: Json) -> Document:
                 "Result",
                 [
                     Points([alarm["message"] for alarm in alarms], tone="outside", noun="alarms"),
-                    Table("requirements", columns, caption=caption, names=3, optional=["Labels watched"]),
+                    ReportTable(
+                        "requirements", columns, caption=caption, names=3, optional=["Labels watched"]
+                    ),
                     _courses(watched, alarms),
                 ],
             )
@@ -119,7 +122,9 @@ def monitor_document(summary: Json) -> Document:
         next_step="Fit the rule again on recent items with rba calibrate, or serve it with "
         "--state, which keeps "
         "the limits while it decides." * bool(alarms),
-        details=lambda: [Section("raised", "Every alarm", [Table("alarms", raised, names=3, noun="alarms")])],
+        details=lambda: [
+            Section("raised", "Every alarm", [ReportTable("alarms", raised, names=3, noun="alarms")])
+        ],
     )
 
 

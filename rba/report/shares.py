@@ -18,7 +18,6 @@ from rba.report.canvas import (
     INK,
     RED,
     WIDTH,
-    Panel,
     as_percent,
     inches,
     legend_below,
@@ -30,9 +29,10 @@ from rba.report.document import (
     Cell,
     Figure,
     Line,
+    Panel,
     Points,
+    ReportTable,
     Section,
-    Table,
     figure,
     figures,
     joined,
@@ -77,7 +77,7 @@ def in_scale(audit: Json) -> str:
     return f"For scale, {', and '.join(parts)}." if parts and margin_of(audit) and audit["violations"] else ""
 
 
-def label_table(audits: Mapping[str, Json]) -> Table | None:
+def label_table(audits: Mapping[str, Json]) -> ReportTable | None:
     """Each label at the group that is furthest off. Those in most need of a look come first."""
     first, last = next(iter(audits.values())), next(reversed(audits.values()))
     if margin_of(first) is None or not (first["constrained"] or last["constrained"]):
@@ -103,7 +103,7 @@ def label_table(audits: Mapping[str, Json]) -> Table | None:
     doubtful = any(new["status"] == "inconclusive" for _, new in pairs)
     caption = "Inconclusive means outside the margin, with a 95% interval that reaches inside." * doubtful
     title = "One group's share of each label"
-    return Table("label-table", columns, title, caption, 3, ("Count", "True labels"), "labels")
+    return ReportTable("label-table", columns, title, caption, 3, ("Count", "True labels"), "labels")
 
 
 def scale(audits: Mapping[str, Json]) -> Section:
@@ -114,7 +114,7 @@ def scale(audits: Mapping[str, Json]) -> Section:
         "perfect model. "
         "The true labels themselves show what such a model would give on these items."
     )
-    parts: list[Line | Table] = [Line(why)] if first["constrained"] else []
+    parts: list[Line | ReportTable] = [Line(why)] if first["constrained"] else []
     for caption, audit in audits.items():
         if audit["constrained"]:
             parts.append(_scale_table(audit, caption))
@@ -123,7 +123,7 @@ def scale(audits: Mapping[str, Json]) -> Section:
     )
 
 
-def _scale_table(audit: Json, caption: str) -> Table:
+def _scale_table(audit: Json, caption: str) -> ReportTable:
     rows = {
         "Predictions": audit,
         **{f"By {column} alone": alone for column, alone in audit["attributes"].items()},
@@ -148,7 +148,7 @@ def _scale_table(audit: Json, caption: str) -> Table:
     )
     headers = (caption, "Labels outside the margin", "Amplification", "Deviation")
     columns = dict(zip(headers, zip(*cells, strict=True), strict=True))
-    return Table(f"scale-{caption.lower()}", columns, caption=joined(*directional))
+    return ReportTable(f"scale-{caption.lower()}", columns, caption=joined(*directional))
 
 
 def unprotected(audit: Json) -> Iterator[Line | Points]:

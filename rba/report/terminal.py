@@ -8,11 +8,21 @@ from typing import NamedTuple
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
 from rba.core.words import plural
-from rba.report.document import Block, Cell, Document, Line, Points, Section, Table, Terms, visible
+from rba.report.document import (
+    Block,
+    Cell,
+    Definitions,
+    Document,
+    Line,
+    Points,
+    ReportTable,
+    Section,
+    visible,
+)
 
 SCREEN_LINES = 37
 """With what a command adds about the files that it wrote, the first screen has at most 40 lines."""
@@ -30,7 +40,7 @@ class _Room(NamedTuple):
 
 _EVERYTHING = _Room(None, None, True)
 _FIRST_SCREENS = (
-    *(_Room(rows, 3, True) for rows in (12, 5)),
+    *(_Room(rows, cautions, True) for rows, cautions in ((12, 3), (5, 3), (4, 2))),
     *(_Room(rows, cautions, False) for rows, cautions in ((12, 3), (8, 3), (8, 2), (5, 2), (5, 1), (3, 1))),
     _Room(2, 0, False),
 )
@@ -73,7 +83,7 @@ class Printed:
                 plain(f"Add --verbose to see {more}the details.", "dim") if folds else None,
                 notes(document.notes),
             ),
-            _terms(Terms(document.record)) if self.verbose and document.record else None,
+            _terms(Definitions(document.record)) if self.verbose and document.record else None,
         )
 
 
@@ -87,14 +97,14 @@ def _section(section: Section, rows: int | None, *, titled: bool = False) -> Ren
 def _block(block: Block, rows: int | None) -> RenderableType | None:
     if isinstance(block, Line):
         return plain(block.text, STYLES[block.tone])
-    if isinstance(block, Terms):
+    if isinstance(block, Definitions):
         return _terms(block)
-    if not isinstance(block, Table | Points):
+    if not isinstance(block, ReportTable | Points):
         return None
     # To say that one row is left out takes as much room as the row.
     kept = rows if block.noun and rows is not None and len(block) > rows + 1 else len(block)
     body: RenderableType | None
-    if isinstance(block, Table):
+    if isinstance(block, ReportTable):
         columns = {header: cells[:kept] for header, cells in block.filled().items()}
         body, caption = Fitted(columns, left=block.names, optional=block.optional), block.caption
     else:
@@ -106,7 +116,7 @@ def _block(block: Block, rows: int | None) -> RenderableType | None:
     )
 
 
-def _terms(terms: Terms) -> RenderableType:
+def _terms(terms: Definitions) -> RenderableType:
     return Group(*(plain(f"{name}: {text}", "dim") for name, text in terms.entries))
 
 
@@ -120,9 +130,9 @@ def plain(text: str, style: str = "") -> Text:
     return Text(visible(text), style=style)
 
 
-def table(*headers: str, left: int = 1) -> Grid:
+def table(*headers: str, left: int = 1) -> Table:
     """The house table. The first `left` columns hold names, and the others figures."""
-    result = Grid(
+    result = Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold"
     )
     for i, header in enumerate(headers):
@@ -154,7 +164,7 @@ class Fitted:
                 break
         yield result
 
-    def _layouts(self) -> Iterator[Grid]:
+    def _layouts(self) -> Iterator[Table]:
         yield self._grid(self.columns, " ", broken=False)
         for beside in " \n":
             for kept in range(len(self.optional), -1, -1):
@@ -162,7 +172,9 @@ class Fitted:
                 columns = {header: cells for header, cells in self.columns.items() if header not in dropped}
                 yield self._grid(columns, beside, broken=True)
 
-    def _grid(self, columns: Mapping[str, Sequence[str | Text | Cell]], beside: str, *, broken: bool) -> Grid:
+    def _grid(
+        self, columns: Mapping[str, Sequence[str | Text | Cell]], beside: str, *, broken: bool
+    ) -> Table:
         texts = [[_text(cell, beside) for cell in cells] for cells in columns.values()]
         widths = [
             max((len(line) for text in each for line in text.plain.split("\n")), default=0) for each in texts
@@ -195,7 +207,7 @@ def _in_two(header: str) -> str:
 
 def marked(mark: str, lines: Sequence[str], style: str, *, repeat: bool = False) -> RenderableType | None:
     """Lines that wrap beside a mark."""
-    grid = Grid.grid(padding=(0, 1))
+    grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for i, line in enumerate(lines):

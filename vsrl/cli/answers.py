@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from rba.report import blocks
+from rba.report import terminal
 from vsrl.scoring.answers import ImageAnswer
 
 MOST_SHOWN = 50
@@ -33,16 +33,16 @@ def caption(new: ImageAnswer, old: ImageAnswer) -> list[tuple[str, float | None]
 
 
 def one_answer(answer: ImageAnswer, before: ImageAnswer | None) -> RenderableType:
-    table = blocks.table(answer.id, "Probability")
+    table = terminal.table(answer.id, "Probability")
     for text, probability in _parts(answer):
-        table.add_row(blocks.plain(text), f"{probability:.1%}")
+        table.add_row(terminal.plain(text), f"{probability:.1%}")
     table.add_section()
     table.add_row("All of it, exactly", f"{answer.probability:.1%}")
     others = ", ".join(f"{label} {probability:.0%}" for label, probability in answer.runners_up.items())
     lines = [f"Runners-up: {others}"] * bool(others) + (
         [f"Without the rule: {_in_brief(before)}"] if before else []
     )
-    return blocks.stack(table, Group(*map(blocks.plain, lines)) if lines else None)
+    return terminal.stack(table, Group(*map(terminal.plain, lines)) if lines else None)
 
 
 def many_answers(final: Sequence[ImageAnswer], plain: Sequence[ImageAnswer]) -> RenderableType:
@@ -50,7 +50,7 @@ def many_answers(final: Sequence[ImageAnswer], plain: Sequence[ImageAnswer]) -> 
     columns = {"Photo": [new.id for new, _ in pairs], "Answer": [_in_brief(new) for new, _ in pairs]}
     if any(was := ["" if new.same_output(old) else _in_brief(old) for new, old in pairs]):
         columns["Without the rule"] = was
-    return blocks.Fitted(dict(columns), left=3)
+    return terminal.Fitted(dict(columns), left=3)
 
 
 def csv_columns(final: Sequence[ImageAnswer], *, frames: bool) -> dict[str, Any]:

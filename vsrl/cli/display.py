@@ -13,7 +13,8 @@ from rich.console import RenderableType
 from rba.cli.shell import console, print_json, progress_bar
 from rba.core.words import plural
 from rba.nn.device import Device
-from rba.report import blocks
+from rba.report import terminal
+from rba.report.document import figure
 from vsrl.scoring.encoding import Progress, no_progress
 from vsrl.scoring.measures import FRAME_MEASURES, LABEL_MEASURES, Measures, never_predicted
 
@@ -48,11 +49,11 @@ def progress_of(device: Device) -> Iterator[Progress]:
 
 
 def measures_table(columns: Mapping[str, Measures]) -> RenderableType:
-    table = blocks.table("", *columns)
+    table = terminal.table("", *columns)
     for name, caption in (LABEL_MEASURES | FRAME_MEASURES).items():
         values = [measures.get(name) for measures in columns.values()]
         if any(value is not None for value in values):
-            table.add_row(caption, *(blocks.figure(value, ".2%") for value in values))
+            table.add_row(caption, *(figure(value, ".2%") for value in values))
     return table
 
 
@@ -64,11 +65,11 @@ def label_table(
     columns: dict[str, Sequence[str]] = {"Label": [rows[at]["label"] for at in order]}
     for name, header in _LABEL_COLUMNS.items():
         if before and name == "f1":
-            columns["F1 before"] = [blocks.figure(before[at][name], ".1%") for at in order]
+            columns["F1 before"] = [figure(before[at][name], ".1%") for at in order]
         if any(rows[at].get(name) is not None for at in order):
             spec = "," if name in ("true", "predicted") else ".1%"
-            columns[header] = [blocks.figure(rows[at][name], spec) for at in order]
-    parts: list[RenderableType | str] = [blocks.Fitted(dict(columns), optional=["Precision", "Value-all"])]
+            columns[header] = [figure(rows[at][name], spec) for at in order]
+    parts: list[RenderableType | str] = [terminal.Fitted(dict(columns), optional=["Precision", "Value-all"])]
     lines = [f"{len(rows) - top:,} rarer labels are not shown: --top {len(rows)} shows all."] * (
         len(rows) > top
     )
@@ -80,13 +81,13 @@ def label_table(
 def show(notes: Sequence[str], *parts: RenderableType | str, warnings: Sequence[str] = ()) -> None:
     if len(notes) > MOST_NOTES:
         notes = [*notes[: MOST_NOTES - 1], f"and {len(notes) - MOST_NOTES + 1:,} more, which --json lists"]
-    plain = (blocks.plain(part) if isinstance(part, str) else part for part in parts)
-    console().print(blocks.stack(blocks.notes(notes), *plain, blocks.warning_lines(warnings)))
+    plain = (terminal.plain(part) if isinstance(part, str) else part for part in parts)
+    console().print(terminal.stack(terminal.notes(notes), *plain, terminal.warning_lines(warnings)))
 
 
 def show_next(*words: object) -> None:
     """A command to copy, so on one line however narrow the screen."""
-    console().print(blocks.plain(f"Next: {shlex.join(map(str, words))}"), soft_wrap=True)
+    console().print(terminal.plain(f"Next: {shlex.join(map(str, words))}"), soft_wrap=True)
 
 
 def show_corpus(out: Path, split: str, items: int, notes: Sequence[str], *, as_json: bool) -> None:

@@ -1,12 +1,18 @@
 """Real summaries and their pages, made once for the tests of the report."""
 
 from functools import cache
+from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import rba
 from rba.examples import census, income
-from rba.report.summaries import render_report
+from rba.report.summaries import document_of, render_report, terminal_report
+from rba.report.terminal import render_text
+
+FORMATS = Path(__file__).parents[2] / "formats"
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -58,3 +64,51 @@ def summary(name):
 @cache
 def page(name):
     return render_report(summary(name))
+
+
+class Parsed(HTMLParser):
+    """A page's tags, its visible text, and the rows of its tables by id."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.words, self.tables, self._cell = [], [], {}, None
+        self.feed(html)
+        self.text = " ".join("".join(self.words).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        if tag == "table":
+            self._table = self.tables.setdefault(dict(attributes).get("id"), [])
+        elif tag == "tr":
+            self._table.append([])
+        if tag in ("td", "th"):
+            self._cell = self._table[-1]
+            self._cell.append("")
+
+    def handle_endtag(self, tag):
+        if tag in ("td", "th"):
+            self._cell = None
+
+    def handle_data(self, data):
+        if self.tags[-1:] not in (["style"], ["script"]):
+            self.words.append(data)
+        if self._cell is not None:
+            self._cell[-1] += data
+
+
+def shown(result, **options):
+    return render_text(terminal_report(result, **options))
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def drawn(result, name, **options):
+    """The axes of each panel of a summary's plot."""
+    [figure] = [figure for figure in document_of(result, **options).figures() if figure.name == name]
+    found = []
+    for panel in figure.panels():
+        panel.draw(axes := Figure().add_subplot())
+        found.append(axes)
+    return found

@@ -49,15 +49,14 @@ def assert_fits(tab):
 def test_the_census_page_fits_and_its_dots_have_names(visit):
     tab = visit("census")
     assert_fits(tab)
-    assert tab.inner_text("h1").startswith("Met on this corpus, by sex: matches the skew")
+    assert "on 5,000 new items held out, by sex" in tab.inner_text("h1")
     tips = tab.locator("svg").first.locator(".dot title").all_text_contents()
     assert len(tips) == 11 and any(tip.startswith("Craft-repair: Male 100%") for tip in tips)
 
 
 def test_a_long_table_sorts_searches_and_unfolds(visit):
     tab = visit("simulated")
-    for fold in ("#labels", "#changes"):
-        tab.click(f"{fold} > summary")
+    tab.click("#changes > summary")
     table, tools = tab.locator("#label-table"), tab.locator(".tools:has(+ .scroll #label-table)")
     rows = table.locator("tbody tr")
     assert rows.count() == 15
@@ -67,7 +66,7 @@ def test_a_long_table_sorts_searches_and_unfolds(visit):
 
     counts = sorted(label["count"] for label in summary("simulated")["after"]["labels"])
     for expected in (counts[::-1], counts):
-        table.get_by_text("Count after").click()
+        table.get_by_text("Count").click()
         assert [int(cell) for cell in rows.locator("td:last-child").all_text_contents()] == expected
 
     moves = tab.locator("#moves")
@@ -95,9 +94,9 @@ ON_SCREEN = """() => {
 @pytest.mark.parametrize(
     ("name", "attribute", "required", "unit"),
     [
-        ("income", "sex", "impact at least 0.8", "expected correct decisions"),
-        ("census", "sex", "no labels outside", "nats of log-probability"),
-        ("label sets", "group (old, young)", "parity at most 0.05", "expected correct decisions"),
+        ("income", "sex", "the required 0.8", "expected correct decisions"),
+        ("census", "sex", "5 points", "nats of log-probability"),
+        ("label sets", "group (old, young)", "the limit of 0.05", "expected correct decisions"),
     ],
 )
 def test_the_first_screen_says_what_was_required_of_whom_and_at_what_cost(
@@ -107,9 +106,9 @@ def test_the_first_screen_says_what_was_required_of_whom_and_at_what_cost(
     for width, height in ((360, 640), (1280, 720)):
         tab.set_viewport_size({"width": width, "height": height})
         seen = " ".join(tab.evaluate(ON_SCREEN).split())
-        assert f"Met on this corpus, by {attribute}" in seen and f"Required: {required}" in seen
+        assert f"by {attribute}" in seen and required in seen
         assert f"{result['changed']:,} of {result['items']:,}" in seen
-        assert f"Score lost: {result['score_lost']:,.2f} {unit}" in seen
+        assert f"costs {result['score_lost']:,.2f} {unit}" in seen
         assert "What was run" not in seen and tab.evaluate("document.documentElement.scrollWidth") <= width
 
 

@@ -16,9 +16,7 @@ from rba.constraints.options import RATIOS, Constraints
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.inputs.corpus import Corpus
-from rba.report.folder import SWEEP_FILE, staged_results
-from rba.report.page import REPORT_FILE
-from rba.report.printing import Printable
+from rba.report.summaries import REPORT_FILE, SWEEP_FILE, Printable, staged_results
 from rba.solve.solver import Solution
 
 if TYPE_CHECKING:
@@ -77,7 +75,7 @@ class Sweep(Printable):
         return f"<Sweep: {'margins' if self.swept == 'shares' else self.swept} {limits}>"
 
     def __rich__(self) -> Any:
-        from rba.report.terminal_sweep import sweep_report
+        from rba.report.summaries import sweep_report
 
         return sweep_report(self.to_dict())
 

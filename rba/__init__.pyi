@@ -14,7 +14,7 @@ from .comparing.compare import compare as compare
 from .comparing.result import ModelComparison as ModelComparison
 from .core.errors import InputError as InputError
 from .inputs.corpus import Corpus as Corpus
-from .inputs.loading import load as load
+from .inputs.loader import load as load
 from .language.mentions import Mentions as Mentions
 from .language.mentions import mentions as mentions
 from .monitoring.monitor import monitor as monitor

@@ -19,17 +19,16 @@ from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json
 from rba.core.names import lookup, spell
 from rba.core.reference import Reference
-from rba.inputs.columns import is_table, label_values, with_columns
+from rba.inputs.arguments import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus
-from rba.inputs.folder import read_corpus, stream_corpus
 from rba.inputs.groups import with_groups
-from rba.inputs.loading import load, reference_of
+from rba.inputs.loader import load, load_holdout, reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path, read_table
 from rba.inputs.rows import open_predictions
-from rba.inputs.scores import holds_chains
+from rba.inputs.score_arrays import holds_chains
+from rba.inputs.splits import stream_corpus
 from rba.rule import Rule
-from rba.rule.new_scores import reading_options
 from rba.rule.predictions import Predictions
 from rba.rule.predictions_file import read_outputs
 from rba.structures import Structure
@@ -239,21 +238,17 @@ def _audit_scores(
         raise InputError("--prediction names a column of --predictions FILE: pass that too, or leave it out")
 
     column, name = reading.pop("prediction", None), reading.get("name")
-    if is_path(scores) and (rule is not None or predictions is None):
+    if is_path(scores) and rule is None and predictions is None and "split" not in reading:
+        # One pass is enough, so the file need not fit in memory.
         read = ReadOptions(**{key: value for key, value in reading.items() if key != "name"})
-        if rule is None:
-            # One pass is enough, so the file need not fit in memory.
-            notes: list[str] = []
-            target = reference_of(reference, replace(read, tokens=holds_chains(scores)), None, notes)
-            corpus, parts = stream_corpus(target, scores, read, name=name, notes=notes)
-            return audit_corpus(
-                corpus, _constraints(required, corpus.reference), parts=parts, notes=notes, **how
-            )
-        corpus = read_corpus(reference, scores, reading_options(rule, read), name=name)
-    else:
-        corpus = _corpus(scores, reference, reading)
+        notes: list[str] = []
+        target = reference_of(reference, replace(read, tokens=holds_chains(scores)), None, notes)
+        corpus, parts = stream_corpus(target, scores, read, name=name, notes=notes)
+        return audit_corpus(corpus, _constraints(required, corpus.reference), parts=parts, notes=notes, **how)
+    by_rule = {} if rule is None or isinstance(scores, Corpus | Structure) else {"schema": rule}
+    corpus = _corpus(scores, reference, reading | by_rule)
     if "positive" in required:
-        corpus = replace(corpus, positive=spell(required["positive"]))
+        corpus = replace(corpus, schema=replace(corpus.schema, positive=spell(required["positive"])))
     columns = replace(corpus.options or ReadOptions(), prediction=column)
     if rule is not None:
         return traffic.audit_scores(rule, replace(corpus, options=columns), predictions, **how)
@@ -268,7 +263,8 @@ def _audit_table(
     predictions: Any, reference: Any, rule: Rule | None, required: Json, reading: Json, how: Json
 ) -> Audit:
     columns = {
-        role: reading.pop(role, None) for role in ("group", "true_label", "true_group", "weight", "id")
+        role: reading.pop(role, None)
+        for role in ("group", "within", "true_label", "true_group", "weight", "id")
     }
     if isinstance(predictions, Predictions):
         columns["group"] = predictions.groups if columns["group"] is None else columns["group"]
@@ -374,10 +370,8 @@ def _is_given(value: object) -> bool:
 
 def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
     if not isinstance(scores, Corpus):
-        # A table may hold one score for the positive label. Among several it only says whose rates count.
-        binary = not isinstance(scores, Structure) and (is_table(scores) or np.ndim(scores) == 1)
-        unused = ["positive"] * (not binary) + ["labels"] * (not is_path(scores))
-        return load(scores, reference, **{name: each for name, each in reading.items() if name not in unused})
+        # Here `labels` are those to check, and only in a file may they name a list of scores too.
+        return load(scores, reference, **reading | ({} if is_path(scores) else {"labels": None}))
     given = [name for name, value in reading.items() if name not in _ALSO_READ and _is_given(value)]
     given = [name for name in given if not (name == "blind" and scores.blind)]
     if unknown := set(given) - set(inspect.signature(load).parameters):
@@ -396,15 +390,10 @@ def _holdout(given: Any, scores: Any, corpus: Corpus, each_group: bool) -> Corpu
         return None
     if is_path(given) and is_path(scores) and Path(given).exists() and Path(given).samefile(str(scores)):
         raise InputError(f"--holdout {given} names the items that are calibrated: name another split")
-    if is_table(given) and corpus.options is not None:
-        given = read_corpus(corpus.reference, given, corpus.options)
-    elif is_table(given) or isinstance(given, Structure):
-        given = load(given, corpus.reference, each_group=corpus.each_group)
-    elif not isinstance(given, Corpus):
-        raise InputError("held-out scores need their groups too: pass holdout=rba.load(...)")
+    given = load_holdout(given, corpus)
     # Where each column is held on its own, other items may bring intersections of their own.
     if given.name == corpus.name and given.name.startswith("built-in "):
         raise InputError("--holdout names the items that are calibrated: name another split")
-    alone = each_group or corpus.each_group
+    alone = each_group or corpus.each_group or corpus.schema.within
     reference = with_groups(corpus.reference, given.reference.groups) if alone else corpus.reference
     return replace(given, reference=reference, name="holdout" if given.name == corpus.name else given.name)

@@ -23,7 +23,7 @@ import numpy as np
 
 from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.inputs.folder import find_split, read_corpus
+from rba.inputs.splits import find_split, read_corpus
 from rba.solve.solver import solve
 from rba.structures import Choice, MultiLabel, Structure
 from scripts import rivals, simulated

@@ -20,6 +20,7 @@ from rba.core.decisions import Decisions, Truth
 from rba.core.reference import Reference
 from rba.examples import income
 from rba.inputs.corpus import Corpus, Held, Part
+from rba.inputs.schema import Schema
 
 POPULATION = 50_000
 
@@ -65,7 +66,9 @@ class Population:
         items = rng.integers(POPULATION, size=self.study.items)
         truth = Truth(Decisions(self.labels, self.groups, self.truth[items], self.group[items]), True, False)
         part = Held(Part(self.structure(items), truth=truth))
-        return Corpus("sample", self.reference, [part], positive="yes" if len(self.labels) == 2 else None)
+        return Corpus(
+            "sample", self.reference, [part], schema=Schema(positive="yes" if len(self.labels) == 2 else None)
+        )
 
     def meets(self, rule: rba.Rule) -> bool:
         name, limit = self.study.name, self.study.limit

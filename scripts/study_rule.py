@@ -25,7 +25,7 @@ from rba.core.arrays import Floats, Ints
 from rba.core.decisions import Decisions
 from rba.examples import CENSUS
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.folder import find_split
+from rba.inputs.splits import find_split
 from rba.solve.aim import aim
 from rba.solve.problem import Problem
 from rba.solve.shards import Shards

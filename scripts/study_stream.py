@@ -23,7 +23,7 @@ from rba.core.arrays import Bools, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.examples import census, income
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.folder import find_split
+from rba.inputs.splits import find_split
 
 
 @dataclass(frozen=True)

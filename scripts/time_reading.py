@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from rba.files import cells
 from rba.files.csvfile import write_csv
 from rba.inputs.corpus import Part
-from rba.inputs.folder import read_corpus
 from rba.inputs.rows import read_predictions, read_reference
+from rba.inputs.splits import read_corpus
 from rba.rule.predictions_file import PredictionWriter
 
 LABELS, GROUPS = [f"label_{i}" for i in range(20)], ["man", "woman"]

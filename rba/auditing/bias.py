@@ -23,9 +23,10 @@ from rba.core.errors import InputError
 from rba.core.json_values import Json, number
 from rba.core.names import Names, intersect, spell
 from rba.core.words import listed, percent, plural
-from rba.inputs import markers
+from rba.inputs.groups import read_names
 from rba.inputs.options import ReadOptions
 from rba.inputs.roles import holds_sets
+from rba.inputs.rows import Totals
 from rba.metrics.correlation import correlated_target
 from rba.metrics.intervals import ONE_SIDED_95, clear_gaps
 
@@ -62,17 +63,17 @@ def table_bias(
     if not attributes or target in attributes:
         raise InputError(f"{table.source}: name one or more attributes other than the target {target!r}")
     weights = _weights(table, count, [target, *attributes])
-    totals = markers.Totals()
+    totals = Totals()
     totals.add(table, [target, *attributes], weights if (weights != 1).any() else None)
     totals.check(table)
     for column in (target, *attributes):
-        table = markers.blanked(table, column, missing)
+        table = table.blanked(column, missing)
     binning = _by_column(table, bins, target, attributes)
     sets = None if target in binning else _label_sets(table, target)
     names = {
         column: _binned(table, column, binning[column], weights)
         if column in binning
-        else markers.read_names(table, column, ())
+        else read_names(table, column, ())
         for column in (attributes if sets else (target, *attributes))
     }
     for column, values in names.items():

@@ -451,8 +451,10 @@ def _chance_pieces(
     if membership.ndim == 1:
         item, group, amount = np.arange(len(given)), membership, np.ones(len(given))
     else:
+        # An item without probabilities has no group.
+        membership = np.column_stack([~membership.any(axis=1), membership])
         item, group = np.nonzero(membership)
-        amount = membership[item, group]
+        group, amount = group - 1, membership[item, group]
     width, parts = len(groups) + 1, split.parts if split else 1
     column = group + 1 + (split.part[item] * width if split else 0)
 

@@ -16,7 +16,6 @@ from rba.inputs.groups import with_groups
 from rba.inputs.rows import open_predictions
 from rba.rule import Rule
 from rba.rule.decoding import decide
-from rba.rule.new_scores import refuse_probabilities
 from rba.rule.predictions_file import read_outputs
 
 if TYPE_CHECKING:
@@ -47,6 +46,7 @@ def audit_traffic(
         each_group=constraints.each_group,
         blind=rule.blind,
     )
+    options = rule.grouping(options)
     reference, batches = open_predictions(predictions, reference_of(rule), options, notes)
     return audit_predictions(
         batches, reference, constraints, options, seed=seed, against=against, notes=notes, labels=rule.labels
@@ -58,9 +58,10 @@ def audit_scores(
 ) -> Audit:
     """Audit decisions for the items of a corpus, beside its truth. Without `predictions`, the rule's own."""
     (constraints, notes), reference = _terms(rule, weighted=corpus.sampled), reference_of(rule)
+    corpus = corpus.on_scale(rule)
     if dict(corpus.thresholds) != dict(rule.thresholds):
         raise InputError("the items were read with another decision threshold than the rule's: use the same")
-    if constraints.each_group:
+    if constraints.each_group or rule.within:
         reference = with_groups(reference, corpus.reference.groups)
     corpus = replace(corpus, reference=reference)
 
@@ -72,8 +73,6 @@ def audit_scores(
         first = 0
         for load in corpus.parts:
             part = load()
-            if not first and corpus.score_kind == rule.score_kind:
-                refuse_probabilities(rule, part.structure)
             yield part, decide(rule, part, first).output.decisions
             first += len(part.structure)
 

@@ -16,7 +16,7 @@ from rba.core.names import listing, quoted
 from rba.core.reference import Reference
 from rba.inputs import roles
 from rba.inputs.groups import read_groups
-from rba.inputs.loading import reference_of
+from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import TableSource, read_table
 from rba.inputs.table import Table

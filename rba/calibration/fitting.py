@@ -105,16 +105,16 @@ def _alike_for_all(problem: Problem, solution: Solution) -> Fit:
 
 def rule_of(fit: Fit, problem: Problem, solution: Solution, corpus: Corpus, view: View, **task: bool) -> Rule:
     """`task` says whether it is `multi_label`, and whether the `group_known`."""
-    scope, columns, options = problem.scope, problem.columns, corpus.options
+    scope, columns = problem.scope, problem.columns
     constraints, order = scope.constraints, positions(corpus.reference.groups, scope.groups)
     offsets, slopes = 0.0 - fit.penalty[:, columns.block("all")], None
     if columns.truth:
         true, false = (fit.penalty[:, columns.block(among)] for among in ("true", "false"))
         offsets, slopes = offsets - false, (false - true)[:, order]
+    names = {"labels": scope.labels, "groups": corpus.reference.groups, "multi_label": task["multi_label"]}
     return Rule(
+        **vars(corpus.schema) | names,
         status=solution.status,
-        labels=scope.labels,
-        groups=corpus.reference.groups,
         offsets=offsets[:, order],
         slopes=slopes,
         ungrouped=0.0 - fit.penalty[:, columns.groups] if columns.ungrouped else None,
@@ -122,19 +122,8 @@ def rule_of(fit: Fit, problem: Problem, solution: Solution, corpus: Corpus, view
         seed=int(view.seed),
         draws=view.draws,
         objective=view.objective,
-        blind=corpus.blind,
         mode="distribution" if view.distribution else "decision",
-        multi_label=task["multi_label"],
         group_known=task["group_known"],
-        score_kind=corpus.score_kind or "logit",
-        positive=corpus.positive,
-        thresholds=dict(corpus.thresholds),
-        group_columns=() if options is None else options.group,
-        score_column=None if options is None else options.score_column,
-        id_column=None if options is None else options.id,
-        score_prefix=None if options is None else options.score_prefix or None,
-        listed_labels=None if options is None else options.labels,
-        missing=() if options is None else options.missing,
         requirements=constraints.to_dict(),
         reference=corpus.reference,
         prices=tuple(solution.required.named(solution.multipliers)),

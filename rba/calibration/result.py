@@ -114,6 +114,9 @@ class Calibration(Printable):
                 "after": self.rule_after.to_dict(),
                 "label": yes_label(self.rule),
                 "cutoffs": self.rule.cutoffs,
+                "score_kind": self.rule.score_kind,
+                "lower_is_better": self.rule.lower_is_better,
+                "decision_threshold": self.rule.points and self.rule.points[0],
                 "temperature": self.rule.temperature,
                 "blind": self.rule.blind,
                 "offsets": {

@@ -14,6 +14,7 @@ from rba.cli.output import given_inputs
 from rba.cli.shell import EXIT_NOT_MET, console, json_option, overwrite_option, print_json, stages
 from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable, staged_file
+from rba.inputs.new_items import stream_items
 
 if TYPE_CHECKING:
     from rba.inputs.options import ReadOptions
@@ -137,25 +138,21 @@ def command(
 def _decide_alone(
     rule: Rule, scores: Path, options: ReadOptions, staged: list[Path], seen: Callable[[Output, Output], None]
 ) -> list[str]:
-    from rba.inputs.scores import stream_scores
     from rba.rule.decoding import decide
-    from rba.rule.new_scores import reading_options, refuse_probabilities
     from rba.rule.predictions_file import write_outputs
 
-    read, parts = stream_scores(scores, rule.labels, rule.groups, reading_options(rule, options), strict=True)
+    notes, parts = stream_items(rule, scores, options)
 
     def decided() -> Iterator[PartOutput]:
         first = 0
         for part in parts:
-            if not first and options.score_kind == "auto":
-                refuse_probabilities(rule, part.structure)
             answer = decide(rule, part, first)
             seen(part.structure.decode(), answer.output)
             first += len(part.structure)
             yield answer
 
     write_outputs(decided(), staged[0], staged[1] if len(staged) > 1 else None)
-    return read.notes
+    return notes
 
 
 def _check_state(state: Path | None, targets: list[Path], streaming: dict[str, Any]) -> None:

@@ -65,6 +65,9 @@ FILES = _declare(
 COLUMNS = _declare(
     "What the columns mean",
     group=_column("Each item's group. Repeat it for an intersection.  [default: group]", multiple=True),
+    edges=_text(
+        "[COLUMN=]A,B", "Cut a numeric group column, such as age, into bands at these values.", multiple=True
+    ),
     each_group=_flag("Check each --group column on its own, in place of their intersection."),
     label=_column("The labels.  [default: label or labels]"),
     id=_column("Each item's id.  [default: id, or else the row number]"),
@@ -85,10 +88,17 @@ SCORES = _declare(
     score_column=_column("The one column of scores of a yes/no decision."),
     positive=_text("LABEL", "The label that a yes/no score is for, or whose selection rate is checked."),
     score_prefix=_text("TEXT", "The text that stands before the label in each score column's name."),
-    score_kind=_choice(["auto", "probability", "logit"], "What the scores are.  [default: auto]"),
-    decision_threshold=_text(
-        "X|FILE", "The probability above which the deployed model says yes, or a label,threshold table."
+    score_kind=_choice(
+        ["auto", "probability", "logit", "points", "decision"],
+        "What the scores are. Points, such as credit scores, need --decision-threshold.  [default: auto]",
     ),
+    decision_threshold=_text(
+        "X|FILE",
+        "The probability, or the number of points, above which the deployed model says yes; or a "
+        "label,threshold table.",
+    ),
+    lower_is_better=_flag("A low score, and not a high one, stands for the positive label."),
+    trust_scores=_flag("Accept scores that clearly run against the true labels."),
 )
 
 REQUIREMENTS = _declare(
@@ -247,17 +257,6 @@ def _totals(texts: Sequence[str]) -> object:
     return totals
 
 
-def _threshold(text: str) -> float | Path:
-    try:
-        return float(text)
-    except ValueError:
-        if Path(text).exists():
-            return Path(text)
-        raise InputError(
-            f"--decision-threshold {text!r} is no number and no file: give one such as 0.3"
-        ) from None
-
-
 def _labels(path: Path) -> tuple[str, ...]:
     from rba.inputs.labelfiles import read_label_list
 
@@ -267,7 +266,6 @@ def _labels(path: Path) -> tuple[str, ...]:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "require": _required,
     "total": _totals,
-    "decision_threshold": _threshold,
     "labels": _labels,
     "header": lambda text: tuple(name.strip() for name in text.split(",")),
     "margins": lambda text: numbers("--margins", text, "fractions, as in 0.1,0.05"),

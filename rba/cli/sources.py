@@ -53,12 +53,14 @@ class Sources:
 
     def files(self, *, with_scores: bool = True) -> dict[str, Path]:
         """The file for each of `scores`, `reference`, `holdout` and `predictions` that there is."""
-        from rba.inputs.folder import find_split, has_split
+        from rba.inputs.splits import find_reference, find_split
 
         folder = self.folder
         found = {"reference": self.reference, "scores": self.scores, "predictions": self.predictions}
-        if folder and not self.reference and (self.needs_training or has_split(folder, REFERENCE_SPLIT)):
-            found["reference"] = find_split(folder, REFERENCE_SPLIT)
+        if folder and not self.reference:
+            found["reference"] = find_reference(folder, self.split or defaults.SPLIT)
+            if self.needs_training:
+                found["reference"] = found["reference"] or find_split(folder, REFERENCE_SPLIT)
         if not self.scores and (with_scores or self.split):
             if folder is None:
                 raise InputError("no scores were given: pass --scores FILE, --data DIR or --example NAME")

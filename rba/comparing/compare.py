@@ -12,10 +12,10 @@ from rba.comparing.models import ModelFile, read_model
 from rba.comparing.result import ModelComparison
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError, require_seed
-from rba.inputs.columns import is_table, label_values, require_one_index, with_columns
+from rba.inputs.arguments import is_table, label_values, require_one_index, with_columns
 from rba.inputs.corpus import Corpus
 from rba.inputs.groups import with_groups
-from rba.inputs.loading import reference_of
+from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path
 

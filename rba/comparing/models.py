@@ -19,14 +19,14 @@ from rba.core.reference import Reference
 from rba.files import cells
 from rba.files.frames import to_array
 from rba.inputs import ids, roles
-from rba.inputs.columns import is_table, label_values, with_columns
+from rba.inputs.arguments import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.folder import read_corpus
-from rba.inputs.loading import load
+from rba.inputs.loader import load
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path, read_batches, read_table
 from rba.inputs.rows import read_predictions
 from rba.inputs.shards import shards
+from rba.inputs.splits import read_corpus
 from rba.inputs.table import Table
 from rba.rule.predictions import Predictions
 from rba.structures import Structure

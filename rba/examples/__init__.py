@@ -74,8 +74,8 @@ def income(
 
 
 def example(name: str, split: str, group: str | Sequence[str] = "sex", **reading: Any) -> Corpus:
-    from rba.inputs.folder import find_split
-    from rba.inputs.loading import load
+    from rba.inputs.loader import load
+    from rba.inputs.splits import find_split
 
     found = EXAMPLES[name]
     corpus = load(

@@ -7,7 +7,7 @@ start-up. Those here go through the buffers instead.
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -130,10 +130,23 @@ def from_lists(lists: Sequence[Sequence[str]]) -> pa.Array:
     return pa.LargeListArray.from_arrays(from_numpy(np.cumsum([0, *map(len, lists)])), flat)
 
 
+def from_matrix(values: Array) -> pa.Array:
+    """A list for each row."""
+    return pa.FixedSizeListArray.from_arrays(from_numpy(values.ravel()), values.shape[1])
+
+
 def from_codes(names: Sequence[str], codes: Ints) -> pa.Array:
     """`names[codes]`, and null for -1."""
     indices = from_numpy(codes.astype(np.int32, copy=False), null=codes < 0)
     return pa.DictionaryArray.from_arrays(indices, from_strings(names))
+
+
+def table_of(columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def list_sizes(lists: pa.Array) -> Ints:
+    return to_numpy(pc.list_value_length(lists), null=0)
 
 
 def scalar(value: str) -> pa.Scalar:

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rba.core.arrays import Array, Floats
 from rba.core.decisions import Truth
+from rba.core.errors import InputError
 from rba.core.reference import Reference
-from rba.structures.base import Structure
+from rba.inputs import kinds
+from rba.inputs.kinds import Scale
+from rba.inputs.options import ReadOptions
+from rba.inputs.schema import Schema
+from rba.structures import Choice, Structure
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from rba.inputs.options import ReadOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,35 +53,104 @@ class Held:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """`parts` load the scores, a shard each, and pickle. All have the same labels and groups, in one order.
+    """A model's scores for some items, with the reference that they are held to. `rba.load` makes one.
 
-    `notes` say what the reader assumed or mended. `thresholds` are the decision thresholds by label, already
-    taken off the scores, and `positive` is the label that a binary score stands for. `options` are those that
-    the scores were read with. In a `blind` corpus every part has a `membership`. In a `sampled` one the
-    weights are no counts, so a row is one observation.
+    Attributes:
+        name: What reports call these items.
+        reference: The groups, and each label's group shares in the training data if that was given.
+        parts: Functions that load the scores, a shard each. All have the same labels and groups.
+        notes: What the reader assumed or mended.
+        schema: What the scores and their columns mean. Its thresholds are already taken off the scores.
+        options: The options that the scores were read with.
+        sampled: The weights are sampling weights and no counts, so that a row is one observation.
+
+    Example:
+        >>> import rba
+        >>> corpus = rba.load([0.9, 0.2], group=["woman", "man"], positive="yes")
+        >>> corpus.reference.groups, corpus.score_kind
+        (('man', 'woman'), 'probability')
     """
 
     name: str
     reference: Reference
     parts: Sequence[Callable[[], Part]]
     notes: tuple[str, ...] = ()
-    score_kind: str | None = None
-    thresholds: Mapping[str, float] = field(default_factory=dict)
-    positive: str | None = None
+    schema: Schema = field(default_factory=Schema)
     options: ReadOptions | None = None
-    blind: bool = False
     sampled: bool = False
+
+    @property
+    def score_kind(self) -> str:
+        """What the raw scores were: "probability", "logit", "points" or "decision"."""
+        return self.schema.score_kind
+
+    @property
+    def thresholds(self) -> Mapping[str, float]:
+        """By label, the probability above which the deployed model says yes."""
+        return self.schema.thresholds
+
+    @property
+    def positive(self) -> str | None:
+        """The label that a binary score stands for."""
+        return self.schema.positive
+
+    @property
+    def model(self) -> str | None:
+        """The fingerprint of the model, if its scores name one."""
+        return self.schema.model
+
+    @property
+    def blind(self) -> bool:
+        """Whether items come with P(group) in place of a group."""
+        return self.schema.blind
 
     @property
     def each_group(self) -> bool:
         """Whether each column of `reference.attributes` is held on its own."""
-        return self.options is not None and self.options.each_group
+        return self.schema.each_group
 
     @property
     def rated(self) -> str | None:
         """The one label whose rates count: that of a binary score, or the one that was named."""
         return self.positive or (None if self.options is None else self.options.positive)
 
+    def on_scale(self, scale: Scale) -> Corpus:
+        """The same items with their points worth what they are on another scale, such as a rule's.
+
+        Each split fits its own map from points to probabilities, and a rule fits only its own.
+        """
+        own = self.schema
+        if own.points == scale.points and (own.points is None or own.thresholds == scale.thresholds):
+            return self
+        (cutoff, slope), (other_cutoff, other_slope) = (
+            each.points or _as_points(each) for each in (own, scale)
+        )
+        if (cutoff, own.positive, own.lower_is_better) != (
+            other_cutoff,
+            scale.positive,
+            scale.lower_is_better,
+        ):
+            raise InputError(
+                f"{self.name}: was read with another score kind, decision threshold or direction than the "
+                "scores that the rule is fitted on: load both with the same options"
+            )
+        parts = [partial(_stretched, load, other_slope / slope) for load in self.parts]
+        return replace(self, parts=parts, schema=replace(own, **vars(scale.scale_for())))
+
     def __repr__(self) -> str:
         sizes = f"{len(self.reference.labels):,} labels, {len(self.reference.groups):,} groups"
         return f"<Corpus {self.name}: {sizes}, {len(self.parts):,} part(s)>"
+
+
+def _as_points(scale: Scale) -> tuple[float, float]:
+    """Logits are points that are worth 1 each. Probabilities are none."""
+    cutoff = float(kinds.threshold_logits(scale.thresholds, [str(scale.positive)])[0])
+    return cutoff if scale.score_kind == kinds.LOGIT else math.nan, 1.0
+
+
+def _stretched(load: Callable[[], Part], factor: float) -> Part:
+    part = load()
+    structure = copy.copy(part.structure)
+    assert isinstance(structure, Choice)
+    structure.scores = structure.scores * factor
+    return replace(part, structure=structure)

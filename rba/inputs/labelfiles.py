@@ -10,7 +10,7 @@ import numpy as np
 
 from rba.core import limits
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted, spell
+from rba.core.names import file_name, listing, lookup, quoted, spell
 from rba.files import text
 from rba.files.jsonfile import read_json
 from rba.files.packing import first_bytes, format_of
@@ -52,7 +52,7 @@ def read_thresholds(given: object, labels: Sequence[str], notes: list[str]) -> d
         return {}
     source = "--decision-threshold"
     if is_path(given):
-        source, given = str(given), _threshold_file(Path(str(given)))
+        source, given = file_name(str(given)), _threshold_file(Path(str(given)))
     if not isinstance(given, Mapping):
         return dict.fromkeys(labels, _probability(given, source))
     thresholds = {}
@@ -81,7 +81,7 @@ def _probability(value: object, source: str) -> float:
     if not isinstance(value, Real) or not (value < 1 and not value <= 0):
         raise InputError(
             f"{source}: {quoted(value)} is no threshold: give a probability above 0 and below 1, also for "
-            "logits"
+            "logits; for a cutoff in points, such as a credit score's, add --score-kind points"
         )
     return float(value)
 

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rba.core.arrays import from_tensors
 from rba.core.errors import InputError
-from rba.core.names import quoted, spell
+from rba.core.names import listing, quoted, spell
+from rba.files import cells
 from rba.files.frames import from_records, is_pandas, to_array
 
 
 def to_arrow(data: Any, source: str) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
+    if type(data).__module__.startswith("datasets."):
+        return _from_dataset(data, source)
     if is_pandas(data, "DataFrame"):
         index = [name for name in data.index.names if name is not None and name not in data.columns]
         columns = [(name, data.index.get_level_values(name)) for name in index]
@@ -32,6 +36,21 @@ def to_arrow(data: Any, source: str) -> pa.Table:
         f"{source}: {type(data).__name__} is not a table: give a path, a data frame, a dict of columns or a "
         "list of dicts"
     )
+
+
+def _from_dataset(dataset: Any, source: str) -> pa.Table:
+    """A Hugging Face `Dataset`, with its classes by name, and without its images and sounds."""
+    if isinstance(dataset, Mapping):
+        raise InputError(f"{source}: holds the splits {listing(dataset)}: pass one, as in dataset['test']")
+    features = dataset.features or {}
+    media = [name for name, feature in features.items() if hasattr(feature, "decode")]
+    batches = list(dataset.remove_columns(media).with_format("arrow").iter(1 << 16))
+    table = pa.concat_tables(batches) if batches else pa.table({})
+    for i, column in enumerate(table.column_names):
+        if names := getattr(features.get(column), "names", None):
+            codes = cells.to_numpy(cells.whole(table[column]), null=-1)
+            table = table.set_column(i, column, cells.from_codes(names, codes))
+    return table
 
 
 def _aligned(columns: Mapping[Any, Any], source: str) -> list[tuple[Any, Any]]:
@@ -62,6 +81,7 @@ def _assemble(columns: Sequence[tuple[Any, Any]], source: str) -> pa.Table:
             raise InputError(
                 f"{source}: column {quoted(name)} is {quoted(values)}: give a value for each row"
             )
+        values = from_tensors(values)
         arrays.append(to_array(values if hasattr(values, "__len__") else list(values)))
         if len(arrays[-1]) != len(arrays[0]):
             raise InputError(

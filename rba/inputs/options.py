@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from rba.core.errors import InputError
-from rba.core.names import column_key, quoted, spell
+from rba.core.names import column_key, listing, quoted, spell
+from rba.inputs.kinds import Scale
 
 SCORE_KINDS = ("auto", "probability", "logit", "points", "decision")
 
@@ -24,13 +25,15 @@ Edges = Mapping[str, tuple[float, ...]]
 class ReadOptions:
     """Column names that differ from the usual ones, and how to read scores.
 
-    All but the last four are the arguments of `rba.load`, which describes them.
+    All but the last six are the arguments of `rba.load`, which describes them.
 
     Attributes:
         prediction: The column of predicted labels, if it is not `label`.
         tokens: A list of labels in the reference holds a sequence's tags, which count one by one.
         new_groups: An item's group may be one that the reference lacks.
+        partial_groups: An intersection with some empty cells is kept, as a group such as `Female &`.
         row_names: An unnamed index may stand in for the ids of scores.
+        scale: How to read the scores, where a rule or an earlier split has settled that.
     """
 
     label: str | None = None
@@ -52,6 +55,7 @@ class ReadOptions:
     score_kind: str = "auto"
     decision_threshold: float | Path | Mapping[str, float] | None = None
     lower_is_better: bool = False
+    trust_scores: bool = False
     blind: bool = False
     each_group: bool = False
     missing: tuple[str, ...] = ()
@@ -59,7 +63,9 @@ class ReadOptions:
     prediction: str | None = None
     tokens: bool = False
     new_groups: bool = False
+    partial_groups: bool = False
     row_names: bool = True
+    scale: Scale | None = None
 
     def __post_init__(self) -> None:
         plain: dict[str, Any] = {
@@ -108,6 +114,21 @@ def read_edges(given: Any) -> Edges:
     if len(edges) < len(pairs):
         raise InputError("--edges is given twice for one column: list all its edges once, as in age=25,45")
     return edges
+
+
+def bands_of(edges: Edges, group: Sequence[str], within: Sequence[str]) -> tuple[tuple[float, ...], ...]:
+    """The edges of each group column and then of each stratum column, empty where it has none."""
+    columns = [column_key(column) for column in (*(group or ["group"]), *within)]
+    if "" in edges and (len(group) > 1 or columns[0] in edges):
+        raise InputError("--edges does not say which group column to cut: name it, as in --edges age=25,45")
+    if other := set(edges) - {"", *columns}:
+        raise InputError(
+            f"--edges names {quoted(min(other))}, which is no group column ({listing(columns)}): correct it, "
+            "or name that column with --group"
+        )
+    return tuple(
+        edges.get(column) or edges.get("" if not i else column, ()) for i, column in enumerate(columns)
+    )
 
 
 def _rising(given: Any) -> tuple[float, ...]:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from rba.core import limits
 from rba.core.errors import InputError
+from rba.core.names import file_name
 from rba.files import cells, packing, text
 from rba.files.frames import from_records, to_array
 from rba.files.jsonfile import parse_json
@@ -54,7 +55,7 @@ def read_table(
     Two hints: the header holds one of the columns `expect`, and no column is needed but `only`. With
     `row_names`, a table without `id` takes it from pandas' unnamed index or R's row names, if unique.
     """
-    name = _name_of(source, name)
+    name = name_of(source, name)
     return concatenate(_batches(source, name, _Reader(header, expect, only, whole=True), row_names), name)
 
 
@@ -67,7 +68,7 @@ def read_batches(
     row_names: bool = False,
 ) -> Iterator[Table]:
     """The table, or a folder of them, in pieces that fit in memory. They share one list of notes."""
-    return _batches(source, _name_of(source, name), _Reader(header, expect), row_names)
+    return _batches(source, name_of(source, name), _Reader(header, expect), row_names)
 
 
 def table_shards(
@@ -77,7 +78,7 @@ def table_shards(
     found = partitioned_shards(folder)
     if row_names and found[0].path.suffix.lower() != ".npz":
         tables = chain.from_iterable(map(_Reader(header, expect, ["id"]).read, found))
-        if row_names_are_ids(tables, str(folder), notes):
+        if row_names_are_ids(tables, file_name(folder), notes):
             return [replace(shard, row_names=True) for shard in found]
     return found
 
@@ -86,8 +87,8 @@ def is_path(source: TableSource) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _name_of(source: TableSource, name: str) -> str:
-    return name if not is_path(source) else "standard input" if str(source) == "-" else str(source)
+def name_of(source: TableSource, name: str) -> str:
+    return name if not is_path(source) else "standard input" if str(source) == "-" else file_name(source)
 
 
 def _batches(source: TableSource, name: str, reader: _Reader, row_names: bool) -> Iterator[Table]:
@@ -101,7 +102,7 @@ def _batches(source: TableSource, name: str, reader: _Reader, row_names: bool) -
             if len(table):
                 yield table
     except OSError as error:
-        raise InputError(f"{name}: cannot be read ({error.strerror}): check the path") from None
+        raise InputError(f"{source}: cannot be read ({error.strerror}): check the path") from None
     if not rows:
         raise EmptyTable(f"{name}: is empty, with no rows of data: check the step that wrote it")
 
@@ -119,7 +120,10 @@ def _with_ids(source: TableSource, name: str, reader: _Reader, row_names: bool) 
             files, tables = [], iter([table])
         else:
             if Path(source).is_dir():
-                files = [(shard, str(shard)) for shard in partitioned_shards(Path(source))]
+                files = [
+                    (shard, f"{name}/{shard.path.relative_to(source).as_posix()}")
+                    for shard in partitioned_shards(Path(source))
+                ]
             else:
                 files = [(Shard(stack.enter_context(packing.regular_file(Path(source), name))[0]), name)]
             tables = (table for file in files for table in reader.read(*file))
@@ -148,7 +152,7 @@ class _Reader:
     notes: list[str] = field(default_factory=list)
 
     def read(self, shard: Shard, source: str | None = None) -> Iterator[Table]:
-        source = source or str(shard)
+        source = source or file_name(shard)
         with packing.regular_file(shard.path, source) as (path, kind):
             for table in self._tables(path, kind, source):
                 for name, value in shard.partition:

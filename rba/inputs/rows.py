@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+import pyarrow as pa
 
-from rba.core.arrays import Array
+from rba.core import segments
+from rba.core.arrays import Array, Floats, Ints
+from rba.core.cautions import Doubt
 from rba.core.counts import Counts
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
-from rba.core.names import listing, order, quoted
+from rba.core.names import key, listing, order, quoted
 from rba.core.reference import Reference, exact
+from rba.files import cells
 from rba.inputs import roles
 from rba.inputs.groups import attributes_of, known_groups, read_groups
 from rba.inputs.ids import SeenIds
-from rba.inputs.markers import Totals
+from rba.inputs.layout import Target, chance_columns, read_chances
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import TableSource, read_batches, read_table
-from rba.inputs.survey import needs_survey, survey
+from rba.inputs.roles import WeightColumns, needs_survey, no_weight, survey
 from rba.inputs.table import Table
-from rba.inputs.tokens import by_token
-from rba.inputs.weights import WeightColumns, no_weight
 
 _DEFAULTS = ReadOptions()
+_TOTAL = {"total", "totals", "subtotal", "subtotals", "sub-total", "grand total"}
+_MAYBE_TOTAL = {"all", "overall", "sum"}
 _PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred")
 
 
@@ -64,7 +69,7 @@ def read_reference(
         columns = roles.group_columns(table, options, fall_back=False)
         label = roles.label_column(table, options.label)
         if options.tokens and roles.holds_sets(table, label, options):
-            table = by_token(table, label, columns)
+            table = _by_tag(table, label, columns)
         group = read_groups(table, columns, options, total.groups)
         decisions = roles.read_labels(table, label, options, total.labels, group.values, group.codes)
         rows = PredictionRows(decisions, None, *_weights(table, _if_there(table, options), (label, *columns)))
@@ -92,7 +97,7 @@ def read_reference(
             f"{table.source}: has {found} in {listing(columns)}, so no label can be checked: a ratio needs "
             "two groups; add rows of another, or name another column with --group"
         )
-    attributes = attributes_of(columns, groups)
+    attributes = attributes_of(roles.attribute_names(columns, options), groups)
     if not shares:
         return Reference.from_counts(total.aligned(labels, groups), attributes)
     named = {(total.labels[i], total.groups[g]): share for (i, g), share in shares.items()}
@@ -136,10 +141,12 @@ def read_predictions(
     ):
         table = table.without(options.ignore)
         _refuse_score_options(table, options)
-        ids, columns = roles.id_column(table, options), _audited_groups(table, options)
+        ids, (columns, chances) = roles.id_column(table, options), _audited_groups(table, options, reference)
         label = predicted_column(table, options)
-        names = known_groups(table, columns, options, groups)
-        groups, group = names.values, names.codes
+        group: Ints = np.full(len(table), NONE, np.int32)
+        if not chances:
+            names = known_groups(table, columns, options, groups)
+            groups, group = names.values, names.codes
         decisions = roles.read_labels(table, label, options, labels, groups, group)
         beside = [name for name in (options.label, "label", "labels") if name and table.find(name) != label]
         truth = roles.TruthColumns.find(table, options, beside if options.prediction else ())
@@ -148,14 +155,16 @@ def read_predictions(
             seen.require_new(table, ids, _first_tokens(table))
         _note_empty_labels(table, label, decisions)
         labels = decisions.labels
-        any_group |= bool((group != NONE).any())
         any_weight |= weights is None or bool(weights.any())
         any_shared_label |= bool((decisions.pairs()[1] < len(reference.labels)).any())
         rows = PredictionRows(
             decisions, truth.read(table, options, labels, groups, scored=False), weights, shares
         )
-        totals.add(table, (label, *columns), None if shares else weights)
-        _hand_over(table, notes)
+        if chances:
+            rows = _by_chance(rows, read_chances(table, chances, groups))
+        else:
+            totals.add(table, (label, *columns), None if shares else weights)
+        any_group |= bool((rows.decisions.group != NONE).any())
         yield rows
     totals.check(table)
     _hand_over(table, notes)
@@ -198,9 +207,25 @@ def no_shared_label(source: str, labels: Sequence[str], known: Sequence[str]) ->
     )
 
 
-def _audited_groups(table: Table, options: ReadOptions) -> tuple[str, ...]:
-    """Blind decisions have no group of their own, and are counted by the true one."""
-    return (options.blind and roles.true_group_columns(table, options)) or roles.group_columns(table, options)
+def _audited_groups(
+    table: Table, options: ReadOptions, reference: Reference
+) -> tuple[tuple[str, ...], dict[int, str]]:
+    """The columns that give each row's group and, if they hold P(group), the number of each one's group.
+
+    Blind decisions are counted by the true group where the table has it, and otherwise by P(group).
+    """
+    if not options.blind:
+        return roles.group_columns(table, options), {}
+    known = roles.true_group_columns(table, options) or roles.given_group_columns(table, options)
+    chances = chance_columns(table, Target(("",), reference.groups, options), known)
+    # The predictions that we write for a blind rule have a column `group` that is empty.
+    if chances and (not known or (known == ("group",) and not table.names("group").values)):
+        table.note(
+            f"{table.source}: each row counts for the groups by its probabilities in "
+            f"{listing(chances.values(), 4)}"
+        )
+        return tuple(chances.values()), chances
+    return known or roles.group_columns(table, options), {}
 
 
 def _refuse_score_options(table: Table, options: ReadOptions) -> None:
@@ -297,3 +322,71 @@ def _note_repeated_id(table: Table, options: ReadOptions, seen: SeenIds) -> bool
 def _hand_over(table: Table, notes: list[str] | None) -> None:
     if notes is not None:
         notes.extend([note for note in table.notes if note not in notes])
+
+
+def _by_tag(table: Table, label: str, groups: Sequence[str]) -> Table:
+    """A row for each tag. A group is given for a sequence, or as a list for its tokens."""
+    tags = table.lists(label)
+    sizes = cells.list_sizes(tags)
+    sequence = cells.from_numpy(np.repeat(np.arange(len(table)), sizes))
+    columns = {label: tags.flatten()}
+    for column in table.columns:
+        if column in groups and table.is_list(column):
+            lists = table.lists(column)
+            table.refuse(
+                cells.list_sizes(lists) != sizes,
+                column,
+                "differs in length from its tags: give a group for each",
+            )
+            columns[column] = lists.flatten()
+        elif column not in (label, table.find("id")):
+            columns[column] = table.arrow.column(column).take(sequence)
+    return Table(
+        pa.Table.from_arrays(list(columns.values()), names=list(columns)), table.source, notes=table.notes
+    )
+
+
+class Totals:
+    """Finds the rows of totals in a table of counts, wherever they stand, by the items under each name."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, Counter[str]] = {}
+
+    def add(self, table: Table, columns: Sequence[str], counts: Array | None) -> None:
+        for column in columns if counts is not None else ():
+            if not table.is_list(column):
+                names = table.names(column)
+                items = np.bincount(names.codes + 1, counts, len(names.values) + 1)[1:]
+                self._items.setdefault(column, Counter()).update(dict(zip(names.values, items, strict=True)))
+
+    def check(self, table: Table) -> None:
+        """Refuse a name whose items are those of all the others, and warn of one that only sounds so."""
+        for column, items in self._items.items():
+            words = {name: key(name).rstrip(":") for name in items}
+            sums = [name for name, word in words.items() if word in _TOTAL | _MAYBE_TOTAL]
+            others = [count for name, count in items.items() if name not in sums]
+            for name in sums:
+                subject = f"{table.source}, column {quoted(column)}: the rows of {quoted(name)}"
+                if len(others) > 1 and np.isclose(items[name], sum(others)):
+                    raise InputError(
+                        f"{subject} are totals of the others, and would count twice: remove them"
+                    )
+                if words[name] in _TOTAL:
+                    table.note(Doubt(f"{subject} count as items: if they are totals, remove them", "totals"))
+
+
+def _by_chance(rows: PredictionRows, membership: Floats) -> PredictionRows:
+    """Each row once for each group that it may have, and with that part of its weight."""
+    parts = np.column_stack([~membership.any(axis=1), membership])
+    item, column = np.nonzero(parts)
+    group = (column + NONE).astype(np.int32)
+
+    def spread(decisions: Decisions) -> Decisions:
+        if decisions.row is None:
+            return replace(decisions, label=decisions.label[item], group=group)
+        row, pair = segments.gather(segments.starts_of(decisions.row, len(decisions)), item)
+        return replace(decisions, label=decisions.label[pair], group=group, row=row)
+
+    truth = rows.truth and replace(rows.truth, decisions=spread(rows.truth.decisions))
+    weights = parts[item, column] * (1 if rows.weights is None else rows.weights[item])
+    return PredictionRows(spread(rows.decisions), truth, weights, rows.shares)

@@ -1,26 +1,157 @@
-"""Scores in an `.npz` file: one label an item, multi-label, or a linear chain."""
+"""Scores in an `.npz` file: one label an item, label sets, or a linear chain."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import positions
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, merge_note, quoted
+from rba.core.names import file_name, listing, lookup, merge_note, quoted, spell
 from rba.core.reference import unknown_group
-from rba.inputs import ids, kinds, membership, roles
-from rba.inputs.array_table import FORMS, ArrayTable
+from rba.files.frames import to_array
+from rba.files.npz import read_npz, read_shapes
+from rba.files.packing import format_of
+from rba.inputs import ids, kinds, roles
 from rba.inputs.corpus import Part
-from rba.inputs.groups import known_groups
+from rba.inputs.groups import known_groups, membership_of
+from rba.inputs.kinds import Scale
 from rba.inputs.labelfiles import read_thresholds
-from rba.inputs.layout import LARGEST_SCORE, Layout, Target, check_joinable, check_some_option
+from rba.inputs.layout import Layout, Target, check_joinable
+from rba.inputs.options import ReadOptions
+from rba.inputs.reading import EmptyTable, TableSource, is_path
+from rba.inputs.roles import WeightColumns
 from rba.inputs.table import Table
-from rba.inputs.weights import WeightColumns
-from rba.structures import Chain, Choice, MultiLabel, Structure
+from rba.structures import Chain, Choice, MultiLabel, Structure, validation
+
+# The array that gives each form away, and its label and group axes.
+FORMS = {"scores": (1, 2), "label_scores": (-1, 1), "emissions": (2, None)}
+
+
+class ArrayTable(Table):
+    """An `.npz` file. Its ids, groups and truth are the columns, and so are read as a table's are."""
+
+    def __init__(self, arrays: Mapping[str, Array], source: str, rows: int, options: ReadOptions) -> None:
+        usual = ["ids", "count", options.id, options.weight, options.count]
+        columns = {}
+        for name in dict.fromkeys(name for name in usual + _of_tokens(options) if name in arrays):
+            array = arrays[str(name)]
+            if array.shape[:1] != (rows,) or (
+                array.ndim > 1 and (name in usual or "emissions" not in arrays)
+            ):
+                raise InputError(
+                    f"{source}: {name} has shape {array.shape}: give one for each of {rows:,} items"
+                )
+            if array.ndim == 1:
+                columns["id" if name == "ids" else name] = to_array(array)
+        super().__init__(pa.Table.from_arrays(list(columns.values()), names=list(columns)), source)
+        self.arrays, self._rows, self._options = arrays, rows, options
+
+    @classmethod
+    def load(cls, path: Path, options: ReadOptions, only: Collection[str] | None = None) -> ArrayTable:
+        shapes = read_shapes(path)
+        forms = [name for name in FORMS if name in shapes]
+        if len(forms) != 1:
+            raise InputError(
+                f"{path}: has the arrays {listing(shapes)}: give exactly one of scores, label_scores and "
+                "emissions"
+            )
+        shape = shapes[forms[0]]
+        if not shape or not shape[0]:
+            raise EmptyTable(f"{path}: is empty, with no items: check the step that wrote it")
+        if only is not None and "lengths" in only and forms == ["emissions"]:
+            only = [*only, "emissions"]
+        wanted = [name for name in shapes if (only is None or name in only) and name not in options.ignore]
+        return cls(read_npz(path, wanted), file_name(path), shape[0], options)
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, row {row} from 0" + (f" ({cited})" if (cited := self.cite_id(row)) else "")
+
+    def listed_groups(self) -> list[str]:
+        """`groups`, where it names an axis of the scores or of `membership`."""
+        given = not self._options.blind and any(
+            name in self.arrays for name in (*self._options.group, "group")
+        )
+        return self.listed("groups") if "groups" in self.arrays and not given else []
+
+    def token_mask(self) -> Array:
+        """For sequences, `[N, T]`: which places hold a token."""
+        emissions, lengths = self.array("emissions"), self.floats("lengths", (len(self),))
+        most = emissions.shape[1] if emissions.ndim > 1 else 0
+        if (bad := ~((lengths >= 1) & (lengths <= most) & (lengths == np.floor(lengths)))).any():
+            raise InputError(
+                f"{self.where(int(bad.argmax()))}: the length {lengths[bad.argmax()]:g} does not fit: give "
+                f"a whole number from 1 to {most}"
+            )
+        return np.arange(most) < lengths[:, None]
+
+    def by_token(self) -> ArrayTable:
+        """A row for each token, to which its sequence lends what it has. Other items stay as they are."""
+        if "emissions" not in self.arrays:
+            return self
+        mask, arrays, options = self.token_mask(), {}, self._options
+        item = np.nonzero(mask)[0]
+        for name in _of_tokens(options):
+            if name is not None and name in self.arrays:
+                array = self.array(name)
+                arrays[name] = array[item] if array.ndim == 1 else self.array(name, mask.shape)[mask]
+        tokens = _Tokens(arrays, self.source, len(item), options)
+        tokens.sequences, tokens.item, tokens.notes = self, item, self.notes
+        return tokens
+
+    def array(self, name: str, shape: tuple[int, ...] | None = None) -> Array:
+        if name not in self.arrays:
+            raise InputError(f"{self.source}: has no array {name!r} among {listing(self.arrays)}: add it")
+        array = self.arrays[name]
+        if shape is not None and array.shape != shape:
+            raise InputError(f"{self.source}: {name} has shape {array.shape}: give it the shape {shape}")
+        return array
+
+    def listed(self, name: str) -> list[str]:
+        array = self.array(name)
+        if array.ndim != 1 or not len(array):
+            raise InputError(f"{self.source}: {name} has shape {array.shape}: give a list of names")
+        return [spell(value) for value in array]
+
+    def floats(self, name: str, shape: tuple[int, ...] | None = None) -> Floats:
+        array = self.array(name, shape)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{self.source}: {name} holds text: save numbers")
+        narrow = array.dtype.kind == "f" and array.itemsize <= 4
+        return array.astype(np.float32 if narrow else np.float64, copy=False)
+
+
+class _Tokens(ArrayTable):
+    sequences: ArrayTable
+    item: Ints
+
+    def where(self, row: int) -> str:
+        return self.sequences.where(int(self.item[row]))
+
+
+def _of_tokens(options: ReadOptions) -> list[str | None]:
+    """The arrays that a chain may give for each token."""
+    usual = ["group", "true_label", "true_group", *(f"true_{name}" for name in options.group)]
+    return [*usual, options.true_label, *options.group, *options.within, *options.true_group]
+
+
+def is_npz(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix == ".npz" or (suffix not in (".xlsx", ".xlsm", ".ods", ".zip") and format_of(path) == "zip")
+
+
+def holds_chains(source: TableSource) -> bool:
+    if not is_path(source):
+        return False
+    path = Path(source)
+    path = min(path.glob("*.npz"), default=path) if path.is_dir() else path
+    return path.is_file() and is_npz(path) and "emissions" in read_shapes(path)
 
 
 class ScoreArrays(Layout):
@@ -31,20 +162,30 @@ class ScoreArrays(Layout):
         self.labels = target.match(table.listed("labels"), table)
         self.groups = self._groups(table) if self.predicted else target.groups
         self.optional = self._optional(table)
+        self.model = spell(table.array("model", ()).item()) or None if "model" in table.arrays else None
         self.weight = WeightColumns.find(table, options)
         self.weight.describe(table, options)
         if self.form == "emissions" or self.predicted:
             self.refuse_options(table.source, "predicted groups" if self.predicted else "chains", "blind")
-        self.refuse_options(table.source, "arrays", "score_column", "positive", "score_prefix")
+        if self.predicted or options.blind:
+            self.refuse_options(table.source, "group probabilities", "within")
+        self.refuse_options(table.source, "arrays", "score_column", "positive", "score_prefix", "score_kind")
         if sets := self.form == "label_scores":
             check_joinable(self.labels, table.source)
         else:
-            self.refuse_options(table.source, "one label an item", "multi_label", "decision_threshold")
-        self.thresholds = read_thresholds(options.decision_threshold, self.labels, table.notes)
-        self.score_kind = kinds.LOGIT if options.score_kind == "auto" else options.score_kind
-        if options.score_kind == "auto":
+            self.refuse_options(
+                table.source, "one label an item", "multi_label", "decision_threshold", "lower_is_better"
+            )
+        thresholds = read_thresholds(options.decision_threshold, self.labels, table.notes)
+        scale = options.scale or Scale(
+            score_kind=kinds.LOGIT if options.score_kind == "auto" else options.score_kind,
+            thresholds={label: 1 - t if options.lower_is_better else t for label, t in thresholds.items()},
+            lower_is_better=options.lower_is_better,
+        )
+        self.scale: Scale = replace(scale, multi_label=sets)
+        if options.score_kind == "auto" and scale.score_kind == kinds.LOGIT:
             self._refuse_probabilities(table)
-        table.note(kinds.describe(table.source, self.score_kind, assumed=False, independent=sets))
+        self.note_scale(table, self.scale, assumed=False)
 
     def read(self, table: Table) -> Part:
         if not isinstance(table, ArrayTable) or self._optional(table) != self.optional:
@@ -63,11 +204,9 @@ class ScoreArrays(Layout):
         if not self.target.options.blind:
             return None
         names = self._groups(table)
-        given = table.floats("membership", (len(table), len(names)))
-        ordered = membership.in_order(
-            given, positions(names, self.groups).tolist(), names, self.groups, table.source
+        return membership_of(
+            table.floats("membership", (len(table), len(names))), names, self.groups, table.where
         )
-        return membership.normalised(ordered, self.groups, table.where)
 
     def _structure(self, table: ArrayTable, name: str) -> Structure:
         scores, codes, group_scores = self._scores(table, name), None, None
@@ -92,7 +231,7 @@ class ScoreArrays(Layout):
             if group_scores is not None:
                 _check_finite(table, "group_scores", group_scores)
             if self.form == "scores" or group_scores is not None:
-                check_some_option(table, scores if group_scores is None else group_scores)
+                _check_some_option(table, scores if group_scores is None else group_scores)
             raise InputError(f"{table.source}: {error}") from None
 
     def _scores(self, table: ArrayTable, name: str) -> Floats:
@@ -106,7 +245,7 @@ class ScoreArrays(Layout):
                 f"{table.source}: {name} has shape {scores.shape}: give [items, {wanted}] with L = "
                 f"{len(self.labels)} labels"
             )
-        scores = _in_order(self._log(table, name, scores), label_axis, self._label_order(table))
+        scores = self._log(table, name, scores, self._label_order(table))
         if self.predicted and group_axis is not None:
             if scores.shape[group_axis] - len(self.groups) not in (0, 1):
                 raise InputError(
@@ -114,26 +253,27 @@ class ScoreArrays(Layout):
                     f'{len(self.groups)}, or {len(self.groups) + 1} with "no group" last'
                 )
             scores = _in_order(scores, group_axis, self._group_order(table))
-        if self.thresholds:
-            scores = scores - kinds.threshold_logits(self.thresholds, self.labels).astype(scores.dtype)
         return scores
 
-    def _log(self, table: ArrayTable, name: str, values: Floats) -> Floats:
-        if self.score_kind != kinds.PROBABILITY or name == "log_marginals":
-            return values
-        if not (inside := kinds.is_probability(values)).all():
+    def _log(self, table: ArrayTable, name: str, values: Floats, order: Ints | None = None) -> Floats:
+        """An array as log-scores, with its labels put in `order`."""
+        kind = kinds.LOGIT if name == "log_marginals" else self.scale.score_kind
+        if kind != kinds.LOGIT and not (inside := kinds.is_probability(values)).all():
             place = np.unravel_index(inside.argmin(), values.shape)
             raise InputError(
                 f"{table.source}: {name}{list(map(int, place))} is {values[place]:g}, which is no "
                 "probability: correct it, or pass --score-kind logit"
             )
-        return kinds.finite_logit(values) if name == "label_scores" else kinds.log(values)
+        if order is None:
+            return Scale(score_kind=kind).log_scores(values, self.labels)
+        values = _in_order(values, FORMS[self.form][0], order)
+        return replace(self.scale, score_kind=kind).log_scores(values, self.labels)
 
     def _chain(self, table: ArrayTable) -> tuple[Chain, ArrayTable]:
         """The chain, and a table with a row a token."""
         emissions, order, tags = self._scores(table, "emissions"), self._label_order(table), len(self.labels)
         options = self.target.options
-        mask, tokens = table.token_mask(), table.by_token(options)
+        mask, tokens = table.token_mask(), table.by_token()
         group = np.full(mask.shape, NONE, dtype=np.int32)
         columns = roles.group_columns(tokens, options)
         names = known_groups(tokens, columns, options, self.groups)
@@ -163,7 +303,7 @@ class ScoreArrays(Layout):
         columns = roles.TruthColumns.find(table, options)
         if options.blind and not columns.groups:
             columns = replace(columns, groups=roles.given_group_columns(table, options))
-        truth = columns.read(table, options, self.labels, groups)
+        truth = columns.read(table, options, self.labels, groups, trained=self.target.labels)
         groups = groups if truth is None else truth.decisions.groups
         if "true_labels" not in table.arrays:
             return truth
@@ -230,8 +370,19 @@ def _in_order(array: Array, axis: int, order: Ints) -> Array:
 
 def _check_finite(table: ArrayTable, name: str, scores: Floats) -> None:
     top = scores.reshape(len(scores), -1).max(axis=1).astype(np.float64)
-    if (bad := ~(top < LARGEST_SCORE)).any():
+    if (bad := ~(top < validation.LARGEST_SCORE)).any():
         raise InputError(
             f"{table.where(int(bad.argmax()))}: {name} holds {top[bad.argmax()]}: give finite numbers, or "
             "-inf to forbid (NaN and +inf have no meaning)"
+        )
+
+
+def _check_some_option(table: Table, scores: Floats) -> None:
+    if scores.min() > -np.inf:
+        return
+    bare = scores.reshape(len(scores), -1).max(axis=1) == -np.inf
+    if bare.any():
+        raise InputError(
+            f"{table.where(int(bare.argmax()))}: every option is forbidden (-inf, or probability 0): allow "
+            "one, or remove the item"
         )

@@ -12,8 +12,8 @@ from rba.core.errors import InputError
 from rba.files import cells
 from rba.inputs import ids, kinds, roles
 from rba.inputs.corpus import Part
-from rba.inputs.items import ItemColumns
-from rba.inputs.layout import Layout, Target, check_joinable, check_probabilities, read_score_columns
+from rba.inputs.kinds import Scale
+from rba.inputs.layout import ItemColumns, Layout, Target, check_joinable, read_score_columns
 from rba.inputs.table import Table
 from rba.structures import Candidates
 
@@ -38,14 +38,17 @@ class ScoreCandidates(Layout):
         self.label = roles.label_column(table, options.label if table.find(options.label or "") else None)
         self.items = ItemColumns.find(table, target, candidates=True)
         self.weight = self.items.weight
-        self.refuse_options(table.source, "candidates", "decision_threshold", "score_prefix")
-        self.labels, self.thresholds = target.labels, {}
+        self.refuse_options(
+            table.source, "candidates", "decision_threshold", "score_prefix", "lower_is_better", "score_kind"
+        )
+        self.labels = target.labels
         self.learn_labels(table)
         table.note(f"{table.source}: each row is read as a candidate for the item with its id")
-        self.score_kind = options.score_kind
-        if assumed := self.score_kind == "auto":
-            self.score_kind = _guess(read_score_columns(table, [self.score])[:, 0], self._items(table)[0])
-        table.note(kinds.describe(table.source, self.score_kind, assumed=assumed, independent=False))
+        kind = options.score_kind if options.scale is None else options.scale.score_kind
+        if assumed := kind == "auto":
+            kind = _guess(read_score_columns(table, [self.score])[:, 0], self._items(table)[0])
+        self.scale: Scale = Scale(score_kind=kind)
+        self.note_scale(table, self.scale, assumed=assumed)
 
     def learn_labels(self, table: Table) -> None:
         """Take in the labels that the reference lacks. Call it for every shard before any is read."""
@@ -61,9 +64,8 @@ class ScoreCandidates(Layout):
     def read(self, table: Table) -> Part:
         table.id_column = table.require(self.id)
         scores = read_score_columns(table, [self.score])
-        if self.score_kind == kinds.PROBABILITY:
-            check_probabilities(table, [self.score], scores)
-            scores = kinds.log(scores)
+        self.scale.check(scores, lambda row, _, cause: table.error(row, self.score, cause))
+        scores = self.scale.log_scores(scores, self.labels)
         item, first = self._items(table)
         bare = np.bincount(item[scores[:, 0] > -np.inf], minlength=len(first)) == 0
         if bare.any():
@@ -72,7 +74,7 @@ class ScoreCandidates(Layout):
                 "or probability 0): allow one, or remove the item"
             )
         rows = self.items.read(table, self.target, self.labels, scored=False)
-        decisions, truth = self._decisions(table, rows.groups, rows.group), rows.truth
+        decisions, truth = self._decisions(table, rows.group.values, rows.group.codes), rows.truth
         return Part(
             Candidates(scores[:, 0], item=item, decisions=decisions),
             ids.to_numpy(ids.read_ids(table, table.id_column).take(cells.from_numpy(first))),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,14 +13,21 @@ import pyarrow.compute as pc
 
 from rba.core import limits
 from rba.core.arrays import Bools, Floats, Ints
+from rba.core.cautions import Doubt
 from rba.core.errors import InputError
-from rba.core.names import Names, column_key, listing, merge_note, quoted, spell, unify
+from rba.core.names import Names, column_key, listing, lookup, merge_note, quoted, spell, unify
+from rba.core.words import plural
 from rba.files import cells
 from rba.files.cells import SEPARATOR
-from rba.inputs import numbers
 
 _ELEMENT = r"""'[^'\\]*'|"[^"\\]*"|-?[0-9][0-9.]*"""
 UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+_NUMBER = rf"{cells.DECIMAL}|[+-]?(?i:inf|infinity|nan)"
+_DECIMAL_COMMA = r"[+-]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][+-]?[0-9]+)?"
+_THOUSANDS_COMMAS = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
+_THOUSANDS_POINTS = r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+"
+_THOUSANDS_SPACES = r"[+-]?[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]*)?"
+_ONE_THOUSANDS_MARK = r"[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
 class Table:
@@ -73,11 +80,7 @@ class Table:
 
     def with_column(self, name: str, values: pa.Array | pa.ChunkedArray) -> Table:
         """With one more column, in front."""
-        wider = copy.copy(self)
-        wider.arrow = pa.Table.from_arrays([values, *self.arrow.columns], names=[name, *self.columns])
-        wider.columns = (name, *self.columns)
-        vars(wider).pop("_by_key", None)
-        return wider
+        return self._holding({name: values, **dict(zip(self.columns, self.arrow.columns, strict=True))})
 
     def with_row_names_as_ids(self) -> Table:
         return self if self.row_names is None else self.with_column("id", self.row_names)
@@ -95,9 +98,11 @@ class Table:
     def changed(self, columns: Mapping[str, pa.Array | None]) -> Table:
         """With these columns replaced or added, or for None dropped."""
         arrays = {**dict(zip(self.columns, self.arrow.columns, strict=True)), **columns}
-        kept = {name: array for name, array in arrays.items() if array is not None}
+        return self._holding({name: array for name, array in arrays.items() if array is not None})
+
+    def _holding(self, columns: Mapping[str, pa.Array]) -> Table:
         other = copy.copy(self)
-        other.arrow, other.columns = pa.Table.from_arrays(list(kept.values()), names=list(kept)), tuple(kept)
+        other.arrow, other.columns = cells.table_of(columns), tuple(columns)
         vars(other).pop("_by_key", None)
         return other
 
@@ -105,6 +110,17 @@ class Table:
         """Without the columns of these names, if it has any."""
         found = [column for name in names for column in self._by_key.get(column_key(name), [])]
         return self.changed(dict.fromkeys(found)) if found else self
+
+    def blanked(self, column: str, missing: Sequence[str]) -> Table:
+        """With the cells of a column emptied where they hold one of the `missing` texts."""
+        if not missing or self.is_list(column):
+            return self
+        return self.recoded(column, lambda texts: np.where(lookup(texts, missing) >= 0, "", texts).tolist())
+
+    def recoded(self, column: str, rename: Callable[[list[str]], list[str]]) -> Table:
+        """With other texts in place of a column's distinct ones."""
+        distinct, codes = cells.encode(self.text(column))
+        return self.changed({self.require(column): cells.from_codes(rename(distinct.to_pylist()), codes)})
 
     def lists(self, column: str) -> pa.Array:
         """A list a row, from a list column or from text."""
@@ -118,6 +134,34 @@ class Table:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def count(self, subject: str, rows: int, rest: str) -> None:
+        """Note how many rows something holds for, summed over all the batches of the file."""
+        old = next(
+            (note for note in self.notes if isinstance(note, _Count) and note.startswith(subject)), None
+        )
+        counts = {**(old.rows if old else {}), self.first_row: rows}
+        note = _Count(f"{subject} {plural(sum(counts.values()), 'row')} {rest}")
+        note.rows = counts
+        self.notes[:] = [*(other for other in self.notes if other is not old), note]
+
+    def doubt(self, column: str, name: str, rows: Bools, cause: str, code: str) -> None:
+        """Warn that a name in these rows may mark a missing value, once for all the batches of the file."""
+        subject = f"{self.source}, column {quoted(column)}: {quoted(name)} "
+        found = np.flatnonzero(rows)
+        if len(found) and not any(note.startswith(subject) for note in self.notes):
+            first = ", ".join(str(self.first_row + row + 1) for row in found[:3].tolist())
+            where = f"row{'s' * (len(found) > 1)} {first}{' and more' * (len(found) > 3)}"
+            way_out = f"if it marks a missing value, pass --missing {quoted(name)}"
+            self.note(Doubt(f"{subject}({where}) {cause}: {way_out}", code))
+
+    def listed_groups(self) -> list[str]:
+        """The groups that the file lists apart from its rows, as only an archive of arrays can."""
+        return []
+
+    def by_token(self) -> Table:
+        """With a row for each token, where the items are sequences."""
+        return self
 
     def find(self, name: str) -> str | None:
         """The column of this name, in any case and with spaces for underscores."""
@@ -158,7 +202,7 @@ class Table:
         """Several names a row, as a list or as text: the distinct names and their rows, sorted."""
         lists = self.lists(column)
         names = self._unify(lists.flatten(), column, known, fold)
-        row = np.repeat(np.arange(len(lists)), cells.to_numpy(pc.list_value_length(lists), null=0))
+        row = np.repeat(np.arange(len(lists)), cells.list_sizes(lists))
         width = max(len(names.values), 1)
         pairs = np.sort((row * width + names.codes)[names.codes >= 0])
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
@@ -173,12 +217,30 @@ class Table:
             return values
         return values if np.isnan(empty) else np.where(np.isnan(values), empty, values)
 
+    def matrix(self, column: str, width: int) -> Floats:
+        """`[rows, width]` from lists of numbers, or from their text as pandas and NumPy print it."""
+        if self.is_list(column):
+            lists = cells.plain(self._column(column), self.source)
+        else:
+            lists = pc.split_pattern_regex(pc.utf8_trim(self.text(column), "[]{}() \n"), r"[,\s]+")
+        sizes = cells.list_sizes(lists)
+        self.refuse(sizes != width, column, f"is no list of {width} scores: give one for each of --labels")
+        flat = lists.flatten()
+        try:
+            if cells.is_text(flat.type):
+                return _parse_numbers(cells.text(flat), decimal_comma=False)[0].reshape(-1, width)
+        except _BadNumber as error:
+            raise self.error(
+                error.row // width, column, "holds something that is not a number: correct it"
+            ) from None
+        return cells.to_numpy(flat.cast(pa.float64()), null=np.nan).reshape(-1, width)
+
     def counts(self, column: str) -> Floats:
         """Finite numbers, 0 or more."""
         if cells.is_text(self._column(column).type):
             try:
-                numbers.check_counts(cells.text(self._column(column)))
-            except numbers.BadNumber as error:
+                _check_counts(cells.text(self._column(column)))
+            except _BadNumber as error:
                 raise self.error(error.row, column, str(error)) from None
         values = self.numbers(column)
         self.refuse((values < 0) | (values > 1e15), column, "is not a count: give a number from 0 to 1e15")
@@ -217,8 +279,8 @@ class Table:
             values = np.concatenate([cells.to_numpy(piece, null=np.nan) for piece in pieces])
             return values, np.concatenate([cells.to_numpy(piece.is_null()) for piece in pieces])
         try:
-            return numbers.parse(cells.text(array), decimal_comma=self.decimal_comma)
-        except numbers.BadNumber as error:
+            return _parse_numbers(cells.text(array), decimal_comma=self.decimal_comma)
+        except _BadNumber as error:
             raise self.error(error.row, column, str(error)) from None
 
     def _unify(self, array: pa.Array, column: str, known: Sequence[str], fold: bool) -> Names:
@@ -263,3 +325,75 @@ def _split(text: pa.Array) -> pa.Array:
         for cell in distinct.to_pylist()
     ]
     return cells.from_lists(sets).take(cells.from_numpy(codes, null=codes < 0))
+
+
+class _Count(str):
+    """A note that counts rows over the batches of a file. `rows` has the count of each, by its first row."""
+
+    rows: dict[int, int]
+
+
+class _BadNumber(ValueError):
+    def __init__(self, rows: Bools, cause: str) -> None:
+        super().__init__(cause)
+        self.row = int(np.argmax(rows))
+
+
+def _parse_numbers(text: pa.Array, *, decimal_comma: bool) -> tuple[Floats, Bools]:
+    """The numbers, and which cells are empty (and NaN). `decimal_comma` settles what `1,234` means."""
+    try:
+        return _cast(text)
+    except pa.ArrowInvalid:
+        text = _without_blanks(text)
+    try:
+        return _cast(text)
+    except pa.ArrowInvalid:
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\N{MINUS SIGN}", "-")
+    percent = cells.matches(text, r"[+-]?[0-9., ]*[0-9] ?%")
+    text = _replace(_replace(text, percent, " %", "%"), percent, "%", "")
+    text = _replace(text, cells.matches(text, _THOUSANDS_SPACES), " ", "")
+    commas, thousands = cells.matches(text, _DECIMAL_COMMA), cells.matches(text, _THOUSANDS_COMMAS)
+    if (thousands & ~commas).any():
+        text = _replace(text, thousands, ",", "")
+    elif decimal_comma or (commas & ~thousands).any():
+        points = cells.matches(text, _THOUSANDS_POINTS)
+        if cells.matches(text, rf"{_THOUSANDS_POINTS},[0-9]+").any():
+            text = _replace(text, points, ".", "")
+        elif commas.any() and points.any():
+            raise _BadNumber(points, "may hold a decimal point or a thousands point: write it without one")
+        text = _replace(_replace(text, commas, ".", ""), commas, ",", ".")
+    elif commas.any():
+        raise _BadNumber(commas, "may hold a decimal comma or a thousands comma: write it without one")
+    bad = ~cells.matches(text, _NUMBER) & cells.to_numpy(text.is_valid())
+    if bad.any():
+        raise _BadNumber(bad, "is not a number: correct it, or remove the row")
+    if percent.any():
+        # As an exponent, since 14.78 / 100 is not the number that 0.1478 is.
+        hundredths = pc.binary_join_element_wise(text, cells.scalar("e-2"), cells.scalar(""))
+        text = pc.if_else(cells.from_numpy(percent), hundredths, text)
+    return _cast(pc.utf8_ltrim(text, "+"))
+
+
+def _check_counts(text: pa.Array) -> None:
+    """Among whole counts, `1.200` is hardly 1.2, and a percentage is of some total that is not known."""
+    text = _without_blanks(text)
+    if (percent := cells.matches(text, ".*%")).any():
+        raise _BadNumber(percent, "is a percentage: give a count, or name the column share")
+    marked = cells.matches(text, _ONE_THOUSANDS_MARK)
+    if marked.any() and (marked | cells.matches(text, r"[0-9]+")).all():
+        raise _BadNumber(marked, "may be a fraction or hold a thousands mark: write it without the mark")
+
+
+def _cast(text: pa.Array) -> tuple[Floats, Bools]:
+    return cells.to_numpy(text.cast(pa.float64()), null=np.nan), cells.to_numpy(text.is_null())
+
+
+def _without_blanks(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.binary_length(text).cast(pa.bool_()), text, pa.nulls(len(text), text.type))
+
+
+def _replace(text: pa.Array, rows: Bools, old: str, new: str) -> pa.Array:
+    return (
+        pc.if_else(cells.from_numpy(rows), pc.replace_substring(text, old, new), text) if rows.any() else text
+    )

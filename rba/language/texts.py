@@ -12,7 +12,7 @@ from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.files import cells
 from rba.files.jsonfile import read_json
-from rba.inputs.columns import is_table
+from rba.inputs.arguments import is_table
 from rba.inputs.reading import TableSource, is_path, read_batches
 from rba.inputs.table import Table
 

@@ -11,7 +11,7 @@ from rba.constraints.families import NEED_REFERENCE, NEED_TRUTH
 from rba.constraints.options import Constraints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
-from rba.inputs.columns import add_columns, is_table, label_values, with_columns
+from rba.inputs.arguments import add_columns, is_table, label_values, with_columns
 from rba.inputs.options import ReadOptions
 from rba.monitoring import findings
 from rba.monitoring.log import Log

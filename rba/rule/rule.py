@@ -18,8 +18,8 @@ from rba.core.json_values import numbers
 from rba.core.names import lookup
 from rba.inputs import kinds
 from rba.inputs.corpus import Part
+from rba.inputs.new_items import read_items, thresholded
 from rba.rule.decoding import decide, view_of
-from rba.rule.new_scores import as_batch, is_empty, read_parts, thresholded
 from rba.rule.predictions import Predictions
 from rba.rule.terms import Terms
 
@@ -78,6 +78,7 @@ class Rule(Terms):
         score_kind: Literal["probability", "logit"] | None = None,
         id: Any = None,
         membership: Any = None,
+        within: Any = None,
         allow_unmet: bool = False,
     ) -> Predictions:
         """Decide for new items, from the model's scores as it gives them.
@@ -88,15 +89,19 @@ class Rule(Terms):
         score_kind: what the scores are, if not what they were when the rule was fitted.
         id: each item's id, by which a rule with a `temperature` draws. The default is its row number.
         membership: for a blind rule, P(group) as `[items, groups]`, in place of `group`.
+        within: for a rule with strata, each item's stratum, or a table's column.
         allow_unmet: decide even if the rule's calibration ended `infeasible` or `unsolved`.
 
         One item may come alone, as its scores and its one group. A batch may be empty.
         """
         self.require_met(allow_unmet)
-        parts = []
-        if not is_empty(scores):
-            scores, beside = as_batch(self, scores, group=group, id=id, membership=membership)
-            parts = read_parts(self, scores, labels=labels, score_kind=score_kind, **beside)
+        beside = {
+            "group": ... if group is None else group,
+            "within": within,
+            "id": id,
+            "membership": membership,
+        }
+        parts = read_items(self, scores, labels=labels, score_kind=score_kind, **beside)
         firsts = accumulate((len(part.structure) for part in parts), initial=0)
         decided = [decide(self, part, first) for part, first in zip(parts, firsts, strict=False)]
         return Predictions(lambda: iter(decided))
@@ -114,7 +119,8 @@ class Rule(Terms):
     def cutoffs(self) -> dict[str, float | None] | None:
         """For a yes or no by known group: the model's probability above which each group gets a yes.
 
-        It is None for other rules, and for a group whose decisions have no such cut-off.
+        For points it is in points, and with `lower_is_better` a yes lies below it. It is None for other
+        rules, and for a group whose decisions have no such cut-off.
         """
         return cutoffs(self)
 
@@ -166,7 +172,9 @@ def cutoffs(rule: Terms) -> dict[str, float | None] | None:
     for _ in range(HALVINGS):
         above = wins(middle := (low + high) / 2)
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return dict(zip(rule.groups, numbers(np.where(rising, high.round(12), np.nan)), strict=True))
+    return dict(
+        zip(rule.groups, numbers(np.where(rising, np.round(rule.score_at(high), 12), np.nan)), strict=True)
+    )
 
 
 def offset_rows(rule: Terms) -> list[dict[str, Any]]:
@@ -188,8 +196,9 @@ def as_text(rule: Terms) -> str:
         limits = f"{limits} and totals" if limits else "totals"
     lines = [f"Rule for {limits}" if limits else "Rule"]
     if found := cutoffs(rule):
+        what, side = "score" if rule.points else "probability", "below" if rule.lower_is_better else "above"
         rows = [[group, "none" if value is None else f"{value:.4f}"] for group, value in found.items()]
-        lines += ["", f"An item gets {yes_label(rule)} when the model's probability is above:"]
+        lines += ["", f"An item gets {yes_label(rule)} when the model's {what} is {side}:"]
         lines += _table(["Group", "Cut-off"], rows)
     scale = "probability" if rule.objective == "accuracy" else "log-score"
     by = "averaged by P(group)" if rule.blind else "by group"

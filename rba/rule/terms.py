@@ -15,10 +15,11 @@ from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.core.names import listing, lookup, quoted, split_intersection
 from rba.core.reference import Reference
+from rba.inputs.kinds import Name
+from rba.inputs.schema import Schema
 from rba.structures.draws import Hash
 
 Mode: TypeAlias = Literal["decision", "distribution"]
-Name = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]
 Size = Annotated[float, Meta(ge=0, lt=1e100)]
 
 
@@ -34,19 +35,19 @@ class Price(TypedDict):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Terms:
+class Terms(Schema):
     """The fields of a `Rule`. Each is a key of `rule.json`, which is checked against its annotation.
 
-    A new field needs only its line here, with a default under which older rules keep their answers.
+    The `Schema` says how to read scores. A new field needs only its line here, with a default under which
+    older rules keep their answers.
 
     Attributes:
         status: How the solve ended. Rules from before version 3 have none.
         offsets, slopes: `[labels, groups]`. An item's score for a label gains `offset + slope * P(label)`.
+            Where the rule is blind, it gains the mean of its groups' offsets, weighted by P(group).
         ungrouped: The offsets of items without a group.
         objective: With "accuracy" the scores that gain them are probabilities, and not their logarithms.
-        blind: An item gains the mean of its groups' offsets, weighted by P(group).
         temperature, seed, draws: Of noise from a hash of each id, which splits ties and mixes thresholds.
-        model: The fingerprint of the model whose scores it was fitted on, if they named one.
         requirements, reference: What it was fitted for. Rules of version 1 have neither.
         scale: The median gap between an item's two best outputs.
     """
@@ -54,34 +55,23 @@ class Terms:
     fitted: Mapping[str, Any] = field(default_factory=dict)
     status: Literal["optimal", "feasible", "infeasible", "unsolved"] | None = None
     mode: Mode = "decision"
-    multi_label: bool = False
     group_known: bool = True
-    group_columns: tuple[Name, ...] = ()
-    score_column: Name | None = None
-    score_kind: Literal["probability", "logit"] = "logit"
-    positive: Name | None = None
-    thresholds: Mapping[Name, Annotated[float, Meta(gt=0, lt=1)]] = field(default_factory=dict)
-    id_column: Name | None = None
-    score_prefix: Name | None = None
-    listed_labels: tuple[Name, ...] | None = None
-    missing: tuple[Name, ...] = ()
-    groups: Annotated[tuple[Name, ...], Meta(min_length=2)]
-    labels: Annotated[tuple[Name, ...], Meta(min_length=1)]
     offsets: Floats
     objective: Literal["likelihood", "accuracy"] = "likelihood"
-    blind: bool = False
     slopes: Floats | None = None
     ungrouped: Floats | None = None
     temperature: Size = 0.0
     seed: Annotated[int, Meta(ge=0)] = 0
     draws: Hash = "splitmix"
-    model: Name | None = None
     scale: Size | None = None
     requirements: Mapping[str, Any] | None = None
     reference: Reference | None = None
     prices: tuple[Price, ...] = ()
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.requirements or {}).get("each_group"):
+            object.__setattr__(self, "each_group", True)
         shape = (len(self.labels), len(self.groups))
         if np.shape(self.offsets) != shape or not np.isfinite(self.offsets).all():
             raise InputError(f"the offsets must be finite numbers of the shape labels x groups, {shape}")

@@ -19,7 +19,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError
 from rba.core.names import lookup, spell
-from rba.inputs.columns import require_one_index
+from rba.inputs.arguments import require_one_index
 from rba.rule.predictions import Predictions
 from rba.rule.terms import Mode
 from rba.sklearn import features, probabilities

@@ -10,9 +10,9 @@ import numpy as np
 from rba.core.arrays import Array, Floats
 from rba.core.names import intersect, spell
 from rba.core.reference import Reference
-from rba.inputs.columns import label_values, with_columns
+from rba.inputs.arguments import label_values, with_columns
 from rba.inputs.corpus import Corpus
-from rba.inputs.loading import load
+from rba.inputs.loader import load
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
 from rba.sklearn.features import Groups
@@ -48,6 +48,7 @@ def corpus_of(
         group=groups.values,
         true_label=y,
         score_kind="probability",
+        trust_scores=True,
         case_sensitive=True,
         name="the items given to fit",
         **options,
@@ -59,4 +60,5 @@ def corpus_of(
         corpus,
         reference=replace(corpus.reference, attributes=attributes),
         options=replace(corpus.options, group=groups.columns),
+        schema=replace(corpus.schema, group_columns=groups.columns),
     )

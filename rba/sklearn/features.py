@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 from rba.core.arrays import Array, Ints
 from rba.core.errors import InputError
 from rba.core.names import listing, quoted, spell
-from rba.inputs.columns import require_one_index
+from rba.inputs.arguments import require_one_index
 
 
 @dataclass(frozen=True, eq=False)

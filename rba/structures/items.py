@@ -203,7 +203,9 @@ class Usage:
         """A membership, from each item's group (-1 for none) or from its P(group)."""
         if chances is None:
             return np.asarray(np.eye(groups + 1)[group])
-        return np.pad(chances, ((0, 0), (0, groups + 1 - chances.shape[1])))
+        membership = np.pad(chances, ((0, 0), (0, groups + 1 - chances.shape[1])))
+        membership[~chances.any(axis=1), -1] = 1
+        return membership
 
     def take(self, items: Ints) -> Usage:
         return replace(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rba.core.arrays import Floats, Ints
+from rba.core.arrays import Floats, Ints, from_tensors
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
 from rba.structures.base import map_blocks
@@ -43,7 +43,7 @@ def names(values: Iterable[Any], what: str) -> tuple[str, ...]:
 def numbers(values: ArrayLike, what: str) -> Floats:
     """A contiguous float32 or float64 array, without a copy where it is one already."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(from_tensors(values))
         if array.dtype.kind not in "biufO":
             raise TypeError(array.dtype)
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
@@ -72,6 +72,7 @@ def codes_of_groups(
     group: ArrayLike | None, codes: ArrayLike | None, groups: tuple[str, ...], *shapes: tuple[int, ...]
 ) -> Ints:
     """Known groups as positions in `groups`, from names or from positions, in one of the given shapes."""
+    group, codes = from_tensors(group), from_tensors(codes)
     if (group is None) == (codes is None):
         raise InputError("scores without a group axis need each item's group: pass group= or group_codes=")
     given = np.asarray(group, dtype=object) if codes is None else np.asarray(codes)

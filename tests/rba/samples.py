@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rba.core.errors import InputError
-from rba.inputs.folder import read_corpus
 from rba.inputs.options import ReadOptions
+from rba.inputs.splits import read_corpus
 
 TRAIN = "label,group,count\ncook,man,1\ncook,woman,3\ndrive,man,6\ndrive,woman,2\n"
 BINARY = "label,group\n0,man\n1,man\n0,woman\n1,woman\n"

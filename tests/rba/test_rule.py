@@ -138,7 +138,7 @@ def test_damaged_bytes_give_a_rule_or_our_error(scratch, at, removed, inserted):
 @pytest.mark.parametrize(
     ("scores", "group", "message"),
     [
-        ([0.4, 0.3, 0.3], ["man"], "a list of one row"),
+        ([0.4, 0.6], ["man"], "with the columns"),
         ([[0.4, 0.3, 0.3]], None, "needs each item's group"),
         ([[0.4, 0.3, 0.3]], ["child"], "'child'"),
         ([[0.4, 0.3, 0.3]], ["man", "man"], "one for each"),

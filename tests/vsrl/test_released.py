@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rba.core.errors import InputError
-from rba.inputs.folder import read_corpus
+from rba.inputs.splits import read_corpus
 from tests.vsrl.toy import refusal, vsrl, write_json
 from vsrl.data.pickles import numbers, read_pickle
 from vsrl.released.coco import OBJECTS

@@ -11,7 +11,7 @@ import click
 from rba.cli.shell import json_option, overwrite_option, print_json
 from rba.core.errors import InputError
 from rba.files.output import staged_file
-from rba.inputs.folder import REFERENCE_SPLIT
+from rba.inputs.splits import REFERENCE_SPLIT
 from vsrl.cli import display, options
 from vsrl.cli.outputs import check_file, input_files
 from vsrl.scoring.calibrated import calibrated_parts, open_corpus

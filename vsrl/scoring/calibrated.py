@@ -13,7 +13,7 @@ from rba.core.decisions import Decisions
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.folder import REFERENCE_SPLIT, find_split, read_corpus
+from rba.inputs.splits import REFERENCE_SPLIT, find_split, read_corpus
 from rba.rule import Rule
 from rba.rule.predictions_file import read_outputs
 from rba.structures import Choice

@@ -19,8 +19,8 @@ from rba.files.csvfile import write_csv
 from rba.files.jsonfile import check_format, parse_json
 from rba.files.npz import read_npz
 from rba.files.output import check_writable, staged_folder
-from rba.inputs.folder import REFERENCE_SPLIT
 from rba.inputs.shards import is_data_file, shards
+from rba.inputs.splits import REFERENCE_SPLIT
 from rba.nn.device import Device
 from vsrl.data.spaces import FrameSpace, Space
 from vsrl.scoring.scores import BestFrames, Scored

@@ -20,7 +20,7 @@ from rba.core.decisions import Decisions
 from rba.core.errors import InputError
 from rba.core.reference import Reference
 from rba.examples import census
-from rba.inputs.folder import read_corpus
+from rba.inputs.splits import read_corpus
 from rba.structures import Candidates, Choice, Decoded, Decoder
 from rba.structures.base import Output
 from scripts.whole_program import whole_program

@@ -16,8 +16,8 @@ from pyarrow import feather
 
 import rba
 from rba.files import text
-from rba.inputs.folder import find_split, read_corpus
 from rba.inputs.reading import read_batches, read_table
+from rba.inputs.splits import find_split, read_corpus
 from tests.rba.files.test_tables import CLEAN, RECORDS, ROWS, cells, rows
 from tests.rba.samples import TRAIN, assert_says, refusal, write
 

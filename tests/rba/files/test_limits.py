@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rba.core import limits
-from rba.inputs.folder import read_corpus
+from rba.inputs.splits import read_corpus
 from tests.rba.samples import TRAIN, assert_says, refusal, write
 
 CAPPED = """
@@ -24,7 +24,7 @@ import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1500 << 20,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 from rba.core.errors import InputError
-from rba.inputs.folder import read_corpus
+from rba.inputs.splits import read_corpus
 
 def message(path):
     try:

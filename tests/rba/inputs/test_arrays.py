@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rba.files.npz import read_npz
-from rba.inputs.folder import find_split, read_corpus
+from rba.inputs.splits import find_split, read_corpus
 from rba.structures import Chain
 from tests.rba.samples import TRAIN, assert_says, corpus_of, named, part_of, refusal, write
 

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 import rba
-from rba.inputs.folder import read_corpus, stream_corpus
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import open_predictions, read_reference
-from rba.inputs.scores import stream_scores
+from rba.inputs.splits import read_corpus, stream_corpus, stream_scores
 from tests.rba.samples import TRAIN, assert_says, corpus_of, named, part_of, refusal, write
 
 P = np.array([0.9, 0.2, 0.6, 0.4])
@@ -109,7 +108,7 @@ def test_a_group_that_only_a_later_shard_has_is_found(tmp_path, suffix):
     ("given", "said"),
     [
         ({"group": ["a"] * 4, "positive": "yes"}, ["only the group 'a'"]),
-        ({"positive": "yes"}, ["'group'"]),
+        ({"positive": "yes"}, ["group="]),
         ({"group": SEX}, ["--positive"]),
         ({"group": SEX, "positive": "yes", "true_label": [0, 1, 1, 0]}, ["'yes'", "true labels"]),
     ],
@@ -227,7 +226,10 @@ def test_blind_scores_need_no_group_at_all(tmp_path):
     [
         (lambda _: rba.load(FRAME, blind=True), ["--blind", "'man', 'woman'"]),
         (lambda _: rba.load(FRAME.assign(man=0.2, woman=0.2), blind=True), ["row 1", "sum"]),
-        (lambda _: rba.load(FRAME.assign(woman=[1, None, 0, 0]), blind=True), ["row 2", "missing"]),
+        (
+            lambda _: rba.load(FRAME.assign(woman=[1, None, 0, 0], man=[0, 1, 1, 1]), blind=True),
+            ["row 2", "missing"],
+        ),
         (lambda _: rba.load(FRAME.drop(columns="group"), blind=True), ["group_NAME"]),
         (lambda _: rba.load(choice(), blind=True), ["membership="]),
         (lambda _: rba.load(choice(), membership=WOMAN), ["shape"]),

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rba.inputs.folder import read_corpus
 from rba.inputs.rows import read_predictions
+from rba.inputs.splits import read_corpus
 from rba.rule.predictions_file import PredictionWriter, read_outputs
 from tests.rba.inputs.test_arrays import CHAIN, CHOICE, SETS
 from tests.rba.inputs.test_scores import CANDIDATES, SCORES

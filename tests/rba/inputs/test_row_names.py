@@ -3,10 +3,9 @@
 import pytest
 
 from rba.files import text
-from rba.inputs.folder import read_corpus
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
-from rba.inputs.scores import stream_scores
+from rba.inputs.splits import read_corpus, stream_scores
 from tests.rba.samples import TRAIN, assert_says, write
 
 pd = pytest.importorskip("pandas")

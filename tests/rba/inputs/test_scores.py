@@ -5,7 +5,7 @@ import rba
 from rba.core.errors import InputError
 from rba.files import text
 from rba.inputs.options import ReadOptions
-from rba.inputs.scores import read_scores, stream_scores
+from rba.inputs.splits import read_scores, stream_scores
 from tests.rba.samples import BINARY, assert_says, corpus_of, named, part_of, refusal, write
 
 SCORES = "id,group,cook,drive\n007,woman,0.8,0.2\n7,man,0.4,0.6\n8,,0.5,0.5\n"
@@ -35,7 +35,8 @@ def test_columns_align_by_name_and_a_label_column_is_the_truth(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "kind"),
     [
-        ("1,0\nman,0,1", "probability"),
+        ("1,0\nman,0,1", "decision"),
+        ("1,0\nman,0.4,0.6", "probability"),
         ("0.333,0.666\nman,0.5,0.499", "probability"),
         ("1.0000001,0\nman,0.5,0.5", "probability"),
         ("-0.2,-1.7\nman,-inf,0", "logit"),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rba.inputs.folder import find_split, read_corpus
+from rba.inputs.splits import find_split, read_corpus
 from rba.rule.predictions_file import read_outputs
 from tests.rba.samples import named
 

@@ -14,7 +14,7 @@ import rba
 from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
-from rba.inputs.folder import read_corpus
+from rba.inputs.splits import read_corpus
 from rba.solve.solver import solve
 from scripts.simulated import classifier_like, coco_like, write
 

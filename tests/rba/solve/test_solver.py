@@ -283,7 +283,7 @@ def test_a_decoder_on_real_captions(real_data):
 
 
 def real(folder):
-    from rba.inputs.folder import read_corpus
+    from rba.inputs.splits import read_corpus
 
     corpus = read_corpus(folder / "train.csv", folder / "dev.npz")
     return corpus.parts[0]().structure, corpus.reference

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rba
-from rba.inputs import scores as score_reader
+from rba.inputs import splits as score_reader
 from tests.rba.calibration import loans
 from tests.rba.commands import refusal, run, summary_of
 from tests.rba.streaming.rules import TABLE, rule_for, skewed

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ from rba.core.words import listed, plural
 from rba.report import shares
 from rba.report.canvas import BAND, BLUE, GREY, INK, as_percent, inches, legend_below, short
 from rba.report.document import (
+    NOTHING,
     Cell,
     Definitions,
     Document,
@@ -28,6 +28,7 @@ from rba.report.document import (
     ReportTable,
     Section,
     Tone,
+    bounds,
     capital,
     figure,
     figures,
@@ -76,19 +77,26 @@ def audit_document(audit: Json) -> Document:
         else f"The groups are {names}."
     )
     told = joined(words["coverage"], words["meaning"], groups if margin_alone and names else "")
+    overall = [row for row in audit.get("selection", ()) if row["stratum"] is None]
+    by_group = selection_table("selection", overall) if overall else group_rates("yes-no", audits)
     return Document(
         title=f"Audit by {attribute_of(audit)}",
         headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
         findings=[*lifted, Line(told)],
         sections=[
-            Section("result", "Result", [results("results", audits, remark=shares.in_scale(audit))]),
+            Section(
+                "result",
+                "Result",
+                [results("results", audits, remark=shares.in_scale(audit))],
+                spare=bool(overall) and not margin_of(audit),
+            ),
             strata(audits),
-            Section("by-group", "Each group", [group_rates("yes-no", audits), rates_figure(audits)]),
+            Section("by-group", "Each group", [by_group, rates_figure(audits)]),
             worst_labels(audits),
         ],
         cautions=cautions,
         next_step=_next_step(audit),
-        details=partial(audit_details, audits),
+        details=lambda: [*_more_selection(audit.get("selection", ())), *audit_details(audits)],
     )
 
 
@@ -111,6 +119,66 @@ def _next_step(audit: Json) -> str:
     )
 
 
+def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
+    """Applicants, the number selected, the rate and the impact ratio of each category, as auditors publish it."""
+    columns = _categories(rows)
+    names, without = len(columns), figures(rows, "impact_ratio_excluding_small", ".3f")
+    ratios = [_ratio(row, "impact_ratio", "interval") for row in rows]
+    differs = any(other not in (cell.text, NOTHING) for cell, other in zip(ratios, without, strict=True))
+    columns |= {
+        "Applicants": figures(rows, "applicants", ",.0f"),
+        "Selected": figures(rows, "selected", ",.0f"),
+        "Selection rate": figures(rows, "selection_rate", ".1%"),
+        "Impact ratio": ratios,
+        "Ratio without *": without if differs else None,
+    }
+    unknown = {row["attribute"]: row["unknown"] for row in rows if row["stratum"] is None and row["unknown"]}
+    missing = [f"{count:,.0f} for {attribute}" for attribute, count in unknown.items()]
+    hides = any(row.get("hidden") for row in rows)
+    caption = joined(
+        "An impact ratio is a group's selection rate divided by the "
+        f"highest{' that is shown' * hides}, with its "
+        "95% interval.",
+        "* Under 2% of the applicants."
+        * any(row["under_two_percent"] for row in rows if not row.get("hidden")),
+        f"Applicants with no known group are in no row: {', '.join(missing)}." if missing else "",
+    )
+    title = f"Who is selected, which means getting '{rows[0]['label']}'"
+    return ReportTable(id, columns, title, caption, names, ("Ratio without *", "Attribute"), "rows")
+
+
+def _more_selection(selection: Sequence[Json]) -> Iterator[Section]:
+    if by_stratum := [row for row in selection if row["stratum"] is not None]:
+        yield Section(
+            "selected-by-stratum",
+            "Who is selected in each stratum",
+            [selection_table("selection-strata", by_stratum)],
+        )
+    if scored := [row for row in selection if "scoring_rate" in row]:
+        columns = _categories(scored)
+        counted = {
+            "Applicants": figures(scored, "applicants", ",.0f"),
+            "Above the median": figures(scored, "above_median", ",.0f"),
+            "Scoring rate": figures(scored, "scoring_rate", ".1%"),
+            "Impact ratio": [_ratio(row, "scoring_ratio", "scoring_interval") for row in scored],
+        }
+        caption = "A scoring rate is the part of a group whose score is above the median of all applicants."
+        table = ReportTable("scoring", columns | counted, "", caption, len(columns), ("Attribute",), "rows")
+        yield Section("scored", "Who scores above the median", [table])
+
+
+def _categories(rows: Sequence[Json]) -> Json:
+    """The columns that name a row of the selection table."""
+    columns: Json = {"Stratum": [row["stratum"] or "All" for row in rows]} if rows[-1]["stratum"] else {}
+    if rows[0]["attribute"] != rows[-1]["attribute"]:
+        columns["Attribute"] = [row["attribute"] for row in rows]
+    return columns | {"Group": [_group(row, starred=row["under_two_percent"]) for row in rows]}
+
+
+def _ratio(row: Json, key: str, interval: str) -> Cell:
+    return Cell(figure(row[key], ".3f"), note=bounds(row[interval]))
+
+
 def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> ReportTable | None:
     """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score."""
     first = next(iter(audits.values()))
@@ -122,7 +190,7 @@ def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = 
     harm = ", the adverse outcome" if first["constraints"]["adverse"] == label else ""
     caught = [[{"rate": _caught(cell)} for cell in cells] for _, cells in rows]
     columns: Json = {
-        "Group": [_group(group, small) for group, _ in rows],
+        "Group": [_group(group, starred=group["group"] in small) for group, _ in rows],
         "Items": figures((group for group, _ in rows), "items", ",.0f"),
         **{
             header: [rate(cells[i].get("selection_rate"), cells[i].get("rate_interval")) for _, cells in rows]
@@ -355,9 +423,9 @@ def _terms(audit: Json) -> Iterator[tuple[str, str]]:
     )
 
 
-def _group(group: Json, small: set[str] | None = None) -> Cell:
+def _group(group: Json, *, starred: bool = False) -> Cell:
     name = group["group"]
-    return Cell(name, note="hidden") if group.get("hidden") else Cell(name + "*" * (name in (small or ())))
+    return Cell(name, note="hidden") if group.get("hidden") else Cell(name + "*" * starred)
 
 
 def _cells(audit: Json | None, label: str) -> Json:

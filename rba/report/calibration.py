@@ -302,7 +302,14 @@ def _rule(summary: Json) -> Section:
     if before["blind"]:
         how.append("The rule is blind: it sees estimates of the group, so no group has a threshold.")
     elif thresholds:
-        how.append(f"The rule gives '{label}' where the model's probability is above the group's threshold.")
+        score = "score in points" if rule.get("score_kind") == "points" else "probability"
+        below = rule.get("score_kind") == "points" and rule["lower_is_better"] == (rule["label"] == label)
+        how.append(
+            f"The rule gives '{label}' where the model's {score} is {'below' if below else 'above'} the "
+            "group's threshold."
+        )
+        if (own := rule.get("decision_threshold")) is not None:
+            how.append(f"The model's own threshold is {own:g}.")
         how.append("Near it, a draw from the item's id decides." * bool(rule["temperature"]))
     if label is not None and not thresholds.keys() <= {
         group["group"] for group, _ in group_rows(audits, label)
@@ -315,10 +322,12 @@ def _rule(summary: Json) -> Section:
 
 
 def _thresholds(summary: Json) -> dict[str, str]:
-    """By group, the model's probability of a yes above which the rule gives it. Empty if it has none."""
+    """By group, the model's probability or points from which the rule gives a yes. Empty if it has none."""
     rule, label = summary["rule"], yes_label(summary["before"])
     if label is None or summary["mode"] == "distribution":
         return {}
+    if rule.get("score_kind") == "points":
+        return {group: figure(cut, ".6g") for group, cut in (rule["cutoffs"] or {}).items()}
     return {
         group: figure(cut if cut is None or rule["label"] == label else 1 - cut, ".3f")
         for group, cut in (rule["cutoffs"] or {}).items()

@@ -29,7 +29,7 @@ from rba.report.document import (
     joined,
     span,
 )
-from rba.report.findings import TASK_SCORES, cell_of, defined, family, limit_of
+from rba.report.findings import TASK_SCORES, cell_of, defined, family, limit_of, name_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -65,7 +65,13 @@ def sweep_document(sweep: Json) -> Document:
     tone: Tone = "within" if all(line.tone == "within" for line in findings) else "inconclusive"
 
     fitted = _sweep_columns(sweep, runs) | {"Score lost": ["", *(amount(run["score_lost"]) for run in runs)]}
-    caption = joined(_SKEW * kind.is_margin, f"Score lost is in {score_unit(sweep)}.")
+    fitted["Chance on new items"] = ["", *figures(runs, "probability_met", ".0%")]
+    chance = any(run.get("probability_met") is not None for run in runs)
+    caption = joined(
+        "The chance is an estimate that the limit's rule holds in the population." * chance,
+        _SKEW * kind.is_margin,
+        f"Score lost is in {score_unit(sweep)}.",
+    )
     spare = ("Amplification", "Deviation")
     tables = [ReportTable("runs", fitted, f"On these items ({sweep['corpus']})", caption, optional=spare)]
     if holdout:
@@ -180,6 +186,7 @@ def comparison_document(summary: Json) -> Document:
         f"Compared {plural(len(summary['models']), 'model')} on the same {plural(summary['items'], 'item')}. "
         "The 95% intervals cover the choice of these items, and not the chance in training."
     )
+    amplified = any(model["amplification"] is not None for model in summary["models"])
     return Document(
         title=f"Comparison of {plural(len(summary['models']), 'model')}",
         headline=Line(summary["headline"]),
@@ -189,7 +196,7 @@ def comparison_document(summary: Json) -> Document:
                 Section(f"result-{n}", f"By {column}" if column else "Result", list(_tables(part, column, n)))
                 for n, (column, part) in enumerate(parts.items())
             ),
-            Section("plot", "", [plot]),
+            Section("plot", "", [plot] * amplified),
         ],
         cautions=summary["warnings"],
     )
@@ -211,7 +218,9 @@ def _by_attribute(summary: Json) -> dict[str | None, Json]:
 def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTable]:
     models, task = summary["models"], TASK_SCORES.get(summary["task_metric"])
     by, end = (f", by {column}", f"-{number + 1}") if column else ("", "")
-    columns, meanings = _model_columns(models, task), [_SKEW]
+    required = [each for each in models[0].get("requirements", ()) if family(each).on == "rates"]
+    columns = _model_columns(models, task, required)
+    meanings = [defined(required), _SKEW * bool(models[0]["constrained"])]
     if all(model.get("multi_label") and model["multi_attribute"] for model in models):
         columns["Multi-attribute"] = figures(
             (model["multi_attribute"] for model in models), "amplification", ".3f"
@@ -239,26 +248,12 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTa
             f"sampled{end}", _model_columns(sampled, task), title, optional=["Labels outside"], noun="models"
         )
 
-    titles = {
-        "amplification": "Amplification",
-        "deviation": "Deviation",
-        "task_score": task,
-        "leakage": "Leakage",
-    }
-    rows = [(pair, key) for pair in summary["differences"] for key in titles if pair[key]]
-    specs = ["+.2%" if key == "task_score" else "+.3f" for _, key in rows]
+    rows = [(pair, *each) for pair in summary["differences"] for each in _differences(pair, task)]
     differences: Json = {
-        "Models": [f"{pair['model']} less {pair['baseline']}" for pair, _ in rows],
-        "Figure": [
-            titles[key] + f", {plural(pair['labels'], 'label')}" * (key == "amplification")
-            for pair, key in rows
-        ],
-        "Difference": [
-            _starred(pair[key], "difference", spec) for (pair, key), spec in zip(rows, specs, strict=True)
-        ],
-        "95% interval": [
-            span(pair[key]["interval"], spec) for (pair, key), spec in zip(rows, specs, strict=True)
-        ],
+        "Models": [f"{pair['model']} less {pair['baseline']}" for pair, *_ in rows],
+        "Figure": [name for _, name, _, _ in rows],
+        "Difference": [_starred(found, "difference", spec) for *_, found, spec in rows],
+        "95% interval": [span(found["interval"], spec) for *_, found, spec in rows],
     }
     caption = "* The interval leaves out 0. A difference is taken on the labels that are checked in both."
     yield ReportTable(
@@ -266,10 +261,30 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTa
     )
 
 
-def _model_columns(models: Sequence[Json], task: str | None) -> Json:
+def _differences(pair: Json, task: str | None) -> list[tuple[str, Json, str]]:
+    """Each figure in which two models were compared: its name, its difference and its format."""
+    found = [
+        *(
+            (capital(family_of(name).title), each, "+.3f")
+            for name, each in pair.get("requirements", {}).items()
+        ),
+        (f"Amplification, {plural(pair['labels'] or 0, 'label')}", pair["amplification"], "+.3f"),
+        ("Deviation", pair["deviation"], "+.3f"),
+        (task or "", pair["task_score"], "+.2%"),
+        ("Leakage", pair["leakage"], "+.3f"),
+    ]
+    return [each for each in found if each[1]]
+
+
+def _model_columns(models: Sequence[Json], task: str | None, required: Sequence[Json] = ()) -> Json:
+    found = [{each["name"]: each for each in model.get("requirements", ())} for model in models]
     return {
         "Model": [model["name"] for model in models],
-        "Labels outside": [f"{model['violations']:,} of {model['constrained']:,}" for model in models],
+        **{name_of(each): [cell_of(own.get(each["name"])) for own in found] for each in required},
+        "Labels outside": [
+            f"{model['violations']:,} of {model['constrained']:,}" if model["constrained"] else ""
+            for model in models
+        ],
         "Amplification": figures(models, "amplification", "+.3f"),
         "Deviation": figures(models, "deviation", ".3f"),
         task or "": figures(models, "task_score", ".2%"),

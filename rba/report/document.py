@@ -200,6 +200,13 @@ def span(ends: Sequence[float] | None, spec: str) -> str:
     return " to ".join(dict.fromkeys(figure(end, spec) for end in ends or ()))
 
 
+def bounds(interval: Sequence[float] | None) -> str:
+    """The interval of a gap or a ratio, rounded outward so that it takes little room."""
+    if not interval:
+        return ""
+    return f"{math.floor(100 * interval[0] + 1e-9) / 100:.2f}-{math.ceil(100 * interval[1] - 1e-9) / 100:.2f}"
+
+
 def rate(value: float | None, interval: Sequence[float] | None = None) -> Cell:
     """A percentage, with its interval rounded outward."""
     if value is None or not interval:

@@ -10,7 +10,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from rba.constraints.families import TOTAL, Family, family_of
 from rba.core.json_values import Json
 from rba.core.words import listed, plural, points
-from rba.report.document import NOTHING, TONES, Cell, ReportTable, capital, figure, figures, joined, span
+from rba.report.document import (
+    NOTHING,
+    TONES,
+    Cell,
+    ReportTable,
+    bounds,
+    capital,
+    figure,
+    figures,
+    joined,
+    span,
+)
 
 CAVEATS = {
     "regrouped": "mostly by changing the predicted group",
@@ -94,7 +105,7 @@ def deciding(audit: Json) -> str:
 
 
 def stated(finding: Json, reference: str = "the reference") -> str:
-    """As a clause: "the impact ratio is 0.307 (95% interval 0.26 to 0.36), below the required 0.8"."""
+    """As a clause: "the impact ratio is 0.307 (95% interval ...), below the required 0.8"."""
     kind, met, limit = family(finding), finding["met"], finding["limit"]
     where = f" in '{finding['stratum']}'" if finding.get("stratum") is not None else ""
     if met is None:
@@ -119,7 +130,7 @@ def stated(finding: Json, reference: str = "the reference") -> str:
     subject = subject or f"the {kind.title}{where}"
     if finding.get("hidden"):
         return f"{subject} is {against}"
-    ends = span(finding.get("interval"), ".2f" if kind.ratio else ".3f")
+    ends = span(finding.get("interval"), ".3f")
     return f"{subject} is {figure_of(finding)}{f' (95% interval {ends})' if ends else ''}, {against}"
 
 
@@ -154,8 +165,9 @@ def cell_of(finding: Json | None) -> Cell:
     if finding is None:
         return Cell(NOTHING)
     shown = family(finding) is not TOTAL and not family(finding).is_margin
-    ends = span(finding.get("interval") if shown else None, ".2f").replace(" to ", "-")
-    return Cell(figure_of(finding), TONES[finding.get("met")], ends)
+    return Cell(
+        figure_of(finding), TONES[finding.get("met")], bounds(finding.get("interval") if shown else None)
+    )
 
 
 def name_of(finding: Json) -> str:

@@ -8,186 +8,244 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rba.core.json_values import Json
-from rba.core.names import split_intersection
+from rba.core.names import intersect, split_intersection
 from rba.core.words import listed, plural
+from rba.metrics.intervals import ratio_to_highest_intervals
 from rba.report.document import Line
 
 FEWEST_SHOWN = 5
 HIDDEN_SENTENCE = "A statement about a hidden group is left out here."
 
+Values: TypeAlias = tuple[str, ...]
+"""A group, by its value in each of its columns. A stratum's values come last."""
+
+Part: TypeAlias = frozenset[tuple[int, str]]
+"""Some of the items, by the places of some columns and their values there. The empty part is all items."""
+
 _SENTENCES = ("message", "headline", "meaning", "verdict", "warnings", "reason", "proved")
-_ABOUT_THE_CHECK = ("limit", "checked", "violations", "conclusive", "alarms")
+_BY_GROUP = ("groups", "cutoffs", "joint", "magnitude")
+_OF_THE_CHECK = ("limit", "checked", "violations", "conclusive", "alarms", "unknown", "strata")
 _FROM_SHARES = ("amplification", "deviation", "directional", "skew", "intervals", "comparisons")
+_RATIOS = (
+    ("selection_rate", "impact_ratio", "interval", "compared_with"),
+    ("scoring_rate", "scoring_ratio", "scoring_interval", "scoring_compared_with"),
+)
 
 
 def hide_small(summary: Json) -> Json:
     """A copy of any summary without the figures of its `hidden_groups`.
 
-    An entry about such a group keeps its names, has None for each figure, and gains `hidden: True`. So does
-    a gap or a ratio that one of them makes. A sentence that names one, or quotes such a gap, is replaced.
+    An entry about such a group keeps its name, has None for each figure, and gains `hidden: True`. So does a
+    gap or a ratio that one of them makes. A sentence that names one, or quotes such a gap, is replaced.
     """
-    hidden = set(hidden_groups(summary))
-    if not hidden:
-        return summary
-    is_about = _about(hidden)
-    entries = [each for each in _objects(summary) if is_about(each)]
-    quoted = {each[key] for each in entries for key in ("summary", "stratum") if each.get(key)}
-    names = "|".join(map(re.escape, sorted(hidden | quoted)))
-    telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)")
-
-    def scrubbed(value: Any, key: str) -> Any:
-        if isinstance(value, str):
-            return HIDDEN_SENTENCE if key in _SENTENCES and telling.search(value) else value
-        if isinstance(value, list | tuple):
-            return [scrubbed(each, key) for each in value]
-        if not isinstance(value, Mapping):
-            return value
-        if key == "offsets":
-            return {label: scrubbed(offsets, "groups") for label, offsets in value.items()}
-        if key in ("groups", "cutoffs", "joint", "magnitude"):
-            return {name: _blank(each) if name in hidden else each for name, each in value.items()}
-        if key == "requirements":
-            # A label's own gaps do not say which groups make them.
-            return {name: _marked(each) for name, each in value.items()}
-        entry = {name: scrubbed(each, name) for name, each in value.items()}
-        if key == "labels":
-            return _label(entry, hidden)
-        if "constrained" in entry and entry["constrained"] <= 2:
-            # A mean over so few labels gives their shares away.
-            entry |= {name: _blank(entry[name]) for name in _FROM_SHARES if name in entry}
-        return _marked(entry) if is_about(value) else entry
-
-    return dict(scrubbed(summary, ""))
+    hidden = _hidden(summary)
+    return dict(_Redaction(summary, hidden).of(summary)) if hidden else summary
 
 
 def hidden_groups(summary: Json) -> list[str]:
     """The groups of under five people, and those that would let their figures be worked out from totals."""
-    tables = (each for each in _objects(summary) if _sizes(each))
-    return sorted({name for each in tables for name in _to_hide(each)})
+    return sorted(" & ".join(values) for values in _hidden(summary))
 
 
 def hiding_notice(hidden: Sequence[str]) -> Line:
     return Line(
-        f"This page hides the figures of {plural(len(hidden), 'group')} ({listed(hidden, 4, '; ')}), as "
-        f"they would show the decisions of under {FEWEST_SHOWN} people, alone or taken from a total. They "
+        f"This page hides the figures of {plural(len(hidden), 'group')} ({listed(hidden, 4, '; ')}), which "
+        f"would show the decisions of under {FEWEST_SHOWN} people, alone or by subtraction from a "
+        "total. They "
         "still count in the result. --show-small shows them, and the JSON has them all.",
         "quiet",
     )
 
 
+def _hidden(summary: Json) -> set[Values]:
+    """One group may be small in the held-out items alone. It is then hidden throughout."""
+    return {values for each in _objects(summary) for values in _to_hide(_parts(each))}
+
+
 def _objects(value: Any) -> Iterator[Mapping[str, Any]]:
-    """The objects of a summary that are not keyed by the user's names."""
+    """The objects of a summary, but for those that are keyed by the user's names."""
     if isinstance(value, Mapping):
         yield value
         for key, each in value.items():
-            if key == "attributes" and isinstance(each, Mapping):
+            if key == "attributes":
                 yield from _objects(list(each.values()))
-            elif key not in ("labels", "joint", "magnitude", "offsets", "cutoffs", "constraints"):
+            elif key not in (*_BY_GROUP, "labels", "offsets", "constraints"):
                 yield from _objects(each)
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _objects(each)
 
 
-def _sizes(table: Mapping[str, Any]) -> dict[str, float]:
-    """The people in each group that has any. `rows` counts them where `items` are weighted."""
+def _parts(table: Mapping[str, Any]) -> dict[Part, float]:
+    """The people in each part that a report may show: each column, their intersection, and so by stratum."""
     entries = table.get("groups") or table.get("values")
-    sizes = {
-        entry.get("group", entry.get("value")): entry.get("rows", entry.get("items"))
-        for entry in (entries if isinstance(entries, list) else ())
-        if isinstance(entry, Mapping)
-    }
-    return {name: size for name, size in sizes.items() if size}
+    strata = len((table.get("constraints") or {}).get("within") or ())
+    crossed = bool(strata or table.get("attributes"))
+    sizes: dict[Part, float] = defaultdict(float)
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, Mapping) and (people := entry.get("rows", entry.get("items"))):
+            name = entry.get("group", entry.get("value"))
+            values = list(enumerate(split_intersection(name) if crossed else [name]))
+            own, stratum = values[: len(values) - strata], values[len(values) - strata :]
+            choices = [[], own, *([value] for value in own)]
+            for part in {frozenset(choice + rest) for choice in choices for rest in ([], stratum)}:
+                sizes[part] += people
+    # Whoever lacks one group column is in no intersection, and still counts in the other columns.
+    rows = [row for row in table.get("selection") or () if row["stratum"] is None]
+    columns = list(dict.fromkeys(row["attribute"] for row in rows))[:-1]
+    for row in rows:
+        if row["attribute"] in columns:
+            sizes[frozenset([(columns.index(row["attribute"]), row["group"])])] = row["rows"]
+    return sizes
 
 
-def _to_hide(table: Mapping[str, Any]) -> set[str]:
-    """Cells add up to the whole, and those of an intersection also to each value of each column."""
-    cells = _sizes(table)
-    if min(cells.values()) >= FEWEST_SHOWN:
-        return set()
-    # A part is a cell, or a column's place and value. The whole is always shown.
-    members: dict[Any, list[str]] = defaultdict(list)
-    for cell in cells if table.get("attributes") else ():
-        for part in enumerate(split_intersection(cell)):
-            members[part].append(cell)
-    sizes: dict[Any, float] = cells | {
-        part: sum(map(cells.__getitem__, each)) for part, each in members.items()
-    }
-    columns = [[part for part in members if part[0] == place] for place in {part[0] for part in members}]
-    sums: list[tuple[Any, list[Any]]] = [(None, each) for each in (list(cells), *columns)]
-    sums += members.items()
+def _to_hide(sizes: Mapping[Part, float]) -> set[Values]:
+    """The small parts, and beside them the smallest others, until no sum gives a hidden one away."""
+    hidden = {part for part, people in sizes.items() if people < FEWEST_SHOWN}
+    sums = _sums(sizes) if hidden else []
 
-    hidden = {part for part, size in sizes.items() if size < FEWEST_SHOWN}
-    while True:
+    def hide_one_of(parts: Sequence[Part], otherwise: Part) -> None:
+        shown = [part for part in parts if part not in hidden]
+        hidden.add(min(shown, key=lambda part: (sizes[part], sorted(part))) if shown else otherwise)
+
+    count = 0
+    while count < len(hidden):
         count = len(hidden)
         for whole, parts in sums:
             unknown = [part for part in (*parts, whole) if part in hidden]
-            few = whole not in hidden and 0 < sum(map(sizes.__getitem__, unknown)) < FEWEST_SHOWN
+            few = whole not in hidden and 0 < sum(sizes[part] for part in unknown) < FEWEST_SHOWN
             if len(unknown) == 1 or few:
-                hidden |= _smallest([part for part in parts if part not in hidden], sizes) or {whole} - {None}
-        if len(hidden) == count and members:
-            for cell in _solvable(sums, hidden):
-                beside = (part for _, parts in sums if cell in parts for part in parts if part not in hidden)
-                hidden |= _smallest(list(beside), sizes)
+                hide_one_of(parts, whole or unknown[0])
         if len(hidden) == count:
-            return {part if isinstance(part, str) else part[1] for part in hidden} - {""}
+            for solved in _solvable(sums, hidden)[:1]:
+                hide_one_of([part for _, parts in sums if solved in parts for part in parts], solved)
+    return {tuple(value for _, value in sorted(part)) for part in hidden if part}
 
 
-def _smallest(parts: Sequence[Any], sizes: Mapping[Any, float]) -> set[Any]:
-    return {min(parts, key=sizes.__getitem__)} if parts else set()
+def _sums(sizes: Mapping[Part, float]) -> list[tuple[Part, list[Part]]]:
+    """Each part, with the parts of a finer table that add up to it."""
+    tables = defaultdict(list)
+    for part in sorted(sizes, key=sorted):
+        tables[frozenset(place for place, _ in part)].append(part)
+    sums = defaultdict(list)
+    for coarse, fine in permutations(tables, 2):
+        for part in tables[fine] if coarse < fine else ():
+            sums[frozenset(each for each in part if each[0] in coarse), fine].append(part)
+    return [(whole, parts) for (whole, _), parts in sums.items()]
 
 
-def _solvable(sums: Sequence[tuple[Any, Sequence[Any]]], hidden: set[Any]) -> list[Any]:
+def _solvable(sums: Sequence[tuple[Part, Sequence[Part]]], hidden: set[Part]) -> list[Part]:
     """The hidden parts that several sums together determine, though no one sum does."""
-    unknowns = {part: place for place, part in enumerate(sorted(hidden, key=str))}
-    equations = np.zeros((len(sums), len(unknowns)))
-    for row, (whole, parts) in zip(equations, sums, strict=True):
+    unknowns = {part: place for place, part in enumerate(sorted(hidden, key=sorted))}
+    used = [(whole, parts) for whole, parts in sums if whole in hidden or not hidden.isdisjoint(parts)]
+    equations = np.zeros((len(used), len(unknowns)))
+    for row, (whole, parts) in zip(equations, used, strict=True):
         row[[unknowns[part] for part in parts if part in hidden]] = 1
         row[[unknowns[whole]] if whole in hidden else []] = -1
-    leverage = np.einsum("ij,ji->i", np.linalg.pinv(equations), equations)
-    return [part for part, place in unknowns.items() if leverage[place] > 1 - 1e-6]
+    # A part is determined where the projection onto the equations leaves it whole.
+    kept = np.einsum("ij,ji->i", np.linalg.pinv(equations, 1e-9), equations)
+    return [part for part, place in unknowns.items() if kept[place] > 1 - 1e-6]
 
 
-def _about(hidden: set[str]) -> Callable[[Mapping[str, Any]], bool]:
-    """A test of whether an entry rests on a hidden group. In a stratum, that is a cell which ends with it."""
-    cells = defaultdict(list)
-    for parts in map(split_intersection, hidden):
-        cells[parts[-1]].append(set(parts))
+class _Redaction:
+    """Copies a summary without what it says of the `hidden` groups."""
 
-    def is_about(entry: Mapping[str, Any]) -> bool:
-        groups, stratum = entry.get("groups"), entry.get("stratum")
-        named = [
+    def __init__(self, summary: Json, hidden: set[Values]) -> None:
+        self.hidden = hidden
+        entries = [each for each in _objects(summary) if self._is_about(each)]
+        telling = {each[key] for each in entries for key in ("summary", "stratum") if each.get(key)}
+        telling |= {name for values in hidden for name in (intersect(values), " & ".join(values)) if name}
+        names = "|".join(map(re.escape, sorted(telling)))
+        self.telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)")
+
+    def of(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, str):
+            return HIDDEN_SENTENCE if key in _SENTENCES and self.telling.search(value) else value
+        if isinstance(value, list | tuple):
+            copies = [self.of(each, key) for each in value]
+            return _among_the_shown(copies) if key == "selection" else copies
+        if not isinstance(value, Mapping) or key == "constraints":
+            return value
+        if key in ("offsets", "attributes"):
+            return {name: self.of(each, "groups" * (key == "offsets")) for name, each in value.items()}
+        if key in _BY_GROUP and not isinstance(value.get("group"), str):
+            return {name: _blank(each) if self._hides(name) else each for name, each in value.items()}
+        if key == "requirements" and "name" not in value:
+            # A label's own gaps do not say which groups make them.
+            return {name: _marked(each) for name, each in value.items()}
+        entry = {name: self.of(each, name) for name, each in value.items()}
+        if key == "labels":
+            # How far a label is off is the share of its furthest group.
+            named = [name for name in ("group", "worst_group") if self._hides(entry.get(name))]
+            return entry | dict.fromkeys([*named, "deviation", "amplification"] if named else ())
+        if entry.get("constrained", 3) <= 2:
+            # A mean over so few labels gives their shares away.
+            entry |= {name: _blank(entry[name]) for name in _FROM_SHARES if name in entry}
+        return _marked(entry) if self._is_about(value) else entry
+
+    def _is_about(self, entry: Mapping[str, Any]) -> bool:
+        groups = entry.get("groups")
+        names = [
             entry.get("group"),
             entry.get("value"),
             *(groups if isinstance(groups, list | tuple) else ()),
         ]
-        names = [name for name in named if isinstance(name, str)]
-        if not isinstance(stratum, str):
-            return not hidden.isdisjoint(names)
-        there = [*cells.get(stratum, ()), *cells.get(split_intersection(stratum)[-1], ())]
+        return any(self._hides(name, entry.get("stratum")) for name in names)
+
+    def _hides(self, name: Any, stratum: str | None = None) -> bool:
+        """The value of a single column is not escaped, so a name is read both ways."""
+        if not isinstance(name, str):
+            return False
+        ends = [()] if stratum is None else [(stratum,), split_intersection(stratum)]
         return any(
-            name in cell or cell.issuperset(split_intersection(name)) for name in names for cell in there
+            start + end in self.hidden for start in ((name,), split_intersection(name)) for end in ends
         )
 
-    return is_about
+
+def _among_the_shown(selection: list[Json]) -> list[Json]:
+    """Where a table hides a row, its ratios are to the highest rate that it shows, or they would reveal one."""
+    tables = defaultdict(list)
+    for row in selection:
+        tables[row["stratum"], row["attribute"]].append(row)
+    for table in tables.values():
+        rows = [row for row in table if not row.get("hidden")]
+        if not rows or len(rows) == len(table):
+            continue
+        for row in table:
+            row.update((keys[-1], None) for keys in _RATIOS if keys[-1] in row)
+        for keys in _RATIOS:
+            if keys[0] in rows[0]:
+                _rebase(rows, *keys)
+        top = max((row["selection_rate"] for row in rows if not row["under_two_percent"]), default=0)
+        for row in rows:
+            large = top and not row["under_two_percent"]
+            row["impact_ratio_excluding_small"] = row["selection_rate"] / top if large else None
+    return selection
 
 
-def _label(label: Json, hidden: set[str]) -> Json:
-    """How far a label is off is the share of its furthest group."""
-    telling = hidden & {label.get("group"), label.get("worst_group")}
-    return label | ({"deviation": None, "amplification": None} if telling else {})
+def _rebase(rows: Sequence[Json], rate: str, ratio: str, interval: str, compared_with: str) -> None:
+    top = max(rows, key=lambda row: (row[rate], row["applicants"]))
+    people = np.array([row["rows"] for row in rows], float)
+    # The interval of a weighted rate needs more than a summary holds.
+    counted = top[rate] and all(row["rows"] == row["applicants"] for row in rows)
+    ends = ratio_to_highest_intervals(people * [row[rate] for row in rows], people) if counted else None
+    for place, row in enumerate(rows):
+        row[ratio], row[compared_with] = (row[rate] / top[rate], top["group"]) if top[rate] else (None, None)
+        row[interval] = ends and [float(end[place]) for end in ends]
 
 
 def _marked(entry: Mapping[str, Any]) -> Json:
-    kept = {key: entry[key] for key in _ABOUT_THE_CHECK if key in entry}
+    """Without its figures. Which groups make a gap, and so which is lowest, is a figure too."""
+    kept = {key: entry[key] for key in _OF_THE_CHECK if key in entry}
     said = {key: HIDDEN_SENTENCE for key in ("summary", "message") if key in entry}
-    return {**_blank(entry), **kept, "hidden": True} | said
+    return {**_blank(entry), **kept, **said, **({"groups": []} if "groups" in entry else {}), "hidden": True}
 
 
 def _blank(value: Any) -> Any:

@@ -283,7 +283,7 @@ def _source(audit: Json) -> str:
 
 def _plotted_group(audit: Json) -> str | None:
     """With two groups one says it all: take the one that leads most labels."""
-    if len(audit["groups"]) != 2 or not (labels := _checked(audit)):
+    if len(audit["groups"]) != 2 or not (labels := _shown(audit)):
         return None
     leads = Counter(label["group"] for label in labels)
     return max(sorted(leads), key=leads.__getitem__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -31,19 +32,21 @@ STYLES = {"within": "green", "inconclusive": "yellow", "outside": "red", "quiet"
 
 
 class _Room(NamedTuple):
-    """How much is shown. None is everything."""
+    """How much is shown: the rows of a long table, the cautions, and the rows in a section that is spare."""
 
-    rows: int | None
-    cautions: int | None
-    spare: bool
+    rows: int
+    cautions: int
+    spare_rows: int
 
 
-_EVERYTHING = _Room(None, None, True)
+_EVERYTHING = _Room(sys.maxsize, sys.maxsize, sys.maxsize)
 _FIRST_SCREENS = (
-    *(_Room(rows, cautions, True) for rows, cautions in ((12, 3), (5, 3), (4, 2))),
-    *(_Room(rows, cautions, False) for rows, cautions in ((12, 3), (8, 3), (8, 2), (5, 2), (5, 1), (3, 1))),
-    _Room(2, 0, False),
+    *(_Room(20, cautions, spare) for cautions, spare in ((3, 12), (3, 5), (2, 4), (3, 0))),
+    *(_Room(rows, 2, 0) for rows in (20, 12, 8)),
+    *(_Room(rows, 1, 0) for rows in (8, 5, 3)),
+    _Room(2, 0, 0),
 )
+"""The fullest first."""
 
 
 class Printed:
@@ -67,7 +70,6 @@ class Printed:
     def _shown(self, room: _Room) -> Group:
         document = self.document
         headline = plain(document.headline.text, f"bold {STYLES[document.headline.tone]}")
-        first = [section for section in document.sections if room.spare or not section.spare]
         details = list(document.details()) if self.verbose else []
         cautions = document.cautions[: room.cautions]
         folded = len(document.cautions) - len(cautions)
@@ -75,8 +77,8 @@ class Printed:
         folds = not self.verbose and (folded or document.details is not tuple)
         return stack(
             _together(headline, *(plain(text, STYLES[tone]) for text, tone in document.findings if text)),
-            *(_section(section, room.rows) for section in first),
-            *(_section(section, None, titled=True) for section in details),
+            *(_section(each, room.spare_rows if each.spare else room.rows) for each in document.sections),
+            *(_section(section, room.rows, titled=True) for section in details),
             _together(
                 warning_lines(cautions),
                 marked("Next:", [document.next_step], "bold") if document.next_step else None,
@@ -87,14 +89,14 @@ class Printed:
         )
 
 
-def _section(section: Section, rows: int | None, *, titled: bool = False) -> RenderableType | None:
-    blocks = [shown for block in section.blocks if (shown := _block(block, rows)) is not None]
-    if section.page_only or not blocks:
+def _section(section: Section, rows: int, *, titled: bool = False) -> RenderableType | None:
+    wanted = section.blocks if rows and not section.page_only else ()
+    if not (blocks := [shown for block in wanted if (shown := _block(block, rows)) is not None]):
         return None
     return Group(plain(section.title, "bold underline"), stack(*blocks)) if titled else stack(*blocks)
 
 
-def _block(block: Block, rows: int | None) -> RenderableType | None:
+def _block(block: Block, rows: int) -> RenderableType | None:
     if isinstance(block, Line):
         return plain(block.text, STYLES[block.tone])
     if isinstance(block, Definitions):
@@ -102,7 +104,7 @@ def _block(block: Block, rows: int | None) -> RenderableType | None:
     if not isinstance(block, ReportTable | Points):
         return None
     # To say that one row is left out takes as much room as the row.
-    kept = rows if block.noun and rows is not None and len(block) > rows + 1 else len(block)
+    kept = rows if block.noun and len(block) > rows + 1 else len(block)
     body: RenderableType | None
     if isinstance(block, ReportTable):
         columns = {header: cells[:kept] for header, cells in block.filled().items()}
@@ -154,7 +156,7 @@ class Fitted:
         left: int = 1,
         optional: Sequence[str] = (),
     ) -> None:
-        self.columns, self.left = columns, left
+        self.columns, self.names = columns, list(columns)[:left]
         self.optional = [header for header in optional if header in columns]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -183,7 +185,7 @@ class Fitted:
             _in_two(header) if broken and len(header) > width else header
             for header, width in zip(columns, widths, strict=True)
         ]
-        result = table(*headers, left=self.left)
+        result = table(*headers, left=len(columns.keys() & self.names))
         for row in zip(*texts, strict=True):
             result.add_row(*row)
         return result

@@ -1,5 +1,5 @@
 // Sorting, searching and shortening of tables. Without this script every row shows, in the order written.
-const FIRST_ROWS = 15;
+const FIRST_ROWS = 20;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function element(tag, properties) {
@@ -64,6 +64,7 @@ function enhance(table) {
     everything = !everything;
     show();
   };
+  if (table.id !== "cell-table") addEventListener("beforeprint", () => everything || more.click());
   const tools = element("div", { className: "tools" });
   tools.append(search, status, more);
   table.parentElement.before(tools);

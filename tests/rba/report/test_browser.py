@@ -59,7 +59,7 @@ def test_a_long_table_sorts_searches_and_unfolds(visit):
     tab.click("#changes > summary")
     table, tools = tab.locator("#label-table"), tab.locator(".tools:has(+ .scroll #label-table)")
     rows = table.locator("tbody tr")
-    assert rows.count() == 15
+    assert rows.count() == 20
     tools.get_by_text("Show all").click()
     assert rows.count() == 175
     assert_fits(tab)

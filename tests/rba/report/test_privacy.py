@@ -1,0 +1,170 @@
+"""A page does not show, or let anyone work out, the decisions of under five people."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+
+import rba
+from rba.report.privacy import hidden_groups, hide_small
+from rba.report.summaries import document_of, write_report
+from tests.rba.commands import run, summary_of
+from tests.rba.report.pages import drawn, shown
+
+# Selected, and not.
+RACES = {"Aa": (300, 700), "Bb": (101, 399), "Cc": (17, 56), "Dd": (1, 0)}
+
+
+def people(counts, columns=("race",)):
+    rows = [
+        (label, *([group] if isinstance(group, str) else group))
+        for group, numbers in counts.items()
+        for label, number in zip(("yes", "no"), numbers, strict=True)
+        for _ in range(number)
+    ]
+    return dict(zip(("label", *columns), map(list, zip(*rows, strict=True)), strict=True))
+
+
+def audit(counts, columns=("race",), **options):
+    options.setdefault("require", {"parity": 0.2})
+    return rba.audit(people(counts, columns), group=list(columns), positive="yes", **options).to_dict()
+
+
+def scored(counts):
+    table, rng = people(counts), np.random.default_rng(0)
+    chance = np.where(np.array(table.pop("label")) == "yes", 0.55, 0.05) + 0.4 * rng.random(
+        len(table["race"])
+    )
+    return rba.load({**table, "no": 1 - chance, "yes": chance}, group="race", positive="yes")
+
+
+def test_a_group_of_one_and_the_next_smallest_are_hidden_and_the_json_stays_whole(words):
+    result = audit(RACES)
+    whole = copy.deepcopy(result)
+    parsed = words(result)
+    rows = {row[0]: row[1:] for row in parsed.tables["selection"][1:]}
+    assert rows["Dd hidden"] == rows["Cc hidden"] == ["\N{EN DASH}"] * 4
+    assert rows["Aa"][:3] == ["1,000", "300", "30.0%"] and "--show-small" in parsed.text
+    assert "100.0%" not in parsed.text and "23.3%" not in parsed.text and result == whole
+    assert [name.get_text() for name in drawn(result, "rates", show_small=False)[0].get_yticklabels()] == [
+        "Aa",
+        "Bb",
+    ]
+    assert "23.3%" in words(result, show_small=True).text and "23.3%" in shown(result)
+
+
+def test_ratios_do_not_give_a_hidden_top_rate_away():
+    rows = {row["group"]: row for row in hide_small(audit(RACES))["selection"]}
+    alone = {row["group"]: row for row in audit({name: RACES[name] for name in ("Aa", "Bb")})["selection"]}
+    for name, key in itertools.product(alone, ("impact_ratio", "interval")):
+        assert rows[name][key] == pytest.approx(alone[name][key])
+    assert {row["compared_with"] for row in rows.values()} == {"Aa", None}
+
+
+def test_the_page_is_the_same_whoever_of_the_hidden_was_selected(words):
+    one, other = ({**RACES, "Cc": (17 + more, 56 - more), "Dd": (1 - more, more)} for more in (0, 1))
+    assert words(audit(one)).text == words(audit(other)).text
+
+
+def test_a_headline_that_rests_on_a_hidden_group_keeps_its_verdict_and_loses_its_figure(words):
+    result = audit({"Aa": (500, 500), "Cc": (9, 64), "Dd": (1, 1)}, require={"impact": 0.8})
+    text = words(result).text
+    assert "0.247" in shown(result) and "0.247" not in text and "12.3%" not in text
+    assert "Not met by race: the impact ratio is below the required 0.8" in text
+
+
+@pytest.mark.parametrize(
+    ("counts", "hidden"),
+    [
+        ({"Aa": (30, 70), "Bb": (2, 3)}, []),
+        ({"Aa": (30, 70), "Bb": (2, 2)}, ["Aa", "Bb"]),
+        ({"Aa": (30, 70), "Bb": (30, 60), "Cc": (2, 1), "Dd": (1, 2)}, ["Cc", "Dd"]),
+        ({"Aa": (30, 70), "Bb": (30, 60), "Cc": (1, 0), "Dd": (1, 0)}, ["Bb", "Cc", "Dd"]),
+    ],
+)
+def test_what_is_hidden_holds_five_people_and_two_groups(counts, hidden):
+    assert hidden_groups(audit(counts)) == hidden
+
+
+def test_people_are_counted_and_not_their_weights():
+    table = people(RACES)
+    weighted = rba.audit(
+        {**table, "w": [500.0] * len(table["race"])}, group="race", weight="w", require={"parity": 0.2}
+    )
+    assert hidden_groups(weighted.to_dict()) == ["Cc", "Dd"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_hidden_intersection_follows_from_the_rows_that_are_shown(seed):
+    rng = np.random.default_rng(seed)
+    cells = list(itertools.product(["F", "M", "X", "Y"], ["Aa", "Bb", "Cc", "D&d", "Ee"]))
+    sizes = np.where(
+        rng.random(len(cells)) < 0.2, rng.integers(1, 5, len(cells)), rng.integers(40, 90, len(cells))
+    )
+    counts = {cell: (size // 2, size - size // 2) for cell, size in zip(cells, sizes.tolist(), strict=True)}
+    rows = hide_small(audit(counts, ("sex", "race")))["selection"]
+    names = [{*cell, " & ".join(cell).replace("D&d", r"D\&d")} for cell in cells]
+    known = [
+        [1] * len(cells),
+        *([row["group"] in each for each in names] for row in rows if not row.get("hidden")),
+    ]
+    rank = np.linalg.matrix_rank(np.array(known, float))
+    for small in np.eye(len(cells))[sizes < 5]:
+        assert np.linalg.matrix_rank(np.vstack([known, small])) > rank
+    assert sum(not row.get("hidden") for row in rows) >= len(rows) / 2
+
+
+def test_a_calibration_hides_rates_thresholds_and_moves(words):
+    result = rba.calibrate(scored(RACES), require={"parity": 0.02}).to_dict()
+    tables = words(result).tables
+    about = [
+        row for table in tables.values() for row in table if {"Cc", "Dd", "Cc hidden", "Dd hidden"} & set(row)
+    ]
+    assert len(about) > 6 and not any(letter.isdigit() for row in about for letter in "".join(row))
+
+
+def test_shares_of_many_labels_are_hidden_in_plots_and_their_tooltips():
+    counts = {"a": [50, 30, 9, 1], "b": [20, 60, 8, 0], "c": [40, 40, 7, 1]}
+    rows = [
+        (label, group)
+        for label, each in counts.items()
+        for group, n in zip(RACES, each, strict=True)
+        for _ in range(n)
+    ]
+    table = {"label": [label for label, _ in rows], "group": [group for _, group in rows]}
+    result = rba.audit(
+        table, {label: dict(zip(RACES, (90, 60, 30, 20), strict=True)) for label in counts}
+    ).to_dict()
+    [scatter] = [each for each in document_of(result, show_small=False).figures() if each.name == "shares"]
+    tips = scatter.panels()[0].tips
+    assert len(tips) == 6 and not any("Cc" in tip or "Dd" in tip for tip in tips)
+
+
+def test_a_tables_own_bias_hides_its_small_values(words):
+    result = rba.bias(people(RACES), target="label", attribute="race").to_dict()
+    parsed = words(result)
+    assert "23.3%" not in parsed.text and "100.0%" not in parsed.text and "20.2%" in parsed.text
+    assert drawn(result, "joint", show_small=False)[0].collections[0].get_array().shape == (2, 2)
+
+
+@pytest.mark.slow
+def test_saved_plots_leave_hidden_groups_out(tmp_path):
+    write_report(audit(RACES), tmp_path, plots="svg")
+    plot = (tmp_path / "plots/rates.svg").read_text(encoding="utf-8")
+    assert ">Bb<" in plot and ">Dd<" not in plot
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lifted", ["", "--show-small"])
+def test_the_command_hides_unless_asked(tmp_path, lifted):
+    table = people(RACES)
+    (tmp_path / "in.csv").write_text(
+        "label,race\n" + "".join(f"{a},{b}\n" for a, b in zip(*table.values(), strict=True))
+    )
+    asked = f"audit --predictions {tmp_path}/in.csv --group race --require parity=0.2"
+    run(f"{asked} --out {tmp_path}/out {lifted}")
+    assert ("23.3%" in (tmp_path / "out/report.html").read_text(encoding="utf-8")) == bool(lifted)
+    assert {row["selected"] for row in summary_of(asked)["selection"]} == {300, 101, 17, 1}
+    for file in (tmp_path / "out").iterdir():
+        assert str(tmp_path) not in file.read_text(encoding="utf-8")

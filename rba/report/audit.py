@@ -120,7 +120,7 @@ def _next_step(audit: Json) -> str:
 
 
 def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
-    """Applicants, the number selected, the rate and the impact ratio of each category, as auditors publish it."""
+    """Each category's applicants, number selected, rate and impact ratio, as auditors publish them."""
     columns = _categories(rows)
     names, without = len(columns), figures(rows, "impact_ratio_excluding_small", ".3f")
     ratios = [_ratio(row, "impact_ratio", "interval") for row in rows]

@@ -163,7 +163,7 @@ class _Redaction:
         telling = {each[key] for each in entries for key in ("summary", "stratum") if each.get(key)}
         telling |= {name for values in hidden for name in (intersect(values), " & ".join(values)) if name}
         names = "|".join(map(re.escape, sorted(telling)))
-        self.telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)")
+        self.telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)|interval (of )?\d")
 
     def of(self, value: Any, key: str = "") -> Any:
         if isinstance(value, str):
@@ -185,6 +185,9 @@ class _Redaction:
             # How far a label is off is the share of its furthest group.
             named = [name for name in ("group", "worst_group") if self._hides(entry.get(name))]
             return entry | dict.fromkeys([*named, "deviation", "amplification"] if named else ())
+        if "name" in entry and "interval" in entry:
+            # The interval of a gap rests on every group, whichever two make the gap.
+            entry["interval"] = None
         if entry.get("constrained", 3) <= 2:
             # A mean over so few labels gives their shares away.
             entry |= {name: _blank(entry[name]) for name in _FROM_SHARES if name in entry}
@@ -210,7 +213,7 @@ class _Redaction:
 
 
 def _among_the_shown(selection: list[Json]) -> list[Json]:
-    """Where a table hides a row, its ratios are to the highest rate that it shows, or they would reveal one."""
+    """Where a table hides a row, its ratios are to the highest rate shown, or they could reveal it."""
     tables = defaultdict(list)
     for row in selection:
         tables[row["stratum"], row["attribute"]].append(row)

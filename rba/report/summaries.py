@@ -14,7 +14,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rba.core.errors import InputError
 from rba.core.json_values import Json
@@ -69,6 +69,37 @@ class Printable(ABC):
 
     def _repr_html_(self) -> str:
         return f'<pre style="line-height: 1.3">{escape(str(self))}</pre>'
+
+
+class Reported(Printable):
+    """A result that is also saved, as a folder with its summary and its page."""
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        plots: Literal["png", "svg"] | None = None,
+        overwrite: bool = False,
+        show_small: bool = False,
+    ) -> None:
+        """Write what `--out` writes, whole or not at all: the JSON summary, `report.html` and the rest.
+
+        Args:
+            folder: Where to write. It is made if need be.
+            plots: Also save each plot under `plots/`, in this format.
+            overwrite: Replace the results of an earlier run there.
+            show_small: Let the page show the figures of groups of under five people, as the JSON does.
+        """
+        options: Json = {"plots": plots, "overwrite": overwrite, "show_small": show_small}
+        with staged_results(Path(folder), self.to_dict(), inputs=self._read(), **options) as stage:
+            self._write_beside(stage, show_small=show_small)
+
+    def _read(self) -> Sequence[Path]:
+        """The files that this result was made from, which it must never replace."""
+        return ()
+
+    def _write_beside(self, stage: Path, *, show_small: bool) -> None:
+        """Write the files that go with the summary and the page."""
 
 
 def terminal_report(summary: Mapping[str, Any], *, verbose: bool = False) -> Printed:

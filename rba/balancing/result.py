@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -76,8 +76,3 @@ class Balance(Printable):
             f"<Balance: {self.status}, violations {self.before.violations:,} -> {self.after.violations:,}, "
             f"{self.kept:,.0f} of {self.items:,.0f} items kept>"
         )
-
-    def __rich__(self) -> Any:
-        from rba.report.summaries import balance_report
-
-        return balance_report(self.to_dict())

@@ -18,7 +18,7 @@ from rba.core.errors import InputError
 if TYPE_CHECKING:
     from rba.core.json_values import Json
 
-_NO_EFFECT = ("out", "plots", "overwrite", "as_json", "verbose", "scheduler")
+_NO_EFFECT = ("out", "plots", "overwrite", "as_json", "verbose", "show_small", "scheduler")
 """Options that change no figure. Without them, equal runs leave equal records."""
 
 
@@ -31,6 +31,7 @@ class Delivery:
     overwrite: bool = False
     as_json: bool = False
     verbose: bool = False
+    show_small: bool = False
     inputs: list[Path] = field(default_factory=list)
 
     @classmethod
@@ -55,7 +56,12 @@ class Delivery:
         if hasattr(result, "provenance") and (self.out is not None or self.verbose):
             result = replace(result, provenance=provenance(self.inputs))
         if self.out is not None:
-            result.save(self.out, plots=self.plots, overwrite=self.overwrite)
+            result.save(
+                self.out,
+                plots=self.plots,
+                overwrite=self.overwrite,
+                **({"show_small": True} if self.show_small else {}),
+            )
         if self.as_json:
             print_json(result.to_dict())
             return

@@ -79,8 +79,3 @@ class Mentions(Printable):
 
     def __repr__(self) -> str:
         return f"<Mentions: {self.items:,} items, {self.ungrouped:,} without a group>"
-
-    def __rich__(self) -> Any:
-        from rba.report.summaries import mentions_report
-
-        return mentions_report(self.to_dict())

@@ -165,7 +165,7 @@ def test_the_same_seed_gives_the_same_answer_and_rule(data):
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["decision", "distribution"])
 def test_shards_are_numbered_and_counted_as_one_corpus(data, tmp_path, mode, monkeypatch):
-    monkeypatch.setattr("rba.report.folder.write_report", lambda *args, **kwargs: None)
+    monkeypatch.setattr("rba.report.summaries.write_report", lambda *args, **kwargs: None)
     (data / "shards").mkdir()
     for i, rows in enumerate([slice(0, 150), slice(150, 400)]):
         loans.write(
@@ -238,7 +238,7 @@ def test_earlier_results_are_kept_and_a_failed_write_leaves_nothing(data, tmp_pa
     def full_disk(*args, **kwargs):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("rba.report.folder.write_report", full_disk)
+    monkeypatch.setattr("rba.report.summaries.write_report", full_disk)
     assert command("calibrate", "--data", data, "--out", out, "--overwrite").exit_code == 2
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [("rule.json", "mine")]
 

@@ -54,7 +54,7 @@ def write_chain(folder):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rba.report.page.render_report", lambda summary: "")
+    monkeypatch.setattr("rba.report.summaries.render_report", lambda summary, **options: "")
     (tmp_path / "train.csv").write_text(TRAIN)
     return tmp_path
 

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-import rba.report.plots
 
 import rba
+import rba.report
 from rba.report.summaries import PLOT_NAMES
 from tests.rba.calibration import loans
 from tests.rba.calibration.loans import command
@@ -16,7 +16,7 @@ from tests.rba.samples import assert_says, refusal, write
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
-    monkeypatch.setattr("rba.report.page.render_report", lambda summary: "<html>")
+    monkeypatch.setattr("rba.report.summaries.render_report", lambda summary, **options: "<html>")
 
 
 @pytest.fixture
@@ -75,8 +75,5 @@ def test_only_what_an_earlier_run_wrote_is_stale(data, tmp_path):
 
 
 def test_every_plot_is_known_by_name():
-    files = Path(rba.report.plots.__file__).parent.glob("*.py")
-    code = "".join(file.read_text(encoding="utf-8") for file in files)
-    source = "".join(re.findall(r"def \w+_plots\(.*?(?=\ndef |\Z)", code, flags=re.DOTALL))
-    named = {"".join(found) for found in re.findall(r'"([a-z-]+)": (?!")|plots\["([\w-]+)"\] =', source)}
-    assert named == set(PLOT_NAMES)
+    code = "".join(file.read_text(encoding="utf-8") for file in Path(rba.report.__file__).parent.glob("*.py"))
+    assert set(re.findall(r'(?:Figure|_figure)\(\s*"([\w-]+)"', code)) == set(PLOT_NAMES)

@@ -68,7 +68,7 @@ def structures():
 
 @pytest.mark.parametrize("name", structures())
 def test_the_written_probabilities_meet_the_band(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("rba.report.folder.write_report", lambda *args, **kwargs: None)
+    monkeypatch.setattr("rba.report.summaries.write_report", lambda *args, **kwargs: None)
     result = regularise(structures()[name], margin=0.02)
     result.save(tmp_path)
     counts = np.zeros((3, 2))

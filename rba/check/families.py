@@ -94,6 +94,7 @@ STATEMENTS: dict[str, list[Statement | Rates]] = {
     "parity": [Rates("parity", "all")],
     "impact": [Rates("impact", "all", ratio=True)],
     "opportunity": [Rates("opportunity", "true")],
+    "fpr": [Rates("fpr", "false")],
     "odds": [Rates("odds", "true"), Rates("odds", "false")],
 }
 

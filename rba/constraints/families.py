@@ -95,6 +95,13 @@ _REGISTERED = (
         among=("true",),
     ),
     Family(
+        "fpr",
+        "false positive rate difference",
+        "the highest false positive rate minus the lowest",
+        on="rates",
+        among=("false",),
+    ),
+    Family(
         "odds",
         "equalized odds difference",
         "the larger of the gaps between the groups in true positive rate and in false positive rate",

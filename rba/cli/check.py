@@ -38,7 +38,7 @@ def check(as_json: bool, **given: Any) -> None:
       rba calibrate --split dev --margin 0.05 --out fixed
       rba check --split dev --margin 0.05 --predictions fixed/predictions.csv
     """
-    from rba.report.summaries import print_verdict
+    from rba.report.summaries import terminal_report
 
     asked = stated(given)
     sources = Sources.take(asked)
@@ -47,6 +47,6 @@ def check(as_json: bool, **given: Any) -> None:
     if as_json:
         print_json(verdict)
     else:
-        print_verdict(console(), verdict, verdict["notes"])
+        console().print(terminal_report({"format": "rba-check", "format_version": 1, **verdict}))
     if not verdict["feasible"]:
         click.get_current_context().exit(EXIT_NOT_MET)

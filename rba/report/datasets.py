@@ -57,13 +57,12 @@ def bias_document(bias: Json) -> Document:
             *(Line(f"By {each['attribute']} alone: {each['verdict']['headline']}") for each in alone),
         ],
         sections=[
-            Section("result", "Every value", [_values(bias, "values", meaning), *_bias_figures(bias)]),
             Section(
                 "alone",
                 "Each column alone",
                 [_values(each, f"values-{n}") for n, each in enumerate(alone, 1)],
-                spare=True,
             ),
+            Section("result", "Every value", [_values(bias, "values", meaning), *_bias_figures(bias)]),
         ],
         cautions=[warning["message"] for each in (bias, *alone) for warning in each["warnings"]],
         next_step="A model can learn this tie as a shortcut: rba balance removes it from the "
@@ -192,7 +191,8 @@ def balance_document(balance: Json) -> Document:
     outside = (
         f"Of {plural(before['constrained'], 'checked label')}, {before['violations']:,} had a "
         "group's share over "
-        f"{points(balance['margin'])} from the target, and now {after['violations']:,} do."
+        f"{points(balance['margin'])} from the target, and now {after['violations']:,} "
+        f"{'does' if after['violations'] == 1 else 'do'}."
     )
     reasons: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for entry in balance["unchecked"]:

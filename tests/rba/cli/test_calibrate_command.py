@@ -100,12 +100,12 @@ def test_auditing_the_output_gives_the_same_audit(census):
 def test_the_report_keeps_its_promises_apart_in_80_columns(census):
     text = " ".join(census[0].split())
     assert max(map(len, census[0].splitlines()[:-1])) <= 80
-    assert text.index("Met on this corpus") < text.index("Measured on new items")
+    assert text.index("new items held out") < text.index("used for fitting")
     for phrase in (
         "built-in census",
         "not the same as fair",
         "Checked 11 of 14",
-        "Score lost",
+        "nats of log-probability",
         "law forbids",
     ):
         assert phrase in text

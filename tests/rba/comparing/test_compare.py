@@ -190,7 +190,7 @@ def test_names_come_from_what_tells_the_paths_apart(paths, names):
 
 def test_the_terminal_shows_each_table():
     shown = run("compare --reference train.csv fair.csv leaning.csv").stdout
-    assert all(words in shown for words in ("Sampled from the scores", "leaning - fair", "Leakage"))
+    assert all(words in shown for words in ("drawn by their probabilities", "leaning less fair", "Leakage"))
 
 
 def test_a_truth_that_lacks_a_label_is_completed_by_another():

@@ -99,7 +99,7 @@ def test_each_group_column_is_compared_on_its_own(people):
         assert_as_audited([model["attributes"][column] for model in result.models], pair, alone.models)
         for key in ("amplification", "leakage"):
             assert pair[key]["interval"] == pytest.approx(alone.differences[0][key]["interval"])
-    assert "By race" in str(result)
+    assert "by race" in str(result)
     models["b"] = people.assign(yes=people["yes"] * (people["sex"] == "Male")).assign(
         no=lambda f: 1 - f["yes"]
     )

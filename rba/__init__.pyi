@@ -9,7 +9,7 @@ from .auditing import Bias as Bias
 from .balancing.balance import balance as balance
 from .balancing.result import Balance as Balance
 from .calibration.result import Calibration as Calibration
-from .calibration.sweeping import Sweep as Sweep
+from .calibration.sweep import Sweep as Sweep
 from .comparing.compare import compare as compare
 from .comparing.result import ModelComparison as ModelComparison
 from .core.errors import InputError as InputError

@@ -35,9 +35,9 @@ from rba.structures import Structure
 from rba.structures.base import Output
 
 if TYPE_CHECKING:
-    from rba.calibration.posing import Settings
+    from rba.calibration.job import Settings
     from rba.calibration.result import Calibration
-    from rba.calibration.sweeping import Sweep
+    from rba.calibration.sweep import Sweep
 
 _ALSO_READ = ("each_group", "positive", "labels")
 """Options that say what is required, and also how the input is read."""
@@ -66,7 +66,7 @@ def calibrate(
             `require` it is 0.05; beside `require` it adds that limit.
         holdout: Other items, on which the rule is measured.
         **options: Any other option of `rba calibrate`, spelled with underscores, such as `positive="yes"`,
-            `min_group=50` or `confidence=0.95`; and any keyword of `load`. `total` is "keep", or maps each
+            `aim="edge"` or `confidence=0.95`; and any keyword of `load`. `total` is "keep", or maps each
             label to a number, a pair (least, most) or "keep". `labels` lists the only labels to check.
             `progress` is called with a few words on each stage.
 
@@ -106,7 +106,8 @@ def sweep(
         scores: As for `calibrate`.
         reference: As for `calibrate`.
         group: As for `calibrate`.
-        require: The requirements. Without `margins`, the first one's limit is the one that varies.
+        require: The requirements. One may have a list of limits to try, as in `{"impact": [0.8, 0.9]}`.
+            Without a list or `margins`, the first one is tried at some usual limits and its own.
         margins: The margins to try.
         holdout: Other items, on which each limit's rule is measured.
         **options: The other options of `calibrate`. The time limit is for each run.
@@ -119,14 +120,16 @@ def sweep(
         >>> [run["after"]["violations"] for run in sweep(census("dev"), margins=[0.1, 0.05]).runs]
         [0, 0]
     """
-    from rba.calibration.sweeping import limits_to_try, run_sweep
+    from rba.calibration.sweep import limits_to_try, run_sweep
 
-    if unused := [name for name in ("margin", "mode", "check", "confidence") if name in options]:
+    if unused := [
+        name for name in ("margin", "mode", "check", "confidence", "min_probability") if name in options
+    ]:
         raise InputError(f"a sweep takes no {unused[0]}=: leave it out, or use calibrate")
+    swept, limits, require = limits_to_try(require, margins)
     corpus, constraints, settings, other = _run(
         scores, reference, holdout, dict(group=group, require=require, **options)
     )
-    swept, limits = limits_to_try(constraints, margins, next(iter(dict(require or {})), None))
     return run_sweep(corpus, swept, limits, constraints, settings, other)
 
 
@@ -143,12 +146,12 @@ def verify(predictions: Any, scores: Any, reference: Any = None, **options: Any)
         The verdict, as the JSON of `rba check`: whether the predictions are `feasible`, the score that they
         lose, and a bound on what any answer must lose.
     """
-    from rba.calibration.posing import Posed
+    from rba.calibration.job import Job
     from rba.check import check
 
     corpus, constraints, settings, _ = _run(scores, reference, None, options)
-    posed = Posed(corpus, constraints, settings, None)
-    outputs = read_outputs(predictions, posed.corpus, corpus.options or ReadOptions())
+    job = Job(corpus, constraints, settings, None)
+    outputs = read_outputs(predictions, job.corpus, corpus.options or ReadOptions())
 
     def answer(structure: Structure, number: int) -> Output:
         _, decisions, choice = next(outputs)
@@ -156,9 +159,9 @@ def verify(predictions: Any, scores: Any, reference: Any = None, **options: Any)
         return Output(np.full(len(structure), np.nan), decisions, choice)
 
     verdict = check(
-        posed.loaders,
-        posed.corpus.reference,
-        posed.constraints,
+        job.loaders,
+        job.corpus.reference,
+        job.constraints,
         answer,
         time_limit=settings.time_limit,
         seed=settings.seed,
@@ -332,7 +335,7 @@ def _run(
     scores: Any, reference: Any, holdout: Any, options: Json
 ) -> tuple[Corpus, Constraints, Settings, Corpus | None]:
     """What a solve needs. Both sets of items are read first, so that a fault in either is found at once."""
-    from rba.calibration.posing import Settings
+    from rba.calibration.job import Settings
 
     settings = Settings(**_take(Settings, options))
     required, reading = _divided(options)

@@ -23,7 +23,7 @@ def with_cautions(result: Calibration, doubts: Sequence[Caution]) -> Calibration
     """With the reader's doubts, what no single audit can see, and the warnings of its `after`."""
     checks = (
         *(mix_at_fault, regrouped, rule_no_better, total_moved, top_outputs, holdout_unchecked),
-        *(rule_changes_more, uses_group, rule_misses, timed_out),
+        *(rule_changes_more, uses_group, rule_misses, timed_out, holdout_miss, rule_uncertain),
     )
     own = [*doubts, *raised(checks, result)]
     told = "group_mix" if mix_at_fault(result) else None
@@ -31,6 +31,20 @@ def with_cautions(result: Calibration, doubts: Sequence[Caution]) -> Calibration
     return replace(
         result, warnings=[each["message"] for each in ranked(own)], cautions=ranked([*own, *audited])
     )
+
+
+def holdout_miss(result: Calibration) -> str | None:
+    if result.holdout is None or not result.holdout.clear_miss:
+        return None
+    stream = ", or use rba apply --state, which steers as it goes" if _streams(result) else ""
+    return (
+        f"On the held-out items the rule {_misses(result.holdout.after)}, and sampling error cannot explain "
+        f"that. Fit it on more items that are like them{stream}."
+    )
+
+
+def rule_uncertain(result: Calibration) -> str | None:
+    return result.outlook if result.feasible and result.likely is False else None
 
 
 def mix_at_fault(result: Calibration) -> str | None:
@@ -57,7 +71,7 @@ def regrouped(result: Calibration) -> str | None:
 def rule_no_better(result: Calibration) -> str | None:
     if result.mode == "distribution" or not result.feasible:
         return None
-    if _no_better(result.before, result.rule_after):
+    if _no_better(result.before, result.rule_after) and not result.rule.fitted.get("shrunk"):
         return (
             "The rule does not help, even here: items with equal scores must get different outputs, and a "
             "rule treats them alike. Calibrate each batch instead"
@@ -123,8 +137,8 @@ def rule_changes_more(result: Calibration) -> str | None:
         else "moves towards the limits"
     )
     return (
-        f"The saved rule changes {result.rule_changed:,} of these items, where the answer changes "
-        f"{result.changed:,}: it {why}. --holdout measures it."
+        f"The saved rule changes {result.rule_changed:,} of these items, where predictions.csv changes "
+        f"{result.changed:,}, because it {why}."
     )
 
 
@@ -140,6 +154,11 @@ def rule_misses(result: Calibration) -> str | None:
     ruled = result.rule_after
     if result.mode == "distribution" or not result.feasible or ruled.passed is not False:
         return None
+    if result.rule.fitted.get("shrunk"):
+        return (
+            f"On these items the saved rule {_misses(ruled)}, because it is fitted for new items and does "
+            "not follow the noise of a small sample. predictions.csv is exact, and --aim edge copies it."
+        )
     if _no_better(result.before, ruled):
         return None
     cure = "rba apply --state keeps to the limits" if _streams(result) else "Calibrate each batch to be exact"

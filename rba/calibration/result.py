@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from rba.auditing import Audit
+from rba.calibration.population import Shortage
+from rba.constraints.families import family_of
+from rba.constraints.findings import Finding
+from rba.core import defaults
+from rba.core.cautions import Caution
 from rba.core.json_values import Json
+from rba.core.names import quoted
+from rba.core.words import plural
 from rba.report.summaries import PROBABILITIES_FILE, REPORT_FILE, SUMMARY_FILE, Printable, staged_results
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
@@ -33,7 +40,13 @@ def files_of(mode: Mode) -> list[str]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Holdout:
-    """Measured on new items: another split, before and after the rule. Nothing is promised about it."""
+    """What the rule does on items that it has not seen.
+
+    Attributes:
+        changed: How many of the `items` get another output than the model's own.
+        moves: For each label and group, the decisions gained and lost.
+        before: The audit of the model's own decisions, and `after` that of the rule's.
+    """
 
     corpus: str
     items: int
@@ -44,18 +57,42 @@ class Holdout:
     before: Audit
     after: Audit
 
+    @property
+    def clear_miss(self) -> bool:
+        """Whether the rule misses a requirement here by more than sampling error can explain."""
+        return any(map(_clearly_missed, self.after.requirements))
+
     def to_dict(self) -> Json:
-        return {**vars(self), "before": self.before.to_dict(), "after": self.after.to_dict()}
+        audits = {"before": self.before.to_dict(), "after": self.after.to_dict()}
+        return {**vars(self), **audits, "clear_miss": self.clear_miss}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Calibration(Printable):
-    """The answer for a corpus, its cost, and a rule for new items. `print` it for the report.
+    """What `rba.calibrate` returns: new decisions for these items, their cost, and a rule for new items.
 
-    `predictions` meet the constraints on this corpus if `feasible`, and `after` audits them. `rule` decides
-    item by item and promises no ratio: `rule_after` audits it on this corpus, and `holdout` on new items.
-    `cautions` are all warnings on the answer, as an audit's are and the most important first; `warnings` has
-    the text of those that are not in `after`. The other fields are the keys of `summary.json`.
+    `print` it for the report, and `save` it for the files. The attributes are the keys of `summary.json`.
+
+    Attributes:
+        predictions: The cheapest decisions that meet the requirements on these items, if `feasible`.
+        before: The audit of the model's own decisions, and `after` that of `predictions`.
+        status: "optimal" or "feasible" if they are met, and otherwise "infeasible" (proved) or "unsolved".
+        faults: Each label that is not met, with the reason. `conflicts` has the nearest limits that can be.
+        changed: How many of the `items` get another output than the model's own.
+        score_lost: The total score given up. No answer gives up less than `score_lost_bound`.
+        rule: What to deploy. It decides each item alone, and aims inside the limits.
+        rule_after: The audit of the rule on these items, of which it changes `rule_changed`.
+        too_small: The group or label with too few items for the rule to be relied on, if there is one.
+        holdout: The rule's effect on held-out items, if any were given.
+        certificate: With `confidence`, the test of the rule. `certified` is its result.
+        cautions: Every warning, the most important first. `warnings` has the text of those not in `after`.
+
+    Example:
+        >>> import rba
+        >>> from rba.examples import income
+        >>> result = rba.calibrate(income("dev"), require={"parity": 0.05})
+        >>> result.feasible, result.probability_met > 0.9
+        (True, True)
     """
 
     corpus: str
@@ -87,7 +124,10 @@ class Calibration(Printable):
     predictions: Predictions
     objective: str = "likelihood"
     conflicts: Sequence[Json] = ()
-    cautions: Sequence[dict[str, str]] = ()
+    cautions: Sequence[Caution] = ()
+    too_small: Shortage | None = None
+    min_probability: float | None = None
+    sources: Sequence[str] = ()
     certified: bool | None = None
     certificate: Json | None = None
     provenance: Json | None = None
@@ -99,17 +139,62 @@ class Calibration(Printable):
         met = {finding["met"] for finding in self.after.requirements} or {self.after.passed}
         return self.status in ("optimal", "feasible") and met - {None} == {True} and checked
 
+    @property
+    def probability_met(self) -> float | None:
+        """The estimated chance that the population meets every requirement under the rule."""
+        return self.rule.probability_met
+
+    @property
+    def likely(self) -> bool | None:
+        """Whether `probability_met` reaches `min_probability`, or without one 0.7."""
+        least = defaults.LIKELY if self.min_probability is None else self.min_probability
+        return None if self.probability_met is None else self.probability_met >= least
+
+    @property
+    def passed(self) -> bool:
+        """Whether `rba calibrate` would exit with 0.
+
+        That takes a `feasible` answer, no clear miss on a holdout, and any `confidence` or `min_probability`.
+        """
+        missed = self.holdout is not None and self.holdout.clear_miss
+        gated = bool(self.min_probability) and not self.likely
+        return self.feasible and self.certified is not False and not missed and not gated
+
+    @property
+    def outlook(self) -> str | None:
+        """`probability_met` in words. Where it is low, also why, and how many items would do."""
+        if (chance := self.probability_met) is None:
+            return None
+        odds = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"about {chance:.0%}"
+        if self.likely and chance >= 0.5:
+            return f"The rule is likely to hold on new items: the estimated chance is {odds}."
+        found = f"The rule cannot be relied on for new items: the estimated chance that it holds is {odds}."
+        if self.likely or not self.feasible:
+            return found
+        if self.too_small is not None:
+            return f"{found} {_lack(self.too_small)}"
+        if self.rule.fitted["aim"] == "edge":
+            return f"{found} It sits on the edge of the limits; without --aim edge it aims inside them."
+        return f"{found} No rule was found that lies further inside the limits: add items, or widen a limit."
+
     def to_dict(self) -> Json:
         """The object that `--json` prints and `summary.json` holds."""
-        hidden = ("rule_changed", "rule_after", "predictions")
+        hidden = ("rule_changed", "rule_after", "predictions", "too_small", "min_probability", "sources")
         values = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in hidden}
         return {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
+            "passed": self.passed,
             **values,
             "before": self.before.to_dict(),
             "after": self.after.to_dict(),
             "rule": {
+                "aim": self.rule.fitted.get("aim"),
+                "probability_met": self.probability_met,
+                "min_probability": self.min_probability,
+                "likely": self.likely,
+                "too_small": asdict(self.too_small) if self.too_small and not self.likely else None,
+                "outlook": self.outlook,
                 "changed": self.rule_changed,
                 "after": self.rule_after.to_dict(),
                 "label": yes_label(self.rule),
@@ -133,12 +218,19 @@ class Calibration(Printable):
         *,
         plots: Literal["png", "svg"] | None = None,
         overwrite: bool = False,
+        show_small: bool = False,
     ) -> None:
-        """Write what `--out` writes, whole or not at all: predictions, summary, rule and report."""
-        # A corpus that was read from one file is named after it.
-        read = [Path(each.corpus) for each in (self, self.holdout) if each and Path(each.corpus).is_file()]
+        """Write what `--out` writes, whole or not at all: predictions, summary, rule and report.
+
+        Args:
+            folder: Where to write.
+            plots: Also save each plot as a file of this kind.
+            overwrite: Replace the results of an earlier run.
+            show_small: Let the report show the figures of groups so small that they reveal a person.
+        """
+        read = [Path(name) for name in self.sources if Path(name).is_file()]
         with staged_results(
-            Path(folder), self.to_dict(), plots=plots, overwrite=overwrite, inputs=read
+            Path(folder), self.to_dict(), plots=plots, overwrite=overwrite, inputs=read, show_small=show_small
         ) as stage:
             adjusted = stage / PROBABILITIES_FILE if self.mode == "distribution" else None
             self.predictions._write(stage / PREDICTIONS_FILE, adjusted)
@@ -160,7 +252,29 @@ class Calibration(Printable):
         changed = f"{self.changed:,} of {self.items:,} items changed"
         return f"<Calibration: {self.status}, violations {before:,} -> {after:,}, {changed}>"
 
-    def __rich__(self) -> Any:
-        from rba.report.summaries import calibration_report
 
-        return calibration_report(self.to_dict())
+def _clearly_missed(finding: Finding) -> bool:
+    """Shares are `conclusive` label by label, so they go by their interval, which holds for all at once."""
+    if not finding["conclusive"] or not family_of(finding["name"]).needs_reference:
+        return bool(finding["conclusive"])
+    ends, limit = finding["interval"], finding["limit"]
+    return ends is not None and bool(ends[1] < limit if finding["at_least"] else ends[0] > limit)
+
+
+def _lack(short: Shortage) -> str:
+    label, title = quoted(short.label), family_of(short.name).title
+    if short.items_needed is None:
+        return (
+            f"No number of items would do, as the limit on the {title} leaves no room for chance: widen it."
+        )
+    where = "" if short.stratum is None else f" in {quoted(short.stratum)}"
+    if short.group is None:
+        has = f"The label {label} is too rare{where}: it has {plural(short.items, 'prediction')}"
+    else:
+        who = {"true": f" whose true label is {label}", "false": f" whose true label is not {label}"}
+        items = plural(short.items, "item") + who.get(short.among or "", "")
+        has = f"The group {quoted(short.group)} is too small{where}: it has {items}"
+    return (
+        f"{has}, and the limit needs about {short.items_needed:,} (of {short.total_items_needed:,} items in "
+        "all). A wider limit needs fewer."
+    )

@@ -8,17 +8,20 @@ from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from rba.auditing import Audit
+from rba.auditing.verdict import verdict
 from rba.calibration.cautions import with_cautions
 from rba.calibration.certificate import certified_rule, require_certifiable
-from rba.calibration.held_out import as_sample
+from rba.calibration.job import Job, Settings
 from rba.calibration.outcome import Decider, Outcome, measure
-from rba.calibration.posing import Posed, Settings
 from rba.calibration.result import Calibration, Holdout
+from rba.constraints.findings import Finding, refuse_guess
 from rba.constraints.options import KEEP, Constraints
-from rba.core.cautions import ORDER, as_warnings, plain_notes
+from rba.core.cautions import as_warnings, plain_notes
 from rba.core.json_values import Json
+from rba.core.names import file_name
 from rba.inputs.corpus import Corpus
 from rba.rule import Rule
 from rba.rule.decoding import PartOutput, decide
@@ -29,22 +32,22 @@ from rba.solve.solver import Solution
 
 
 def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: Corpus | None) -> Calibration:
-    posed = Posed(corpus, constraints, settings, holdout)
-    corpus, holdout, constraints, plain = posed.corpus, posed.holdout, posed.constraints, posed.plain
+    job = Job(corpus, constraints, settings, holdout)
+    corpus, holdout, constraints, plain = job.corpus, job.holdout, job.constraints, job.plain
     audit = partial(
         Outcome.audit, constraints=constraints, seed=settings.seed, against=settings.against, model=plain
     )
     before = audit(plain)
     require_something_checked(before)
     if settings.confidence:
-        require_certifiable(posed)
-    with posed.problem() as problem:
-        solution = posed.solve(problem, settings.effort)
-        rule, certificate = (
-            certified_rule(posed, problem, solution)
-            if settings.confidence
-            else (posed.rule(problem, solution), None)
-        )
+        require_certifiable(job)
+    with job.problem() as problem:
+        solution = job.solve(problem, settings.effort)
+        certificate = None
+        if settings.confidence:
+            rule, shortage, certificate = certified_rule(job, problem, solution)
+        else:
+            rule, shortage = job.rule(problem, solution)
         in_the_way = []
         if (
             not (solution.feasible or solution.timed_out or settings.distribution)
@@ -55,10 +58,11 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
             solution = gentlest(problem, solution, in_the_way, settings.effort)
 
     settings.tell("Auditing the answer")
-    answer = posed.decider(solution) if settings.scheduler else remembered(posed.decider(solution), corpus)
+    answer = job.decider(solution) if settings.scheduler else remembered(job.decider(solution), corpus)
     # In distribution mode the rule is the answer, and what is left to show is its top decisions.
-    outcomes = posed.measure([answer] if settings.distribution else [answer, ruled(rule)])
+    outcomes = job.measure([answer] if settings.distribution else [answer, ruled(rule)])
     after, rule_after = audit(outcomes[0]), audit(outcomes[-1], seed=None, decisions=True)
+    refuse_guess(after.requirements)
 
     measured = None
     if holdout is not None:
@@ -68,11 +72,11 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
         )
         audit = partial(audit, constraints=scaled(constraints, old.weight / plain.weight), model=old)
         measured = Holdout(
-            corpus=holdout.name,
+            corpus=file_name(holdout.name),
             items=new.changes.items,
             **new.changes.to_dict(),
             before=audit(old),
-            after=as_sample(audit(new), new.changes.items, new.changes.changed),
+            after=_as_sample(audit(new), new.changes.items, new.changes.changed),
         )
 
     def decided() -> Iterator[PartOutput]:
@@ -82,11 +86,12 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
             first += len(each.output.scores)
 
     result = Calibration(
-        corpus=corpus.name,
+        corpus=file_name(corpus.name),
+        sources=tuple(each.name for each in (corpus, holdout) if each),
         mode=settings.mode,
         solver=settings.solver,
         constraints=constraints.to_dict(),
-        objective=posed.view.objective,
+        objective=job.view.objective,
         conflicts=in_the_way,
         status=solution.status,
         timed_out=solution.timed_out,
@@ -100,34 +105,46 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
         before=before,
         after=after,
         rule=rule,
+        too_small=shortage,
+        min_probability=settings.min_probability,
         rule_changed=outcomes[-1].changes.changed,
         rule_after=rule_after,
         holdout=measured,
         certified=None if certificate is None else certificate["certified"],
         certificate=certificate,
-        check=_checked(posed, solution) if settings.check else None,
+        check=_checked(job, solution) if settings.check else None,
         history=[asdict(step) for step in solution.history],
         notes=plain_notes(notes := notes_of(corpus, holdout, plain)),
         warnings=[],
-        predictions=Predictions(decided, _on_workers(posed, answer)),
+        predictions=Predictions(decided, _on_workers(job, answer)),
     )
     return with_cautions(result, as_warnings(notes))
 
 
-def without_rule(result: Calibration) -> Calibration:
-    """An answer that changed nothing, with a rule that changes nothing: it no longer aims inside the
-    limits.
-    """
-    rule = replace(
-        result.rule, offsets=np.zeros_like(result.rule.offsets), slopes=None, ungrouped=None, temperature=0.0
-    )
-    doubts = [each for each in result.cautions if each["code"] not in ORDER]
-    return with_cautions(replace(result, rule=rule, rule_changed=0, rule_after=result.after), doubts)
+def _as_sample(audit: Audit, items: int, changed: int) -> Audit:
+    """No fixed rule hits a total on other items, so a miss counts only beyond the two samples' error."""
+    errors = -ndtri(0.025 / max(sum(each["checked"] for each in audit.requirements), 1))
+
+    def clear(total: Finding) -> bool:
+        assert total["value"] is not None
+        weight = (audit.items or items) / items
+        value = total["value"] / weight
+        if total["limit"] == KEEP:
+            return bool(value > errors * (2 * changed) ** 0.5)
+        nearest = np.clip(total["value"], *total["limit"]) / weight
+        return bool(abs(value - nearest) > errors * (2 * nearest * max(1 - nearest / items, 0)) ** 0.5)
+
+    findings = [each.copy() for each in audit.requirements]
+    for each in findings:
+        if each["name"] == "total" and each["conclusive"] and not clear(each):
+            each["conclusive"] = 0
+    audit = replace(audit, requirements=findings)
+    return replace(audit, verdict=verdict(audit) | {"coverage": audit.verdict["coverage"]})
 
 
-def _on_workers(posed: Posed, answer: Decider) -> OnWorkers | None:
-    scheduler = posed.settings.scheduler
-    return None if scheduler is None else OnWorkers(scheduler, posed.corpus.parts, posed.plain.sizes, answer)
+def _on_workers(job: Job, answer: Decider) -> OnWorkers | None:
+    scheduler = job.settings.scheduler
+    return None if scheduler is None else OnWorkers(scheduler, job.corpus.parts, job.plain.sizes, answer)
 
 
 def require_something_checked(before: Audit) -> None:
@@ -167,14 +184,14 @@ def notes_of(corpus: Corpus, holdout: Corpus | None, plain: Outcome) -> list[str
     return notes
 
 
-def _checked(posed: Posed, solution: Solution) -> Json:
+def _checked(job: Job, solution: Solution) -> Json:
     from rba.check import check
 
-    settings, loaders = posed.settings, posed.loaders
+    settings, loaders = job.settings, job.loaders
     verdict = check(
         loaders,
-        posed.corpus.reference,
-        posed.constraints,
+        job.corpus.reference,
+        job.constraints,
         lambda structure, number: solution.output(loaders[number](), number),
         time_limit=settings.time_limit,
         seed=settings.seed,

@@ -84,7 +84,7 @@ def command(
       rba apply fixed/rule.json --scores new.csv --out predictions.csv
       rba apply fixed/rule.json --scores monday.csv --out monday-decided.csv --state state.db
     """
-    from rba.calibration.changes import Changes
+    from rba.calibration.outcome import Changes
     from rba.inputs.options import ReadOptions
     from rba.report.summaries import apply_report, stream_report
     from rba.rule import Rule

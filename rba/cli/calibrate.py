@@ -23,7 +23,8 @@ def calibrate(**given: Any) -> None:
 
     It changes the decisions that cost the least. Without --require, each group's share of every label is
     brought within the margin of its share in the training data. --out also gets predictions.csv and
-    rule.json. The exit status is 3 if the requirements are not met; the best answer is still written.
+    rule.json. The exit status is 3 if the requirements are not met, here or clearly on --holdout; the best
+    answer is still written.
 
     \b
     Examples:
@@ -39,26 +40,27 @@ def calibrate(**given: Any) -> None:
     with stages() as tell:
         result = rba.calibrate(**sources.keywords(asked), progress=tell)
     delivery.deliver(result)
-    if not result.feasible or result.certified is False:
+    if not result.passed:
         click.get_current_context().exit(EXIT_NOT_MET)
 
 
 @click.command()
-@options(*_ALL, common=_COMMON, but=("margin", "mode", "check", "confidence"))
+@options(*_ALL, common=_COMMON, but=("margin", "mode", "check", "confidence", "min_probability"))
 @section(COMMON, click.option("--margins", metavar="X,Y,...", help="The margins to try."))
 def sweep(**given: Any) -> None:
     """Calibrate at several limits, to see what a stricter one gains and costs.
 
-    The limit that varies is the margin, or with --require that of the first requirement. A limit that
+    List your own limits for one requirement, as in --require impact=0.8,0.9, or for the margin with
+    --margins. Otherwise the first requirement is tried at some usual limits. A limit that
     cannot be met is marked in the table, and does not change the exit status. --out gets sweep.json.
 
     \b
     Examples:
       rba sweep --holdout test
-      rba sweep --example income --require parity=0.05 --holdout test
+      rba sweep --example income --require parity=0.1,0.05,0.02 --holdout test
       rba sweep --data corpus --margins 0.1,0.05,0.02 --out sweep --plots png
     """
-    from rba.calibration.sweeping import FORMAT
+    from rba.calibration.sweep import FORMAT
 
     asked = stated(given)
     sources, delivery = Sources.take(asked), Delivery.take(asked)

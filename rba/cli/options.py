@@ -165,7 +165,22 @@ SOLVING = _declare(
 
 RULE = _declare(
     "The rule for new items",
-    holdout=_text("SPLIT|FILE", "Also measure the rule on these other items, which it has not seen."),
+    holdout=_text(
+        "SPLIT|FILE",
+        "Also measure the rule on these other items, which it has not seen. The exit status is 3 if it "
+        "misses there by more than sampling error.",
+    ),
+    aim=_text(
+        "[inside|edge]",
+        "Where the rule aims: inside the limits (the default), so that new items meet them too, or at their "
+        "edge, which costs less and holds on new items about half of the time.",
+        type=click.Choice(["inside", "edge"]),
+    ),
+    min_probability=_text(
+        "P",
+        "Exit with 3 unless the estimated chance that the rule holds on new items reaches P, such as 0.9.",
+        type=float,
+    ),
     confidence=_text(
         "LEVEL",
         "Certify that the rule meets the requirements in the population with this confidence, such as 0.95. "
@@ -186,6 +201,7 @@ PREDICTIONS = _declare(
 OUTPUT = _declare(
     "Output",
     out=_file("Write the results, with summary.json and report.html, in this folder.", "DIR"),
+    show_small=_flag("Let report.html show the figures of groups of under 5 people."),
     plots=_choice(["png", "svg"], "Also save the report's plots, in plots/ under --out."),
     verbose=_flag("Print every label and caution, and the digests of the inputs."),
 )

@@ -7,11 +7,13 @@ from typing import Any, TypedDict
 
 ORDER = (
     "mix_at_fault",
+    "holdout_miss",
     "regrouped",
     "unchecked",
     "absent_groups",
     "basis",
     "rule_no_better",
+    "rule_uncertain",
     "shut_out",
     "pooling_hides_gap",
     "pooling_makes_gap",

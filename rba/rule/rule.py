@@ -116,6 +116,11 @@ class Rule(Terms):
         )
 
     @property
+    def probability_met(self) -> float | None:
+        """The estimated chance that the population it was fitted on meets every requirement under it."""
+        return self.fitted.get("probability_met")
+
+    @property
     def cutoffs(self) -> dict[str, float | None] | None:
         """For a yes or no by known group: the model's probability above which each group gets a yes.
 

@@ -130,7 +130,6 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     ) -> Self:
         """`groups` go to `cv`, and the rest to the estimator. Warns if the requirements cannot be met."""
         from rba.api import calibrate
-        from rba.calibration.run import without_rule
 
         limits = {name: getattr(self, name) for name in _LIMITS}
         self._check_parameters(limits)
@@ -170,7 +169,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             limits["positive"] = self.classes_[1]
         solving = {"objective": self.objective, "time_limit": self.time_limit, "seed": self.seed}
         result = calibrate(corpus, against=self.against, **solving, **limits)
-        self.calibration_ = without_rule(result) if result.feasible and not result.changed else result
+        self.calibration_ = result
         self.rule_ = self.calibration_.rule
         self._warn(seen)
         return self

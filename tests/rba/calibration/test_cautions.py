@@ -22,7 +22,7 @@ def cautions(result):
 
 @pytest.fixture(scope="module")
 def parity():
-    return rba.calibrate(loaded(P, GROUP, TRUE), require={"parity": 0.02}, total={"no": (0, 900)})
+    return rba.calibrate(loaded(P, GROUP, TRUE), require={"parity": 0.02}, total={"no": (0, 900)}, aim="edge")
 
 
 def test_a_pass_that_changes_nothing_shows_the_gap_and_its_cure():
@@ -142,7 +142,7 @@ def test_a_total_on_new_items_misses_conclusively_only_beyond_chance(total):
 
 
 def test_a_stream_is_advised_only_where_it_can_serve_the_rule(parity):
-    plain = rba.calibrate(loaded(P, GROUP), require={"parity": 0.02})
+    plain = rba.calibrate(loaded(P, GROUP), require={"parity": 0.02}, aim="edge")
     for result, served in ((plain, True), (parity, False)):
         advice = cautions(with_cautions(replace(result, rule_after=result.before), ()))["rule_no_better"]
         assert ("--state" in advice) == served

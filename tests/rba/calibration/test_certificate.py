@@ -12,7 +12,7 @@ import rba
 from rba.cli import main
 from rba.core.errors import InputError
 from rba.core.reference import Reference
-from scripts.certificate_study import STUDIES, Population, draw
+from scripts.studies.certificate import STUDIES, Population, draw
 
 PARITY = {"require": {"parity": 0.1}, "confidence": 0.95}
 
@@ -32,13 +32,13 @@ def rates(rule, corpus):
 
 def test_the_rule_moves_inside_by_its_sampling_error_and_the_batch_answer_stays():
     corpus = people(2000)
-    result, usual = rba.calibrate(corpus, **PARITY), rba.calibrate(corpus, require=PARITY["require"])
+    result, usual = (rba.calibrate(corpus, **PARITY | {"confidence": level}) for level in (0.999, None))
     assert (result.certified, usual.certified, usual.to_dict()["certificate"]) == (True, None, None)
     assert result.score_lost == usual.score_lost and result.rule.fitted["certified"]
     [row], (high, low) = result.certificate["requirements"], rates(result.rule, corpus)
-    normal = stats.norm.ppf(0.975) * np.sqrt((high * (1 - high) + low * (1 - low)) / 1000)
+    normal = stats.norm.ppf(0.9995) * np.sqrt((high * (1 - high) + low * (1 - low)) / 1000)
     assert (row["groups"], row["value"]) == (["b", "a"], pytest.approx(high - low))
-    assert row["bound"] == pytest.approx(high - low + normal, abs=0.002) and 0.09 < row["bound"] <= 0.1
+    assert row["bound"] == pytest.approx(high - low + normal, abs=0.002) and 0.08 < row["bound"] <= 0.1
 
 
 def test_too_few_items_say_how_many_are_needed_and_that_many_do():
@@ -90,10 +90,11 @@ def test_a_share_and_its_floor_have_exact_bounds():
 
 
 @pytest.mark.slow
-def test_a_certificate_is_rarely_wrong_where_the_usual_rule_often_is():
+def test_a_certificate_is_rarely_wrong_where_a_rule_on_the_edge_often_is():
     population = Population(STUDIES[0])
-    certified, meets, usual = np.array([draw(population, seed, held_out=False) for seed in range(30)]).T
-    assert certified.all() and (~meets).sum() <= 3 and (~usual).sum() >= 8
+    certified, meets = np.array([draw(population, i, held_out=False, confidence=0.95) for i in range(20)]).T
+    usual = np.array([draw(population, seed, held_out=False, aim="edge")[1] for seed in range(20)])
+    assert certified.all() and (~meets).sum() <= 2 and (~usual).sum() >= 5
 
 
 @pytest.mark.parametrize(

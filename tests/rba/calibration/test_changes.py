@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from rba.calibration.changes import Changes
+from rba.calibration.outcome import Changes
 from rba.core.decisions import Decisions
 from rba.structures.base import Output
 

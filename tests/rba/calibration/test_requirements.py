@@ -35,9 +35,11 @@ def yes_of(predictions):
 
 
 @pytest.mark.parametrize("name", ["parity", "impact", "opportunity", "odds"])
-def test_each_rate_holds_exactly_and_the_rule_gives_the_same_answer(name):
+def test_each_rate_holds_exactly_and_the_rule_on_the_edge_gives_the_same_answer(name):
     p, group, true = people()
-    result = rba.calibrate(loaded(p, group, true), require={name: 0.9 if name == "impact" else 0.03})
+    result = rba.calibrate(
+        loaded(p, group, true), require={name: 0.9 if name == "impact" else 0.03}, aim="edge"
+    )
     yes = yes_of(result.predictions)
     found = {
         "parity": np.ptp(rates(yes, group)),
@@ -59,7 +61,7 @@ def test_no_decision_depends_on_its_own_true_label(name, tmp_path):
     p, group, true = people(450)
     twins = np.tile(p, 2), np.tile(group, 2)
     other = np.random.default_rng(1).random(450) < p
-    result = rba.calibrate(loaded(*twins, np.append(true, other)), require={name: 0.04})
+    result = rba.calibrate(loaded(*twins, np.append(true, other)), require={name: 0.04}, aim="edge")
     yes = yes_of(result.predictions)
     assert result.feasible and result.changed > 10
     result.rule.save(tmp_path / "rule.json")
@@ -72,7 +74,7 @@ def test_no_decision_depends_on_its_own_true_label(name, tmp_path):
 def test_a_mixed_threshold_repeats_for_an_id_in_any_batch():
     p, group, true = people()
     ids = np.array([f"person-{i}" for i in range(len(p))])
-    result = rba.calibrate(loaded(p, group, true, id=ids), require={"odds": 0.02})
+    result = rba.calibrate(loaded(p, group, true, id=ids), require={"odds": 0.02}, aim="edge")
     order = np.random.default_rng(0).permutation(len(p))
     shuffled = result.rule.apply(p[order], group=group[order], id=ids[order])
     assert result.rule.temperature > 0
@@ -84,7 +86,7 @@ def test_a_blind_rule_meets_the_true_groups_rates_without_reading_them():
     seen = (group[:, None] == GROUPS) * 2.0 + np.random.default_rng(2).normal(size=(len(p), 3))
     chances = np.exp(2 * seen) * [0.6, 0.3, 0.1]
     chances /= chances.sum(axis=1, keepdims=True)
-    result = rba.calibrate(loaded(p, group, true, membership=chances), require={"parity": 0.05})
+    result = rba.calibrate(loaded(p, group, true, membership=chances), require={"parity": 0.05}, aim="edge")
     yes = yes_of(result.predictions)
     assert result.feasible and np.ptp(rates(yes, group)) <= 0.05 + 1e-12 < np.ptp(rates(p > 0.5, group))
     assert (yes_of(result.rule.apply(p, membership=chances)) == yes).all()
@@ -106,7 +108,7 @@ def test_whole_weights_are_as_good_as_repeated_rows():
 def test_fractional_weights_of_any_size(scale):
     p, group, _ = people()
     weight = np.random.default_rng(0).lognormal(size=len(p)) * scale
-    result = rba.calibrate(loaded(p, group, weight=weight), require={"impact": 0.9}, min_group=5)
+    result = rba.calibrate(loaded(p, group, weight=weight), require={"impact": 0.9}, min_group=5, favorable="yes")
     found = rates(yes_of(result.predictions), group, weight=weight)
     assert result.feasible and found.min() >= 0.9 * found.max() - 1e-12
     assert result.score_lost <= 1.03 * result.score_lost_bound
@@ -115,7 +117,7 @@ def test_fractional_weights_of_any_size(scale):
 def test_a_total_counts_and_moves_the_items_without_a_group():
     p, group, _ = people()
     group = np.where(np.arange(len(p)) % 5, group, None)
-    result = rba.calibrate(loaded(p, group), require={"parity": 0.05}, total={"yes": 600})
+    result = rba.calibrate(loaded(p, group), require={"parity": 0.05}, total={"yes": 600}, aim="edge")
     yes, free = yes_of(result.predictions), np.arange(len(p)) % 5 == 0
     assert (result.status, yes.sum()) == ("optimal", 600) and yes[free].sum() > (p[free] > 0.5).sum()
     assert (yes_of(result.rule.apply(p, group=group)) == yes).all()
@@ -193,7 +195,7 @@ def test_a_rule_keeps_its_requirements_and_reference_in_its_file(tmp_path):
     rule = rba.calibrate(corpus, require={"floor": 0.9, "odds": 0.1}, total={"yes": (300, 500)}).rule
     rule.save(tmp_path / "rule.json")
     read = rba.Rule.load(tmp_path / "rule.json")
-    assert json.loads((tmp_path / "rule.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "rule.json").read_text())["format_version"] == 3
     assert read.constraints == rule.constraints and read.constraints.limits == {"floor": 0.9, "odds": 0.1}
     assert read.reference.shares == corpus.reference.shares
 

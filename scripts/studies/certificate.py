@@ -1,24 +1,21 @@
-"""How often a 95% certificate is wrong, on simulated populations; and what it costs on Adult by sex.
+"""How often a 95% certificate is wrong, on simulated populations.
 
-python -m scripts.certificate_study [--draws 200] [--only parity] [--holdout]
+python -m scripts.studies.certificate [--draws 100] [--only parity] [--holdout]
 """
 
 from __future__ import annotations
 
 import argparse
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 import rba
-from rba.calibration.certificate import certified_rule
-from rba.calibration.posing import Posed, Settings
-from rba.constraints.options import Constraints
 from rba.core.arrays import Floats, Ints
 from rba.core.decisions import Decisions, Truth
 from rba.core.reference import Reference
-from rba.examples import income
 from rba.inputs.corpus import Corpus, Held, Part
 from rba.inputs.schema import Schema
 
@@ -88,59 +85,33 @@ class Population:
         return bool(np.ptp(rates, axis=1).max() <= limit)
 
 
-def draw(population: Population, seed: int, *, held_out: bool) -> tuple[bool, bool, bool]:
-    """Whether the rule is certified, whether it meets the requirement, and whether the usual rule does."""
+def draw(population: Population, seed: int, *, held_out: bool, **options: Any) -> tuple[bool | None, bool]:
+    """Whether a rule that is fitted on a sample is certified, and whether the population meets its limit."""
     rng, study = np.random.default_rng(seed), population.study
     corpus, holdout = population.sample(rng), population.sample(rng) if held_out else None
-    posed = Posed(corpus, Constraints(require={study.name: study.limit}), Settings(confidence=0.95), holdout)
-    with posed.problem() as problem:
-        solution = posed.solve(problem, posed.settings.effort)
-        rule, certificate = certified_rule(posed, problem, solution)
-        usual = held_out or population.meets(posed.rule(problem, solution))
-    return certificate["certified"], population.meets(rule), usual
+    sides = {"favorable": "yes"} if study.name == "impact" else {}
+    result = rba.calibrate(corpus, require={study.name: study.limit}, holdout=holdout, **sides, **options)
+    return result.certified, population.meets(result.rule)
 
 
 def coverage(study: Study, draws: int, *, held_out: bool) -> str:
     population = Population(study)
-    certified, meets, usual = np.array([draw(population, seed, held_out=held_out) for seed in range(draws)]).T
+    found = [draw(population, seed, held_out=held_out, confidence=0.95) for seed in range(draws)]
+    certified, meets = np.array(found).T
     size = f"{study.items:,} items, {study.labels} labels, {study.groups} groups"
-    cells = [draws, "" if held_out else (~usual).sum(), certified.sum(), (certified & ~meets).sum()]
-    return f"| `{study.name}={study.limit}` | {size} | {' | '.join(map(str, cells))} |"
-
-
-def cost_on_adult() -> None:
-    print(
-        "\n| Requirement | Tested on | Certified | Test accuracy, usual rule | Certified rule | Test figure |"
-    )
-    dev, test = income("dev"), income("test")
-    for require in ({"parity": 0.05}, {"impact": 0.8}):
-        usual = rba.calibrate(dev, require=require, holdout=test).holdout
-        for holdout in (None, test):
-            result = rba.calibrate(dev, require=require, confidence=0.95, holdout=holdout)
-            part = test.parts[0]()
-            assert usual is not None and part.truth is not None
-            truth = np.array(part.truth.decisions.labels)[part.truth.decisions.label]
-            decided = result.rule.apply(part.structure)
-            audit = rba.audit(decided, true_label=truth, require=require, positive="yes")
-            print(
-                f"| {require} | {'test' if holdout else 'dev'} | {result.certified} | "
-                f"{usual.after.accuracy:.2%} | {audit.accuracy:.2%} | "
-                f"{usual.after.requirements[0]['value']:.3f} -> {audit.requirements[0]['value']:.3f} |"
-            )
+    return f"| `{study.name}={study.limit}` | {size} | {certified.sum()} | {(certified & ~meets).sum()} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=200)
-    parser.add_argument("--only", nargs="+", choices=[*(study.name for study in STUDIES), "adult"])
+    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--only", nargs="+", choices=[study.name for study in STUDIES])
     parser.add_argument("--holdout", action="store_true", help="test each rule on as many other items")
     given = parser.parse_args()
-    print("| Requirement | Simulated | Draws | Usual rule outside | Certified | Wrongly |")
+    print("| Requirement | Simulated | Certified | Wrongly |")
     for study in STUDIES:
         if study.name in (given.only or [study.name]):
             print(coverage(study, given.draws, held_out=given.holdout), flush=True)
-    if "adult" in (given.only or ["adult"]):
-        cost_on_adult()
 
 
 if __name__ == "__main__":

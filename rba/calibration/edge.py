@@ -1,4 +1,4 @@
-"""Move a rule's penalty as little as it takes for the rule to hold on the corpus that it was fitted on.
+"""The edge of the limits: the least change to a penalty under which it holds on its own corpus.
 
 The penalty becomes part of the scores, and the cold dual is solved once more on the options near it. Each
 item's best output then misses that solution by a few items, so rows that stay broken are set further inside.
@@ -7,20 +7,18 @@ item's best output then misses that solution by a few items, so rows that stay b
 from __future__ import annotations
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.rows import Rows
 from rba.core import segments
 from rba.core.arrays import Array, Floats
-from rba.solve.aim import Fit, aim
 from rba.solve.dual import Dual, Schedule, descend
 from rba.solve.line_search import LineSearch, Measured
 from rba.solve.pool import Pool
 from rba.solve.problem import Problem
-from rba.solve.solver import Solution
 from rba.solve.strategy import SolveState
 
 MANY_LABELS = 20
@@ -32,53 +30,63 @@ OPTIONS_AN_ITEM_OFF, LEAST_OPTIONS, MOST_OPTIONS = 30, 4000, 200_000
 ROUNDS, SCANS = 6, 6
 COLDEST = 1e-3
 """In units of the pool's width."""
-REACH, WARMTH, COOLINGS = 8, 0.1, 3
-"""Of the fit with noise. Tied items do not move until a multiplier reaches their gap, so it reaches far, and
-it ends cold, so that the noise changes little else."""
 ON_THE_EDGE = 1e-9
 
 
-def settled(
-    problem: Problem, solution: Solution, penalty: Floats, seconds: float, target: ConstraintSet | None = None
-) -> Fit:
-    """A fit near this penalty that meets the requirements, or the guards alone if the solution does not.
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A penalty in the layout of the problem's totals, and the temperature of the noise that goes with it.
 
-    A penalty moves tied items all at once. Where they are in the way, noise splits them as the smoothed
-    solution for `target` does.
+    `known` are its totals, if the fit found them on its way. With noise they may be the expected ones.
     """
-    fit, feasible = Fit(penalty), solution.feasible
+
+    penalty: Floats
+    temperature: float = 0.0
+    known: Array | None = None
+
+    @property
+    def totals(self) -> Array:
+        assert self.known is not None, "measure the fit first"
+        return self.known
+
+
+def measured(problem: Problem, fit: Fit) -> Fit:
+    """The fit with its totals, by a pass over the corpus unless they are known."""
+    if fit.known is not None:
+        return fit
+    answer = SolveState(problem, 0.0, np.inf, None).answer_under(fit.penalty, fit.temperature)
+    return replace(fit, known=answer.totals)
+
+
+def settled(problem: Problem, fit: Fit, feasible: bool, seconds: float, by_lot: Callable[[], Fit]) -> Fit:
+    """A fit near this one that meets the requirements, or the guards alone if they are not `feasible`.
+
+    A penalty moves tied items all at once. Where they are in the way, the fit `by_lot` is tried as well.
+    """
     if not problem.enumerates:
         return fit
     state = SolveState(problem, time.perf_counter(), seconds, None)
-    totals = state.answer_under(fit.penalty).totals
-    plain = _Settling(state, fit, totals, feasible)
-    if not plain.outside:
-        return fit
-    tied = feasible and problem.chargeable and plain.shortfalls.tied(plain.alternatives)
+    first = _Settling(state, fit, feasible)
+    can_split = bool(first.outside) and feasible and problem.chargeable and not fit.temperature
+    tied = can_split and first.shortfalls.tied(first.alternatives)
     if not tied:
-        plain.run()
-    if plain.outside and feasible and problem.chargeable and (tied or plain.met_ties):
-        fit = fit_with_noise(problem, target or problem.required, solution)
-        split = _Settling(state, fit, state.answer_under(fit.penalty, fit.temperature).totals, feasible)
+        first.run()
+    if first.outside and can_split and (tied or first.met_ties):
+        split = _Settling(state, by_lot(), feasible)
         split.run()
-        if (split.outside, split.off) < (plain.outside, plain.off):
+        if (split.outside, split.off) < (first.outside, first.off):
             return split.fit
-    return plain.fit
-
-
-def fit_with_noise(problem: Problem, target: ConstraintSet, solution: Solution) -> Fit:
-    """A fit whose noise splits tied items as the smoothed solution for `target` does."""
-    return aim(problem, target, solution, reach=REACH, warmth=WARMTH, coolings=COOLINGS)
+    return first.fit
 
 
 class _Settling:
-    """`fit` is the best so far. It leaves that many labels `outside` its rows, and those `off` by some
-    items.
-    """
+    """`fit` is the best so far. It leaves that many labels `outside` its rows, `off` by some items."""
 
-    def __init__(self, state: SolveState, fit: Fit, totals: Array, feasible: bool) -> None:
-        self._state, self._start, self.fit, self.met_ties = state, fit, fit, False
+    def __init__(self, state: SolveState, fit: Fit, feasible: bool) -> None:
         problem = state.problem
+        drawn = measured(problem, replace(fit, known=None) if fit.temperature else fit)
+        self._state, self._start, self.met_ties = state, fit, False
+        self.fit, totals = drawn if fit.known is None else fit, drawn.totals
         required = problem.required
         # A rare label stays rare, unless the rule has made it common.
         active = (required.keep > 0) | required.checked(totals)
@@ -136,9 +144,9 @@ class _Settling:
     def _offer(self, penalty: Floats) -> None:
         if np.array_equal(penalty, self.fit.penalty):
             return
-        rank = self._rank(self._rows.excess(self._state.answer_under(penalty, self.fit.temperature).totals))
-        if rank < (self.outside, self.off):
-            self.fit, (self.outside, self.off) = replace(self.fit, penalty=penalty), rank
+        fit = measured(self._state.problem, Fit(penalty, self.fit.temperature))
+        if (rank := self._rank(self._rows.excess(fit.totals))) < (self.outside, self.off):
+            self.fit, (self.outside, self.off) = fit, rank
 
     def _rank(self, excess: Floats) -> tuple[int, float]:
         broken = excess > ON_THE_EDGE

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from rba.calibration import run
+from rba.calibration.job import Job, Settings
 from rba.calibration.outcome import Outcome, measure
-from rba.calibration.posing import Posed, Settings
+from rba.constraints.findings import refuse_guess
 from rba.constraints.options import RATIOS, Constraints
 from rba.core.errors import InputError
 from rba.core.json_values import Json
+from rba.core.names import file_name
 from rba.inputs.corpus import Corpus
 from rba.report.summaries import REPORT_FILE, SWEEP_FILE, Printable, staged_results
+from rba.rule import Rule
 from rba.solve.solver import Solution
 
 if TYPE_CHECKING:
@@ -31,10 +36,22 @@ RATIO_LIMITS = (0.5, 0.7, 0.8, 0.9, 0.95)
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Sweep(Printable):
-    """A calibration's figures at each limit of the requirement `swept`, loosest first. `print` it for the
-    table.
+    """What `rba.sweep` returns: a calibration's figures at each of several limits, the loosest first.
 
-    Each field is a key of `sweep.json`.
+    `print` it for the table, and `save` it for the plot. The attributes are the keys of `sweep.json`.
+
+    Attributes:
+        swept: The requirement whose limit varies. `constraints` holds all the rest.
+        runs: For each `limit`: its `status`, the items `changed`, the `score_lost`, the figures `before` and
+            `after`, the rule's `probability_met`, and the rule's figures on any `holdout`.
+        task_metric: What each run's `task_score` is: "accuracy" or "macro_f1", or None without true labels.
+
+    Example:
+        >>> import rba
+        >>> from rba.examples import income
+        >>> found = rba.sweep(income("dev"), require={"parity": [0.1, 0.05]})
+        >>> [(run["limit"], run["status"]) for run in found.runs]
+        [(0.1, 'optimal'), (0.05, 'optimal')]
     """
 
     corpus: str
@@ -47,6 +64,7 @@ class Sweep(Printable):
     swept: str = "shares"
     attribute: str | None = None
     objective: str = "likelihood"
+    groups: Sequence[Json] = ()
     provenance: Json | None = None
 
     def to_dict(self) -> Json:
@@ -59,9 +77,12 @@ class Sweep(Printable):
         *,
         plots: Literal["png", "svg"] | None = None,
         overwrite: bool = False,
+        show_small: bool = False,
     ) -> None:
         """Write what `--out` writes, whole or not at all: `sweep.json`, and the plot in `report.html`."""
-        with staged_results(Path(folder), self.to_dict(), plots=plots, overwrite=overwrite):
+        with staged_results(
+            Path(folder), self.to_dict(), plots=plots, overwrite=overwrite, show_small=show_small
+        ):
             pass
 
     def to_frame(self) -> pd.DataFrame:
@@ -74,19 +95,31 @@ class Sweep(Printable):
         limits = ", ".join(format(each.get("limit", each["margin"]), "g") for each in self.runs)
         return f"<Sweep: {'margins' if self.swept == 'shares' else self.swept} {limits}>"
 
-    def __rich__(self) -> Any:
-        from rba.report.summaries import sweep_report
-
-        return sweep_report(self.to_dict())
-
 
 def limits_to_try(
-    constraints: Constraints, margins: Sequence[float] | None, first: str | None
-) -> tuple[str, Sequence[float]]:
-    """The margin, if `margins` are given or nothing is required. Else the `first` requirement's limit."""
-    if margins is not None or first is None:
-        return "shares", MARGINS if margins is None else margins
-    return first, [*(RATIO_LIMITS if first in RATIOS else MARGINS), constraints.limits[first]]
+    require: Mapping[str, Any] | None, margins: Sequence[float] | None
+) -> tuple[str, Sequence[float], dict[str, Any]]:
+    """The requirement whose limit varies, its limits, and `require` with one limit for each name.
+
+    That is the one with a list of limits. Without any, it is the first, at usual limits and its own.
+    """
+    given = dict(require or {})
+    lists = {name: list(each) for name, each in given.items() if np.ndim(each) == 1}
+    if margins is not None:
+        if np.ndim(margins) != 1:
+            raise InputError(f"margins must be a list, such as [{margins!r}]")
+        if "shares" in given:
+            raise InputError("--margins and --require shares are one limit: give one of them")
+        lists["shares"] = list(margins)
+    if len(lists) > 1:
+        raise InputError(f"a sweep varies one limit, and {' and '.join(lists)} have several: give one list")
+    if not lists and given:
+        name, limit = next(iter(given.items()))
+        lists[name] = [*(RATIO_LIMITS if name in RATIOS else MARGINS), limit]
+    ((swept, limits),) = (lists or {"shares": list(MARGINS)}).items()
+    if not limits:
+        raise InputError("there is no limit to try: give one or more, such as 0.1,0.05")
+    return swept, limits, given | ({swept: limits[-1]} if swept in given else {})
 
 
 def run_sweep(
@@ -98,18 +131,14 @@ def run_sweep(
     holdout: Corpus | None,
 ) -> Sweep:
     """Calibrate at each of the `limits` of the requirement `swept`."""
-    if not isinstance(limits, Iterable):
-        raise InputError(f"margins must be a list, such as [{limits!r}]")
     each = sorted(
         {_with_limit(constraints, swept, limit) for limit in limits},
         key=lambda at: at.limits[swept],
         reverse=swept not in RATIOS,
     )
-    if not each:
-        raise InputError("there is no margin to try: give one or more, such as 0.1,0.05")
-    posed = Posed(corpus, each[0], settings, holdout)
-    corpus, holdout, plain = posed.corpus, posed.holdout, posed.plain
-    each = [_with_limit(posed.constraints, swept, at.limits[swept]) for at in each]
+    job = Job(corpus, each[0], settings, holdout)
+    corpus, holdout, plain = job.corpus, job.holdout, job.plain
+    each = [_with_limit(job.constraints, swept, at.limits[swept]) for at in each]
     first = plain.audit(each[0], seed=None, against=settings.against)
     run.require_something_checked(first)
     metric = None if first.macro_f1 is None else "macro_f1" if first.multi_label else "accuracy"
@@ -124,17 +153,16 @@ def run_sweep(
         }
 
     solutions: list[Solution] = []
-    rules = []
-    with posed.problem() as whole:
+    rules: list[Rule] = []
+    with job.problem() as whole:
         for at in each:
             told = replace(settings, progress=partial(_tell, settings, swept, at.limits[swept]))
             start = next((solution for solution in reversed(solutions) if solution.feasible), None)
-            solutions.append(posed.solve(problem := whole.under(at), told.effort, start))
-            if holdout is not None:
-                rules.append(posed.rule(problem, solutions[-1]))
+            solutions.append(job.solve(problem := whole.under(at), told.effort, start))
+            rules.append(job.rule(problem, solutions[-1])[0])
 
     settings.tell("Auditing the answers")
-    outcomes = posed.measure([posed.decider(solution) for solution in solutions])
+    outcomes = job.measure([job.decider(solution) for solution in solutions])
     runs: list[Json] = [
         {
             "margin": at.limits.get("shares"),
@@ -146,14 +174,18 @@ def run_sweep(
             "seconds": solution.seconds,
             "before": figures(plain, at, plain),
             "after": figures(outcome, at, plain),
+            "probability_met": rule.probability_met,
             "holdout": None,
         }
-        for at, solution, outcome in zip(each, solutions, outcomes, strict=True)
+        for at, solution, outcome, rule in zip(each, solutions, outcomes, rules, strict=True)
     ]
+    for entry in runs:
+        refuse_guess(entry["after"]["requirements"])
     held_out = None
     if holdout is not None:
         old, *new = measure(holdout, [None, *map(run.ruled, rules)], scheduler=settings.scheduler)
-        held_out = {"corpus": holdout.name, "items": old.changes.items}
+        groups = old.audit(each[0], seed=None, against=settings.against).groups
+        held_out = {"corpus": file_name(holdout.name), "items": old.changes.items, "groups": groups}
         if metric is None and figures(old, each[0], old)["task_score"] is not None:
             metric = "macro_f1" if old.multi_label else "accuracy"
         for entry, at, outcome in zip(runs, each, new, strict=True):
@@ -166,7 +198,7 @@ def run_sweep(
     asked, notes = each[0].to_dict(), run.notes_of(corpus, holdout, plain)
     del asked["margin"], asked["require"][swept]
     return Sweep(
-        corpus=corpus.name,
+        corpus=file_name(corpus.name),
         items=plain.changes.items,
         task_metric=metric,
         constraints=asked,
@@ -175,7 +207,8 @@ def run_sweep(
         runs=runs,
         swept=swept,
         attribute=first.attribute,
-        objective=posed.view.objective,
+        groups=first.groups,
+        objective=job.view.objective,
     )
 
 

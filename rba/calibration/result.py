@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from rba.auditing import Audit
 from rba.calibration.population import Shortage
@@ -17,7 +16,7 @@ from rba.core.cautions import Caution
 from rba.core.json_values import Json
 from rba.core.names import quoted
 from rba.core.words import plural
-from rba.report.summaries import PROBABILITIES_FILE, REPORT_FILE, SUMMARY_FILE, Printable, staged_results
+from rba.report.summaries import PROBABILITIES_FILE, REPORT_FILE, SUMMARY_FILE, Reported
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
 from rba.rule.rule import yes_label
@@ -68,7 +67,7 @@ class Holdout:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Calibration(Printable):
+class Calibration(Reported):
     """What `rba.calibrate` returns: new decisions for these items, their cost, and a rule for new items.
 
     `print` it for the report, and `save` it for the files. The attributes are the keys of `summary.json`.
@@ -212,29 +211,13 @@ class Calibration(Printable):
             "holdout": self.holdout and self.holdout.to_dict(),
         }
 
-    def save(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        plots: Literal["png", "svg"] | None = None,
-        overwrite: bool = False,
-        show_small: bool = False,
-    ) -> None:
-        """Write what `--out` writes, whole or not at all: predictions, summary, rule and report.
+    def _read(self) -> Sequence[Path]:
+        return [Path(name) for name in self.sources if Path(name).is_file()]
 
-        Args:
-            folder: Where to write.
-            plots: Also save each plot as a file of this kind.
-            overwrite: Replace the results of an earlier run.
-            show_small: Let the report show the figures of groups so small that they reveal a person.
-        """
-        read = [Path(name) for name in self.sources if Path(name).is_file()]
-        with staged_results(
-            Path(folder), self.to_dict(), plots=plots, overwrite=overwrite, inputs=read, show_small=show_small
-        ) as stage:
-            adjusted = stage / PROBABILITIES_FILE if self.mode == "distribution" else None
-            self.predictions._write(stage / PREDICTIONS_FILE, adjusted)
-            self.rule.save(stage / RULE_FILE)
+    def _write_beside(self, stage: Path, *, show_small: bool) -> None:
+        adjusted = stage / PROBABILITIES_FILE if self.mode == "distribution" else None
+        self.predictions._write(stage / PREDICTIONS_FILE, adjusted)
+        self.rule.save(stage / RULE_FILE)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each label and group, with its figures `before` and `after`."""

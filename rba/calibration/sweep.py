@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.names import file_name
 from rba.inputs.corpus import Corpus
-from rba.report.summaries import REPORT_FILE, SWEEP_FILE, Printable, staged_results
+from rba.report.summaries import REPORT_FILE, SWEEP_FILE, Reported
 from rba.rule import Rule
 from rba.solve.solver import Solution
 
@@ -35,7 +33,7 @@ RATIO_LIMITS = (0.5, 0.7, 0.8, 0.9, 0.95)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Sweep(Printable):
+class Sweep(Reported):
     """What `rba.sweep` returns: a calibration's figures at each of several limits, the loosest first.
 
     `print` it for the table, and `save` it for the plot. The attributes are the keys of `sweep.json`.
@@ -70,20 +68,6 @@ class Sweep(Printable):
     def to_dict(self) -> Json:
         """The object that `--json` prints."""
         return {"format": FORMAT, "format_version": FORMAT_VERSION, **vars(self)}
-
-    def save(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        plots: Literal["png", "svg"] | None = None,
-        overwrite: bool = False,
-        show_small: bool = False,
-    ) -> None:
-        """Write what `--out` writes, whole or not at all: `sweep.json`, and the plot in `report.html`."""
-        with staged_results(
-            Path(folder), self.to_dict(), plots=plots, overwrite=overwrite, show_small=show_small
-        ):
-            pass
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each run, with columns such as `after.task_score`."""

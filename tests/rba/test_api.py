@@ -67,7 +67,7 @@ def test_every_form_of_input_gives_one_answer(result, form):
         (lambda: rba.calibrate(FORMS["lists"](), mode="soft"), "mode"),
         (lambda: rba.calibrate(FORMS["lists"](), labels="grant"), "list of names"),
         (lambda: rba.calibrate(corpus := FORMS["lists"](), holdout=corpus), "other items"),
-        (lambda: rba.sweep(FORMS["lists"](), margins=[]), "no margin"),
+        (lambda: rba.sweep(FORMS["lists"](), margins=[]), "no limit to try"),
         (lambda: rba.audit(DATA.truth, COUNTS), "group"),
     ],
 )

@@ -108,7 +108,9 @@ def test_whole_weights_are_as_good_as_repeated_rows():
 def test_fractional_weights_of_any_size(scale):
     p, group, _ = people()
     weight = np.random.default_rng(0).lognormal(size=len(p)) * scale
-    result = rba.calibrate(loaded(p, group, weight=weight), require={"impact": 0.9}, min_group=5, favorable="yes")
+    result = rba.calibrate(
+        loaded(p, group, weight=weight), require={"impact": 0.9}, min_group=5, favorable="yes"
+    )
     found = rates(yes_of(result.predictions), group, weight=weight)
     assert result.feasible and found.min() >= 0.9 * found.max() - 1e-12
     assert result.score_lost <= 1.03 * result.score_lost_bound

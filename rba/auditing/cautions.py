@@ -42,7 +42,7 @@ def cautions(audit: Audit, cells: Breakdown, held: Sequence[tuple[Audit, Breakdo
     of_whole = [unchecked, absent_groups, coverage, attribute, guessed_groups, small_groups]
     of_cells = [selection_gap, error_gap]
     if audit.constraints["within"]:
-        of_whole, of_cells = [*of_whole, pooling_hides_gap, pooling_makes_gap], []
+        of_whole, of_cells = [*of_whole, unchecked_strata, pooling_hides_gap, pooling_makes_gap], []
     if needs_reference(cells.constraints):
         of_whole += [rarely_predicted]
         of_cells += [basis, group_mix]
@@ -212,6 +212,16 @@ def group_mix(audit: Audit, cells: Breakdown) -> str | None:
 
 
 # Strata
+
+
+def unchecked_strata(audit: Audit, cells: Breakdown) -> str | None:
+    strata = list(dict.fromkeys(name for each in audit.requirements for name in each["unchecked_strata"]))
+    if not strata or audit.passed is None:
+        return None
+    return (
+        f"The verdict says nothing about {len(strata):,} of the strata ({listed(strata)}), which have too few "
+        "items in two groups. Merge strata, or lower --min-group."
+    )
 
 
 def pooling_hides_gap(audit: Audit, cells: Breakdown) -> str | None:

@@ -12,7 +12,7 @@ from rba.auditing.intervals import with_intervals
 from rba.auditing.tally import Tally
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.families import FAMILIES, NEED_REFERENCE, NEED_TRUTH, RATES, TOTAL
-from rba.constraints.findings import Finding, unchecked_finding
+from rba.constraints.findings import Finding, Standing, unchecked_finding
 from rba.constraints.options import KEEP, Constraints
 from rba.constraints.scope import Scope, columns_for
 from rba.core.arrays import Bools, Floats
@@ -31,11 +31,10 @@ _OF_A_GAP = (
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """An audit's `requirements`, and for each the figure `[L]` of every label: NaN where it is unchecked."""
+    """An audit's `requirements`, the standings behind any that were judged, and the labels checked."""
 
     findings: list[Finding]
-    values: list[Floats]
-    broken: list[Bools]
+    standings: list[Standing]
     checked: Bools
 
     @property
@@ -45,8 +44,9 @@ class Judgement:
 
     def by_label(self) -> list[Json]:
         entries: list[Json] = [{} for _ in self.checked]
-        for finding, values, broken in zip(self.findings, self.values, self.broken, strict=True):
-            for i, value in enumerate(numbers(values)):
+        for finding, standing in zip(self.findings, self.standings, strict=False):
+            broken = standing.broken.any(axis=0)
+            for i, value in enumerate(numbers(standing.by_label)):
                 if value is not None:
                     entries[i][finding["name"]] = {"value": value, "met": not broken[i]}
         return entries
@@ -81,8 +81,7 @@ def judge(
     ]
     return Judgement(
         [side.findings[i] for i, side in enumerate(sides)],
-        [side.values[i] for i, side in enumerate(sides)],
-        [side.broken[i] for i, side in enumerate(sides)],
+        [side.standings[i] for i, side in enumerate(sides)],
         own.checked | true.checked,
     )
 
@@ -152,8 +151,7 @@ def _unchecked(tally: Tally, constraints: Constraints) -> Judgement:
     ]
     for finding in findings:
         finding.update({"interval": None, "conclusive": 0, "by": tally.measured_by(actual=False)})
-    none = np.zeros(len(tally.labels), dtype=bool)
-    return Judgement(findings, [none + np.nan] * len(findings), [none] * len(findings), none)
+    return Judgement(findings, [], np.zeros(len(tally.labels), dtype=bool))
 
 
 def _judge(
@@ -170,7 +168,4 @@ def _judge(
     findings = [with_intervals(required.finding(standing), standing, tally) for standing in standings]
     for finding in findings:
         finding["by"] = tally.measured_by(actual=actual)
-    broken = [standing.broken.any(axis=0) for standing in standings]
-    return Judgement(
-        findings, [standing.by_label for standing in standings], broken, required.checked(totals)
-    )
+    return Judgement(findings, standings, required.checked(totals))

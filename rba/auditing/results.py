@@ -8,24 +8,67 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from rba.auditing.findings import Finding
+from rba.constraints.findings import Finding
 from rba.core.cautions import Caution
 from rba.core.errors import InputError
 from rba.core.json_values import Json
+from rba.files.csvfile import write_csv
+from rba.report.privacy import hide_small
 from rba.report.findings import reference_name
-from rba.report.summaries import Printable
+from rba.report.summaries import Printable, staged_results
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+SELECTION_FILE = "selection.csv"
+_INTERVALS = {"rate_interval": "selection_rate", "interval": "impact_ratio", "scoring_interval": "scoring_ratio"}
 
 
 def _defaults(kind: Any) -> Json:
     return {field.name: field.default for field in fields(kind) if field.default is not MISSING}
 
 
-class _Result(Printable):
+class Reported(Printable):
+    """A result whose summary has a report, and that can be saved as a folder."""
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        plots: Literal["png", "svg"] | None = None,
+        overwrite: bool = False,
+        show_small: bool = False,
+    ) -> None:
+        """Write what `--out` writes, whole or not at all.
+
+        Args:
+            folder: Gets `summary.json` and `report.html`, and `selection.csv` where there is such a table.
+            plots: Also save each plot in `plots/`, in this format.
+            overwrite: Replace the results of an earlier run.
+            show_small: Show the figures of groups under five people on the page and in the CSV too.
+        """
+        summary = self.to_dict()
+        with staged_results(Path(folder), summary, plots=plots, overwrite=overwrite, show_small=show_small) as stage:
+            if summary.get("selection"):
+                rows = (summary if show_small else hide_small(summary))["selection"]
+                write_csv(stage / SELECTION_FILE, selection_columns(rows))
+
+
+def selection_columns(rows: Sequence[Json]) -> Json:
+    """The selection table as flat columns: each interval as its two ends, and no empty `stratum`."""
+    columns: Json = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
+        values = [row.get(key, False if key == "hidden" else None) for row in rows]
+        if key in _INTERVALS:
+            for at, end in enumerate(("low", "high")):
+                columns[f"{_INTERVALS[key]}_{end}"] = [ends and ends[at] for ends in values]
+        elif key != "stratum" or any(values):
+            columns[key] = values
+    return columns
+
+
+class _Result(Reported):
     format: ClassVar[str]
     attributes: Mapping[str, Self]
 
@@ -53,27 +96,41 @@ class _Result(Printable):
         values["attributes"] = {column: cls.from_dict(v) for column, v in values["attributes"].items()}
         return cls(**values)
 
-    def save(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        plots: Literal["png", "svg"] | None = None,
-        overwrite: bool = False,
-    ) -> None:
-        """Write what `--out` writes, whole or not at all: `summary.json` and `report.html`."""
-        from rba.report.summaries import staged_results
-
-        with staged_results(Path(folder), self.to_dict(), plots=plots, overwrite=overwrite):
-            pass
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(_Result):
-    """How predictions stand to what is required. `print` it for the report; what is undefined is None.
+    """How a model's decisions stand to what is required. `print` it for the report.
 
-    `passed` means that all of `requirements` are met, not that the predictions are fair: read `warnings` too.
-    It is None where none is broken and one could not be checked. `constrained`, `violations` and the other
-    figures of the band are there wherever a reference is, whether or not `shares` is required.
+    Each attribute is a key of the JSON, and what is undefined is None. The manual's page on measuring bias
+    defines the figures.
+
+    Attributes:
+        passed: True if every requirement is met, False if one is broken, and None if none is broken but one
+            could not be checked. A pass does not say that the decisions are fair: read `warnings` too.
+        verdict: The result in three sentences: `headline`, `coverage` and `meaning`.
+        requirements: A `Finding` for each requirement, with its `value`, `interval` and `met`.
+        gaps: The figure of each kind of limit on rates for the label in `focus`, required or not.
+        selection: For a yes or no, each category's applicants, selection rate and impact ratio.
+        warnings: Each a `Caution` with a `code` and a `message`, the most important first.
+        notes: What the readers assumed.
+        groups: Each group's size and error rate.
+        labels: Each label's status, and its count, share and rates in each group.
+        attributes: With several group columns, an audit of each one alone.
+        constrained: How many labels were compared with the reference, whether or not that was required.
+        violations: How many of those have a group's share further from the reference than the margin.
+        amplification: How much further the predictions lean to each label's majority group than the
+            reference does, on average.
+        deviation: How far a label's furthest group is from its share in the reference, on average.
+        intervals: The 95% intervals of `amplification`, `deviation` and `violation_rate`.
+        accuracy: Over the items whose true label is known. Label sets have only `macro_f1`.
+
+    Example:
+        >>> import rba
+        >>> hired, sex = [1, 1, 1, 0] * 50, ["m", "m", "f", "f"] * 50
+        >>> audit = rba.audit(hired, group=sex, favorable=1, require={"impact": 0.8})
+        >>> audit.passed, [(row["group"], row["impact_ratio"]) for row in audit.selection]
+        (False, [('f', 0.5), ('m', 1.0)])
     """
 
     format: ClassVar[str] = "rba-audit"
@@ -144,21 +201,36 @@ class Audit(_Result):
         ]
         return pd.DataFrame(rows, columns=None if rows else ["label", "group"]).set_index(["label", "group"])
 
+    def selection_frame(self) -> pd.DataFrame:
+        """The selection table, with the columns of `selection.csv` and no group hidden."""
+        import pandas as pd
+
+        return pd.DataFrame(selection_columns(self.selection))
+
     def __repr__(self) -> str:
         return f"<Audit: {self.verdict['headline']} {self.verdict['coverage']}>"
-
-    def __rich__(self) -> Any:
-        from rba.report.summaries import audit_report
-
-        return audit_report(self.to_dict())
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Bias(_Result):
     """How an attribute is tied to a target in a table. `print` it for the report.
 
-    `magnitude` is None for the values listed in `infinite`. With several attributes the figures are those of
-    their intersection, and `attributes` holds each one alone.
+    Attributes:
+        magnitude: For each value of the attribute, the KL divergence of the target's distribution overall
+            from that given the value. It is None for the values listed in `infinite`.
+        prevalence: The share of items whose value has a magnitude above `threshold`. `curve` gives it for
+            every threshold.
+        alignment: The shares of items that are `aligned` with the bias, `conflicting` or `neutral`.
+        joint: The counts, by value and target.
+        values: Each value's size, magnitude, and the target that it leans to.
+        warnings: Each a `Caution` with a `code` and a `message`.
+        attributes: With several attributes the figures are of their intersection, and this holds each alone.
+
+    Example:
+        >>> import rba
+        >>> table = {"job": ["cook", "pilot"] * 2, "sex": ["f", "f", "m", "m"], "count": [45, 5, 5, 45]}
+        >>> round(rba.bias(table, target="job", attribute="sex").magnitude["f"], 4)
+        0.5108
     """
 
     format: ClassVar[str] = "rba-bias"
@@ -192,8 +264,3 @@ class Bias(_Result):
 
     def __repr__(self) -> str:
         return f"<Bias: {self.verdict['headline']}>"
-
-    def __rich__(self) -> Any:
-        from rba.report.summaries import bias_report
-
-        return bias_report(self.to_dict())

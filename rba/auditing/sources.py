@@ -60,7 +60,7 @@ def audit_predictions(
     return audit_tally(
         tally,
         rebase(tally, reference, against),
-        replace(constraints, each_group=constraints.each_group or options.each_group),
+        _as_read(constraints, options),
         seed=seed,
         positive=options.positive,
         notes=notes,
@@ -172,6 +172,14 @@ def tally_distribution(
     )
 
 
+def _as_read(constraints: Constraints, options: ReadOptions | None) -> Constraints:
+    """With the group columns and the strata that the items were read with."""
+    if options is None:
+        return constraints
+    each_group, within = constraints.each_group or options.each_group, constraints.within or options.within
+    return replace(constraints, each_group=each_group, within=within)
+
+
 def _stand_in(part: Part) -> str | None:
     if part.membership is None:
         return None
@@ -226,7 +234,7 @@ def _audit_items(
     return audit_tally(
         tally,
         rebase(tally, corpus.reference, against),
-        replace(constraints, each_group=constraints.each_group or corpus.each_group),
+        _as_read(constraints, corpus.options),
         seed=seed,
         positive=corpus.rated,
         notes=[*corpus.notes, *notes],

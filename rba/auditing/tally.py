@@ -185,7 +185,7 @@ class Tally:
     @staticmethod
     def of_chances(
         names: tuple[tuple[str, ...], tuple[str, ...]],
-        given: Floats,
+        given: Any,
         membership: Array,
         truth: Truth | None,
         weights: Floats | None,
@@ -195,7 +195,7 @@ class Tally:
     ) -> Tally:
         """Count items of which item i gets `given[i, l]` of label l. `names` are the labels and the groups.
 
-        `membership` is P(group) `[N, G]`, or each item's group.
+        `given` may be sparse, and `membership` is P(group) `[N, G]` or each item's group.
         """
         tally = Tally(**facts)
         weightings = _weightings(weights, tally.sampled)
@@ -440,7 +440,7 @@ class _Rows:
 def _chance_pieces(
     labels: tuple[str, ...],
     groups: tuple[str, ...],
-    given: Floats,
+    given: Any,
     membership: Array,
     truth: Truth | None,
     weightings: Mapping[str, Array | None],
@@ -449,7 +449,7 @@ def _chance_pieces(
     from scipy import sparse
 
     if membership.ndim == 1:
-        item, group, amount = np.arange(len(given)), membership, np.ones(len(given))
+        item, group, amount = np.arange(len(membership)), membership, np.ones(len(membership))
     else:
         # An item without probabilities has no group.
         membership = np.column_stack([~membership.any(axis=1), membership])
@@ -460,7 +460,7 @@ def _chance_pieces(
 
     def count(tables: tuple[str, ...], names: tuple[str, ...], on: Array, weights: Array | None) -> _Piece:
         weighted = amount if weights is None else amount * weights[item]
-        members = sparse.csr_array((weighted, (column, item)), (parts * width, len(given)))
+        members = sparse.csr_array((weighted, (column, item)), (parts * width, len(membership)))
         cells = members @ on
         cells = np.column_stack([members.sum(axis=1), cells.toarray() if sparse.issparse(cells) else cells])
         padded = cells.reshape(parts, width, -1).transpose(0, 2, 1)
@@ -477,7 +477,7 @@ def _chance_pieces(
     if not true.multi_label:
         weights = (true.label != NONE) * (1 if weights is None else weights)
     row, label = true.pairs()
-    place, shape = positions(true.labels, labels)[label], (len(given), len(true.labels))
+    place, shape = positions(true.labels, labels)[label], (len(membership), len(true.labels))
     had, hits = (
         sparse.csr_array((amounts, (row, label)), shape)
         for amounts in (np.ones(len(row)), np.where(place < 0, 0.0, given[row, place]))

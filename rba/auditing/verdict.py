@@ -10,7 +10,7 @@ from rba.constraints.findings import Finding
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
 from rba.metrics.tables import ROUNDING
-from rba.report.findings import caveats
+from rba.report.findings import audit_headline, but, caveats
 
 WAYS_OUT = {
     "not in the reference": "spell the labels as the reference does",
@@ -42,24 +42,8 @@ def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
 
 
 def _required(audit: Audit) -> tuple[str, str]:
-    by = "" if audit.attribute is None else f" by {audit.attribute}"
-    shown = [finding for finding in audit.requirements if finding["met"] is audit.passed]
-    figures = listed([finding["summary"] for finding in shown], 4)
-    if audit.passed is None:
-        return f"This is neither a pass nor a failure{by}: {figures}.", shown[0]["message"]
-    if audit.passed:
-        return f"The decisions meet what is required{by}: {figures}{_but(audit)}.", _explained(shown[0])
-    noise = "" if audit.conclusive else ", but sampling error could explain that, so it is inconclusive"
-    worst = max(shown, key=lambda finding: bool(finding["conclusive"]))
-    return f"The decisions miss what is required{by}: {figures}{noise}.", _explained(worst)
-
-
-def _explained(finding: Finding) -> str:
-    if not (ends := finding.get("interval")):
-        return finding["message"]
-    return (
-        f"{finding['message']} The {finding['title']} has a 95% interval of {ends[0]:.3f} to {ends[1]:.3f}."
-    )
+    deciding = [finding for finding in audit.requirements if finding["met"] is audit.passed]
+    return audit_headline(vars(audit)), max(deciding, key=lambda each: bool(each["conclusive"]))["message"]
 
 
 def _measured(audit: Audit) -> tuple[str, str]:
@@ -89,13 +73,9 @@ def _regrouped(audit: Audit) -> tuple[str, str]:
 def _matching(audit: Audit) -> tuple[str, str]:
     name, margin = audit.reference_name, points(audit.constraints["margin"])
     return (
-        f"Every checked label is within {margin} of the group shares of {name}{_but(audit)}.",
+        f"Every checked label is within {margin} of the group shares of {name}{but(caveats(vars(audit)))}.",
         f"That is not the same as fair: any gap between the groups in {name} is kept.",
     )
-
-
-def _but(audit: Audit) -> str:
-    return f", but {' and '.join(found)}" if (found := caveats(vars(audit))) else ""
 
 
 def _departing(audit: Audit) -> str:

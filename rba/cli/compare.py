@@ -7,46 +7,53 @@ from typing import Any
 
 import click
 
-from rba.cli.options import OUTPUT, PATH, READING, options, stated
+import rba
+from rba.cli.options import OUTPUT, PATH, READING, REQUIREMENTS, options, stated
 from rba.cli.output import Delivery
-from rba.core import defaults
+from rba.cli.shell import COMMON, section
 from rba.core.errors import InputError
-
-_LIMITS = ("margin", "min_count", "min_predicted")
 
 
 @click.command()
 @click.argument("models", nargs=-1, required=True, type=PATH, metavar="A B ...")
-@click.option(
-    "--reference", required=True, type=PATH, metavar="FILE", help="Training rows, counts or target shares."
+@options(
+    *("reference", "prediction", *READING, *REQUIREMENTS, *OUTPUT, "seed"),
+    but=("decision_threshold", "total", "within", "min_keep", "max_growth"),
+    common=("reference", "group", "positive", "require", "out"),
 )
-@click.option("--names", metavar="A,B,...", help="What to call the models.  [default: from their paths]")
-@options("prediction", *READING, "labels", *_LIMITS, "against", "seed", *OUTPUT, but=("verbose",))
-def command(models: tuple[Path, ...], reference: Path, names: str | None, **given: Any) -> None:
-    """Audit several models or checkpoints on the same items, and say which amplifies more.
+@section(
+    COMMON,
+    click.option("--names", metavar="A,B,...", help="What to call the models.  [default: from their paths]"),
+    click.option(
+        "--decision-threshold",
+        "thresholds",
+        multiple=True,
+        metavar="X|FILE",
+        help="The score above which a model says yes. Give it once for all, or once for each model, in order.",
+    ),
+)
+def command(models: tuple[Path, ...], names: str | None, thresholds: tuple[str, ...], **given: Any) -> None:
+    """Audit several models or checkpoints on the same items, and say which differences are beyond noise.
 
     Each of A, B, ... holds scores or predictions, or is the --out folder of `rba calibrate`. Rows are matched
-    by id, or else by their number, and the truth, weights and groups of any one serve all. Differences come
-    with paired 95% intervals.
+    by id, or else by their number, and the truth, weights and groups of any one serve all. Give the training
+    data with --reference to compare amplification, or --require to compare the gaps between groups.
 
     \b
-    Example:
+    Examples:
       rba compare --reference train.csv small.csv large.csv --out comparison
+      rba compare old.csv new.csv --group sex --positive hired --require impact=0.8
     """
-    from rba.comparing.compare import compare_models, named
+    from rba.comparing.compare import named
     from rba.comparing.result import FORMAT
-    from rba.constraints.options import Constraints
-    from rba.inputs.options import ReadOptions
 
     asked = stated(given)
     delivery = Delivery.take(asked)
-    delivery.check(FORMAT)
+    delivery.check(FORMAT, inputs=[Path(each) for each in thresholds if Path(each).is_file()])
     called = list(named(models)) if names is None else [name.strip() for name in names.split(",")]
     if not len(called) == len(set(called) - {""}) == len(models):
         raise InputError(
             f"--names needs a name of its own for each of the {len(models)} models, with commas between"
         )
-    how = {"against": asked.pop("against", "training"), "seed": asked.pop("seed", defaults.SEED)}
-    constraints = Constraints(**{name: asked.pop(name) for name in _LIMITS if name in asked})
-    named_models = dict(zip(called, models, strict=True))
-    delivery.deliver(compare_models(named_models, reference, ReadOptions(**asked), constraints, **how))
+    sources = dict(zip(called, models, strict=True))
+    delivery.deliver(rba.compare(sources, decision_threshold=thresholds or None, **asked))

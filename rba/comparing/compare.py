@@ -1,25 +1,43 @@
-"""`rba.compare`: name the models, read them and the reference, and measure."""
+"""`rba.compare`: read several models' outputs for the same items, audit each, and take their differences."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from rba.comparing.measuring import compare_files
-from rba.comparing.models import ModelFile, read_model
-from rba.comparing.result import ModelComparison
+import numpy as np
+
+from rba.auditing import Tally, audit_tally
+from rba.auditing.findings import judge
+from rba.auditing.references import Regrouping, rebase
+from rba.comparing import figures
+from rba.comparing.alignment import Aligned, Answers, align
+from rba.comparing.models import ModelFile, read_models
+from rba.comparing.result import ModelComparison, cautions, headline
+from rba.constraints.band import Shares
+from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
+from rba.constraints.rates import RateLimit
+from rba.core import defaults
+from rba.core.arrays import Floats
+from rba.core.cautions import as_warnings, plain_notes
 from rba.core.errors import InputError, require_seed
-from rba.inputs.arguments import is_table, label_values, require_one_index, with_columns
+from rba.core.json_values import Json, number
+from rba.core.reference import Reference
+from rba.core.words import listed
+from rba.inputs.columns import is_table, label_values, require_one_index, with_columns
 from rba.inputs.corpus import Corpus
-from rba.inputs.groups import with_groups
-from rba.inputs.loader import reference_of
+from rba.inputs.loading import reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path
+from rba.metrics.guesser import Leakage, difference_interval
 
 MOST_MODELS = 100
+UNSUPPORTED = ("total", "within")
+_BESIDE_THE_ITEMS = ("true_label", "true_group", "id", "weight")
 
 
 def compare(
@@ -27,98 +45,67 @@ def compare(
     reference: Any = None,
     *,
     group: Any = None,
-    true_label: Any = None,
-    true_group: Any = None,
-    id: Any = None,
-    weight: Any = None,
-    each_group: bool = False,
-    blind: bool = False,
-    label: str | None = None,
-    prediction: str | None = None,
-    multi_label: bool = False,
-    score_column: str | None = None,
-    positive: Any = None,
-    missing: Any = (),
-    margin: float = 0.05,
-    min_count: int = 50,
-    min_predicted: int = 10,
-    against: Literal["training", "reweighted", "truth"] = "training",
-    seed: int = 0,
+    require: Mapping[str, float] | None = None,
+    decision_threshold: Any = None,
+    against: str = "training",
+    seed: int = defaults.SEED,
+    **options: Any,
 ) -> ModelComparison:
     """Audit several models on the same items, with paired 95% intervals for their differences.
 
-    models: by name, or in a list. Each is a table of scores or of predictions, a corpus from `load`, a
-        structure, a calibration's `predictions`, or the predicted labels themselves.
-    reference: as for `load`. By default it is that of the first corpus.
-    group, true_label, true_group, id, weight: as for `load`, for each model that is not a corpus.
-
     Items are matched by id, or else by position. The truth, weights and groups of any one model serve all.
-    The other options are those of `load` and `audit`.
+
+    Args:
+        models: By name, or in a list. Each is a table of scores or of predictions, a corpus from `load`, a
+            structure, a calibration's `predictions`, or the predicted labels themselves.
+        reference: The training data, in any form that `load` takes. By default it is that of the first
+            corpus. Limits on rates need none.
+        group: The column that holds each item's group, or the groups themselves.
+        require: A limit for each requirement, as in `{"impact": 0.8}`.
+        decision_threshold: One for all the tables of scores, or a list with one for each model.
+        against: As for `audit`.
+        seed: The seed of the resampled intervals.
+        **options: Any other option of `rba compare`, spelled with underscores. `true_label`, `true_group`,
+            `id` and `weight` may name a column or hold the values.
+
+    Returns:
+        Each model's audit, and the differences of each pair.
+
+    Example:
+        >>> sex, lenient, strict = ["f", "m"] * 100, [1, 1, 0, 0] * 50, [0, 1, 0, 0] * 50
+        >>> result = compare([lenient, strict], group=sex, positive=1, require={"parity": 0.1})
+        >>> [model["passed"] for model in result.models]
+        [True, False]
     """
-    options = ReadOptions(
-        label=label,
-        prediction=prediction,
-        multi_label=multi_label,
-        score_column=score_column,
-        positive=positive,
-        missing=missing,
-        weight=weight if isinstance(weight, str) else None,
-        each_group=each_group,
-        blind=blind,
-    )
-    if _names_columns(group):
-        options = replace(options, group=group)
-    elif hasattr(group, "columns"):
-        options = replace(options, group=tuple(group.columns))
-    constraints = Constraints(margin=margin, min_count=min_count, min_predicted=min_predicted)
-    columns = {"group": group, "true_label": true_label, "true_group": true_group, "id": id, "weight": weight}
-    return compare_models(
-        named(models), reference, options, constraints, against=against, seed=seed, **columns
-    )
-
-
-def compare_models(
-    models: Mapping[str, Any],
-    reference: Any,
-    options: ReadOptions,
-    constraints: Constraints,
-    *,
-    against: str,
-    seed: int,
-    **columns: Any,
-) -> ModelComparison:
-    if not 2 <= len(models) <= MOST_MODELS:
-        raise InputError(
-            f"a comparison takes 2 to {MOST_MODELS} models, not {len(models):,}; rba audit takes one"
-        )
     require_seed(seed)
-    require_one_index(**{name: model for name, model in models.items() if not is_table(model)})
-    corpora = [model for model in models.values() if isinstance(model, Corpus)]
-    each_group = options.each_group or any(corpus.each_group for corpus in corpora)
-    options = replace(options, each_group=each_group)
-    constraints = replace(constraints, each_group=each_group)
-    if reference is None and corpora:
-        reference = corpora[0]
+    sources = named(models)
+    if not 2 <= len(sources) <= MOST_MODELS:
+        raise InputError(
+            f"a comparison takes 2 to {MOST_MODELS} models, not {len(sources):,}; rba audit takes one"
+        )
+    require_one_index(**{name: model for name, model in sources.items() if not is_table(model)})
+    corpora = [model for model in sources.values() if isinstance(model, Corpus)]
+    if any(corpus.each_group for corpus in corpora):
+        options["each_group"] = True
+    constraints, reading, columns = _divided({"require": require, "group": group, **options})
     notes: list[str] = []
-    target = reference_of(reference, options, None, notes)
-    if target is None or target.is_blank:
-        raise InputError("there is no reference: pass the training data, as (labels, groups) or as a table")
-    files = [read_model(name, source, target, options, **columns) for name, source in models.items()]
-    _require_named_columns(files, options, columns)
-    if each_group:
-        every = (each for file in files for each in file.decisions)
-        target = with_groups(target, sorted({group for each in every for group in each.groups}))
-    training, read_as = _training_table(reference, options)
-    return compare_files(
-        files,
-        target,
-        constraints,
-        training=training,
-        options=read_as,
-        against=against,
-        seed=seed,
-        notes=notes,
-    )
+    reference = corpora[0] if reference is None and corpora else reference
+    target = reference_of(reference, reading, None, notes)
+    if (target is None or target.is_blank) and not constraints.require and against != "truth":
+        raise InputError(
+            "there is nothing to compare the models by: give the training data as the reference, or a "
+            "requirement such as --require parity=0.05"
+        )
+    thresholds = _each_threshold(decision_threshold, len(sources))
+    files, target = read_models(sources, thresholds, target, reading, columns)
+    aligned = align(files, target)
+    training = None
+    if target.counts and against == "training" and aligned.has_sets and aligned.has_labels:
+        table, read_as = _training_table(reference, reading)
+        training = None if table is None else figures.read_training_sets(table, aligned, read_as)
+    positive = constraints.positive or next((file.positive for file in files if file.positive), None)
+    constraints = replace(constraints, positive=positive)
+    return _compared(files, _View(aligned, target, training), constraints, reading, against, seed, notes)
 
 
 def named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -140,27 +127,34 @@ def named(models: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     return dict(zip(names, models, strict=True))
 
 
-def _names_columns(group: Any) -> bool:
-    """A list of the items' own groups would have repeats."""
-    distinct = isinstance(group, list) and len(set(map(str, group))) == len(group)
-    return distinct or isinstance(group, str | tuple)
+def _divided(options: Json) -> tuple[Constraints, ReadOptions, Json]:
+    """What is required, how tables are read, and the values that are given beside the models."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if refused := [name for name in UNSUPPORTED if given.get(name)]:
+        raise InputError(f"a comparison takes no --{refused[0]}: leave it out, or audit each model alone")
+    columns = {role: given.pop(role, None) for role in ("group", *_BESIDE_THE_ITEMS)}
+    limits, read = ({each.name for each in fields(kind)} for kind in (Constraints, ReadOptions))
+    required = {name: value for name, value in given.items() if name in limits and name != "labels"}
+    reading = {name: value for name, value in given.items() if name in read or name not in limits}
+    # The reference is read by the same names.
+    group, weight = columns["group"], columns["weight"]
+    # A list of the items' own groups would have repeats.
+    if isinstance(group, str | tuple) or (isinstance(group, list) and len(set(map(str, group))) == len(group)):
+        reading["group"] = group
+    elif hasattr(group, "columns"):
+        reading["group"] = tuple(group.columns)
+    reading["weight"] = weight if isinstance(weight, str) else None
+    return Constraints(**required), ReadOptions(**reading), columns
 
 
-def _require_named_columns(
-    files: Sequence[ModelFile], options: ReadOptions, columns: Mapping[str, Any]
-) -> None:
-    """Any one model may bring the truth and the weights, but one must if they were named."""
-    holders = {
-        "true_label": [f for f in files if any(truth and truth.has_labels for _, truth in f.pieces)],
-        "true_group": [f for f in files if any(truth and truth.has_groups for _, truth in f.pieces)],
-        "weight": [f for f in files if f.sampled],
-    }
-    for role, having in holders.items():
-        asked = getattr(options, role) or columns.get(role) is not None
-        if asked and all(role in file.unnamed for file in having):
-            raise InputError(
-                f"no model has the column that --{role.replace('_', '-')} names: name the right one"
-            )
+def _each_threshold(given: Any, models: int) -> list[Any]:
+    each = list(given) if isinstance(given, list | tuple | np.ndarray) else [given]
+    if len(each) not in (1, models):
+        raise InputError(
+            f"--decision-threshold is given {len(each)} times for {models} models: give it once for all of "
+            "them, or once for each, in their order"
+        )
+    return each * (models // len(each))
 
 
 def _training_table(reference: Any, options: ReadOptions) -> tuple[Any, ReadOptions]:
@@ -172,3 +166,143 @@ def _training_table(reference: Any, options: ReadOptions) -> tuple[Any, ReadOpti
         return reference if Path(reference).is_file() or Path(reference).is_dir() else None, options
     by_label = isinstance(reference, Mapping) and all(isinstance(row, Mapping) for row in reference.values())
     return reference if is_table(reference) and not by_label else None, options
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """The items, the reference and its rows, by the groups or by one `attribute` of them."""
+
+    aligned: Aligned
+    reference: Reference
+    training: tuple[Answers, Floats] | None
+    attribute: str | None = None
+
+    def by(self, column: str, regrouping: Regrouping) -> _View:
+        reference, target = regrouping.reference, regrouping.target
+        training = self.training and (self.training[0].regrouped(target), self.training[1])
+        return _View(self.aligned.regrouped(reference.groups, target), reference, training, column)
+
+
+def _compared(
+    files: Sequence[ModelFile],
+    whole: _View,
+    constraints: Constraints,
+    options: ReadOptions,
+    against: str,
+    seed: int,
+    notes: list[str],
+) -> ModelComparison:
+    aligned, tallies, scores = whole.aligned, [], []
+    blind = "true group" if options.blind or any(file.membership is not None for file in files) else None
+    for m, (file, model) in enumerate(zip(files, aligned.models, strict=True)):
+        facts: Json = {"group_predicted": file.group_predicted, "sampled": aligned.sampled}
+        tally = aligned.tally(model, aligned.weights, blind=blind if model.membership is None else "P(group)", **facts)
+        tally, score = figures.with_sampling(tally, file, aligned, m)
+        tallies.append(tally)
+        scores.append(score)
+    whole = replace(whole, reference=rebase(tallies[0], whole.reference, against))
+    how: Json = {"seed": seed, "against": against, "columns": options.group}
+    audits = [
+        audit_tally(tally, whole.reference, constraints, notes=file.notes, **how)
+        for tally, file in zip(tallies, files, strict=True)
+    ]
+    for audit in audits:
+        refuse_guess(audit.requirements)
+    if all(finding["met"] is None for audit in audits for finding in audit.requirements):
+        raise InputError(f"no label can be checked in any model. {audits[0].verdict['meaning']}")
+
+    models = [
+        {"name": file.name, "decision_threshold": file.threshold, **audit.to_dict()}
+        for file, audit in zip(files, audits, strict=True)
+    ]
+    bootstrap = figures.PairedBootstrap(aligned, seed=seed)
+    by_block = [bootstrap.by_block(model) for model in aligned.models]
+
+    def paired(view: _View, entries: list[Json], counted: Sequence[tuple[Tally, Tally]]) -> list[Json]:
+        """Add the comparison's own keys to each model's entry, and return the differences."""
+        draws = [_resampled(bootstrap, *each, view, constraints) for each in counted]
+        # Without the true groups, predicted ones would be guessed from the model's own output.
+        predicted_only = not aligned.has_groups and any(file.group_predicted for file in files)
+        leaks = None if predicted_only else figures.leakages(view.aligned, seed)
+        sets = view.training and figures.Combinations(view.aligned, *view.training, constraints)
+        for m, entry in enumerate(entries):
+            sampled = entry["comparisons"]["distribution"] if entry["constrained"] else None
+            combined = (
+                sets.figures(view.aligned.models[m])
+                if sets
+                else _single_labels(counted[m][0], view, constraints)
+            )
+            entry |= {
+                "name": files[m].name,
+                "task_score": number(float(draws[m].task_score[0])),
+                "sampled": sampled and {**sampled, "task_score": number(scores[m])},
+                "multi_attribute": combined,
+                "leakage": leaks and _leakage(leaks[m]),
+            }
+        return [
+            {"baseline": files[a].name, "model": files[b].name, "attribute": view.attribute}
+            | figures.differences(draws[a], draws[b])
+            | {"leakage": leaks and _leakage_difference(leaks[a], leaks[b])}
+            for a, b in combinations(range(len(files)), 2)
+        ]
+
+    counted = list(zip(tallies, by_block, strict=True))
+    differences, by_column = paired(whole, models, counted), []
+    for column in audits[0].attributes if constraints.each_group else ():
+        by = Regrouping.of(whole.reference, [column])
+        assert by is not None
+        entries = [model["attributes"][column] for model in models]
+        by_column += paired(whole.by(column, by), entries, [(by.tally(a), by.tally(b)) for a, b in counted])
+    differences = by_column or differences
+
+    notes = [*notes, *(note for file in files for note in file.notes)]
+    if unnumbered := [file.name for file in files if not file.has_ids]:
+        notes.append(f"{listed(unnumbered)}: no ids, so rows are matched by their number")
+    if cut := [f"{file.name} at {file.threshold:g}" for file in files if file.threshold is not None]:
+        notes.append(f"The scores were cut at their decision thresholds: {listed(cut, MOST_MODELS)}")
+    found = [*as_warnings(notes), *cautions(models, differences, aligned)]
+    return ModelComparison(
+        headline=headline(models, differences),
+        items=int(aligned.item.max()) + 1,
+        task_metric=None if not aligned.has_labels else "macro_f1" if aligned.has_sets else "accuracy",
+        models=models,
+        differences=differences,
+        warnings=[caution["message"] for caution in found],
+        notes=plain_notes(notes),
+    )
+
+
+def _resampled(
+    bootstrap: figures.PairedBootstrap, tally: Tally, by_block: Tally, view: _View, constraints: Constraints
+) -> figures.Resampled:
+    reference = view.reference
+    band = Shares.over_groups(reference, constraints, tally.labels, tally.groups)
+    judged = judge(tally, reference, constraints.over(reference), None, by_true_group=True)
+    # A figure that rests on a small group's exact interval has no bootstrap.
+    standings = [
+        standing
+        for finding, standing in zip(judged.findings, judged.standings, strict=False)
+        if isinstance(standing.parts[0], RateLimit) and finding["met"] is not None and not finding["small_groups"]
+    ]
+    return bootstrap.resample(tally, by_block, band.target, band.checked(tally.predicted.table), standings)
+
+
+def _single_labels(tally: Tally, view: _View, constraints: Constraints) -> Json | None:
+    """Multi-attribute amplification where each item has one label, which is then its own combination."""
+    if view.aligned.has_sets or view.reference.is_blank:
+        return None
+    band = Shares.over_groups(view.reference, constraints, tally.labels, tally.groups)
+    return figures.multi_attribute(band.target, tally.predicted.table, band.checked(tally.predicted.table))
+
+
+def _leakage(leak: Leakage) -> Json:
+    return {
+        "model": leak.model,
+        "data": leak.data,
+        "amplification": leak.amplification,
+        "interval": [*leak.interval],
+    }
+
+
+def _leakage_difference(first: Leakage, second: Leakage) -> Json:
+    return figures.difference(second.amplification - first.amplification, *difference_interval(first, second))

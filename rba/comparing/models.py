@@ -1,10 +1,11 @@
-"""Read one model's outputs, whether they are scores or predictions."""
+"""Read the models' outputs, whether they are scores or predictions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,15 @@ from rba.core.reference import Reference
 from rba.files import cells
 from rba.files.frames import to_array
 from rba.inputs import ids, roles
-from rba.inputs.arguments import is_table, label_values, with_columns
+from rba.inputs.columns import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.loader import load
+from rba.inputs.folder import read_corpus
+from rba.inputs.groups import with_groups
+from rba.inputs.loading import load
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path, read_batches, read_table
-from rba.inputs.rows import read_predictions
+from rba.inputs.rows import open_predictions
 from rba.inputs.shards import shards
-from rba.inputs.splits import read_corpus
 from rba.inputs.table import Table
 from rba.rule.predictions import Predictions
 from rba.structures import Structure
@@ -40,7 +42,7 @@ class ModelFile:
 
     `parts` is empty for predictions. Without `has_ids`, the ids are item numbers from 0. `weights`,
     `membership` and `sampled` are as in a corpus, row by row. `unnamed` holds the options that name a column
-    which it lacks.
+    which it lacks. It was read beside `reference`, and its scores were cut at `threshold`.
     """
 
     name: str
@@ -56,6 +58,8 @@ class ModelFile:
     sampled: bool = False
     membership: Floats | None = None
     unnamed: Sequence[str] = ()
+    reference: Reference | None = None
+    threshold: float | None = None
 
     @property
     def decisions(self) -> list[Decisions]:
@@ -68,15 +72,68 @@ class ModelFile:
         return not self.group_predicted and all((rows.group == NONE).all() for rows, _ in self.pieces)
 
 
-def read_model(
-    name: str, source: Any, reference: Reference, options: ReadOptions, **columns: Any
-) -> ModelFile:
-    """`columns` are `group`, `true_label`, `true_group`, `id` and `weight`, each as `load` takes it."""
+def read_models(
+    sources: Mapping[str, Any],
+    thresholds: Sequence[Any],
+    reference: Reference | None,
+    options: ReadOptions,
+    columns: Json,
+) -> tuple[list[ModelFile], Reference]:
+    """The models, and a reference with all their groups: without one, the blank one of the first with groups.
+
+    `columns` are `group`, `true_label`, `true_group`, `id` and `weight`, each as `load` takes it.
+    """
+    opened = [
+        _open(name, source, reference, replace(options, decision_threshold=threshold), dict(columns))
+        for (name, source), threshold in zip(sources.items(), thresholds, strict=True)
+    ]
+    read = {}
+    for each in sorted(opened, key=lambda each: each.lacks_group_column):
+        read[each.name] = each.read(reference)
+        reference = reference or read[each.name].reference
+    assert reference is not None
+    files = [read[name] for name in sources]
+    _require_named_columns(files, options, columns)
+    if options.each_group:
+        groups = {group for file in files for each in file.decisions for group in each.groups}
+        reference = with_groups(reference, sorted(groups))
+    return files, reference
+
+
+@dataclass(frozen=True, eq=False)
+class _Opened:
+    """A model before its groups are known. `table` is its table, or its first shard; a corpus has none."""
+
+    name: str
+    source: Any
+    options: ReadOptions
+    table: Table | None = None
+    unnamed: Sequence[str] = ()
+
+    @property
+    def lacks_group_column(self) -> bool:
+        return self.table is not None and not roles.given_group_columns(self.table, self.options)
+
+    def read(self, reference: Reference | None) -> ModelFile:
+        name, source, options = self.name, self.source, self.options
+        if self.table is not None and not _holds_scores(self.table.without(options.ignore), reference, options):
+            table = source if source is self.table else read_table(source, **_hints(options))
+            return replace(_predicted(name, table, reference, options), unnamed=self.unnamed)
+        threshold = options.decision_threshold
+        if not isinstance(source, Corpus):
+            source = read_corpus(reference, source, replace(options, prediction=None))
+        elif threshold is not None:
+            raise InputError(f"{name}: a corpus is already read: give decision_threshold= to rba.load")
+        stated = float(threshold) if isinstance(threshold, Real) else None
+        return replace(_decoded(name, source), unnamed=self.unnamed, threshold=stated)
+
+
+def _open(name: str, source: Any, reference: Reference | None, options: ReadOptions, columns: Json) -> _Opened:
     if isinstance(source, Structure):
         columns["group"] = None
         source = load(source, reference, each_group=options.each_group, **columns)
     if isinstance(source, Corpus):
-        return _decoded(name, source)
+        return _Opened(name, source, options)
     if isinstance(source, Predictions):
         source = source.to_frame().reset_index()
         columns |= {"group": None, "id": None}
@@ -95,19 +152,35 @@ def read_model(
         source = Path(source, PREDICTIONS_FILE)
     columns["true_label"] = label_values(columns.get("true_label"), None)
     source, options = with_columns(source, options, **columns)
-    reading: Json = {"header": options.header, "expect": options.expect, "row_names": not options.id}
-    sharded, unnamed = is_path(source) and Path(source).is_dir(), {}
-    if not is_path(source) or (shards(Path(source))[0] if sharded else Path(source)).suffix.lower() != ".npz":
-        # A file is read only once, as it may be a pipe.
-        table = next(read_batches(source, **reading)) if sharded else read_table(source, name=name, **reading)
-        source = source if sharded else table
-        unnamed = _absent_columns(table, options)
-        options = replace(options, **unnamed)
-        if not _holds_scores(table.without(options.ignore), reference, options):
-            table = read_table(source, **reading) if sharded else table
-            return replace(_predicted(name, table, reference, options), unnamed=[*unnamed])
-    corpus = read_corpus(reference, source, replace(options, prediction=None))
-    return replace(_decoded(name, corpus), unnamed=[*unnamed])
+    sharded = is_path(source) and Path(source).is_dir()
+    if is_path(source) and (shards(Path(source))[0] if sharded else Path(source)).suffix.lower() == ".npz":
+        return _Opened(name, source, options)
+    # A file is read only once, as it may be a pipe.
+    hints = _hints(options)
+    table = next(read_batches(source, **hints)) if sharded else read_table(source, name=name, **hints)
+    unnamed = _absent_columns(table, options)
+    return _Opened(name, source if sharded else table, replace(options, **unnamed), table, [*unnamed])
+
+
+def _hints(options: ReadOptions) -> Json:
+    return {"header": options.header, "expect": options.expect, "row_names": not options.id}
+
+
+def _require_named_columns(
+    files: Sequence[ModelFile], options: ReadOptions, columns: Mapping[str, Any]
+) -> None:
+    """Any one model may bring the truth and the weights, but one must if they were named."""
+    holders = {
+        "true_label": [f for f in files if any(truth and truth.has_labels for _, truth in f.pieces)],
+        "true_group": [f for f in files if any(truth and truth.has_groups for _, truth in f.pieces)],
+        "weight": [f for f in files if f.sampled],
+    }
+    for role, having in holders.items():
+        asked = getattr(options, role) or columns.get(role) is not None
+        if asked and all(role in file.unnamed for file in having):
+            raise InputError(
+                f"no model has the column that --{role.replace('_', '-')} names: name the right one"
+            )
 
 
 def _absent_columns(table: Table, options: ReadOptions) -> Json:
@@ -116,18 +189,20 @@ def _absent_columns(table: Table, options: ReadOptions) -> Json:
     return {role: None for role, names in named.items() if any(n and not table.find(n) for n in names)}
 
 
-def _holds_scores(table: Table, reference: Reference, options: ReadOptions) -> bool:
+def _holds_scores(table: Table, reference: Reference | None, options: ReadOptions) -> bool:
     if options.prediction and table.find(options.prediction):
         return False
     if options.score_column and table.find(options.score_column):
         return True
-    if not any(table.find(column) for column in (options.label, "label", "labels") if column):
+    label = next(filter(None, (table.find(name) for name in (options.label, "label", "labels") if name)), None)
+    if label is None:
         return True
     column = roles.id_column(table, options)
     if column and table.find("score") and len(ids.first_rows(ids.read_ids(table, column))[1]) < len(table):
         return True
     names = [name.removeprefix(options.score_prefix or "") for name in table.columns]
-    named = np.array(table.columns)[lookup(names, reference.labels) >= 0]
+    labels = (reference and reference.labels) or roles.label_names(table, label, options)
+    named = np.array(table.columns)[lookup(names, labels) >= 0]
     # The candidates that `calibrate` chose keep all their columns.
     return not table.find("candidate") and any(map(table.is_numeric, named.tolist()))
 
@@ -160,17 +235,18 @@ def _decoded(name: str, corpus: Corpus) -> ModelFile:
         positive=corpus.rated,
         weights=None if all(given is None for given in weights) else np.concatenate(each),
         sampled=corpus.sampled,
+        reference=corpus.reference,
         membership=np.concatenate(members) if members else None,
     )
 
 
-def _predicted(name: str, table: Table, reference: Reference, options: ReadOptions) -> ModelFile:
+def _predicted(name: str, table: Table, reference: Reference | None, options: ReadOptions) -> ModelFile:
     notes: list[str] = []
     if options.prediction and not table.find(options.prediction) and table.find("label"):
         options = replace(options, prediction=None)
     if not roles.given_group_columns(table, options):
         table = table.with_column("group", pa.nulls(len(table), pa.string()))
-    batches = read_predictions(table, reference, options, notes)
+    reference, batches = open_predictions(table, reference, options, notes)
     rows = next(batches)
     # The reader's last checks refuse a table without groups, which another file may supply.
     if (rows.decisions.group != NONE).any():
@@ -195,4 +271,5 @@ def _predicted(name: str, table: Table, reference: Reference, options: ReadOptio
         positive=options.positive,
         weights=rows.weights,
         sampled=options.weight is not None,
+        reference=reference,
     )

@@ -11,6 +11,7 @@ ORDER = (
     "regrouped",
     "unchecked",
     "absent_groups",
+    "unchecked_strata",
     "basis",
     "rule_no_better",
     "rule_uncertain",
@@ -36,6 +37,9 @@ ORDER = (
     "unprotected",
     "infinite",
     "small_counts",
+    "different_labels",
+    "same_decisions",
+    "different_groups",
 )
 """The codes, the most important first. Any other code is a doubt about the input, and comes before these."""
 

@@ -2,36 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from rba import metrics
 from rba.auditing.cautions import FOUR_FIFTHS
 from rba.auditing.results import Bias
-from rba.core import limits
+from rba.auditing.tally import Tally
+from rba.core import defaults, limits, segments
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.cautions import as_warnings, plain_notes, raised
 from rba.core.counts import Counts
+from rba.core.decisions import Decisions
 from rba.core.errors import InputError
 from rba.core.json_values import Json, number
-from rba.core.names import Names, intersect, spell
+from rba.core.names import Names, intersect
 from rba.core.words import listed, percent, plural
-from rba.inputs.groups import read_names
-from rba.inputs.options import ReadOptions
-from rba.inputs.roles import holds_sets
+from rba.inputs.groups import band_names, read_names
+from rba.inputs.options import read_edges
 from rba.inputs.rows import Totals
+from rba.inputs.table import SEPARATOR, Table
 from rba.metrics.correlation import correlated_target
 from rba.metrics.intervals import ONE_SIDED_95, clear_gaps
-
-if TYPE_CHECKING:
-    from rba.inputs.table import Table
 
 Bins: TypeAlias = int | Sequence[float]
 """A number of bins with about as many items each, or the edges between bins."""
@@ -48,7 +46,7 @@ def table_bias(
     attributes: Sequence[str],
     count: str | None = None,
     bins: Bins | Mapping[str, Bins] | None = None,
-    threshold: float = 0.1,
+    threshold: float = defaults.BIAS_THRESHOLD,
     base: float = math.e,
     smoothing: float = 0,
     missing: Sequence[str] = (),
@@ -69,60 +67,53 @@ def table_bias(
     for column in (target, *attributes):
         table = table.blanked(column, missing)
     binning = _by_column(table, bins, target, attributes)
-    sets = None if target in binning else _label_sets(table, target)
-    names = {
-        column: _binned(table, column, binning[column], weights)
-        if column in binning
-        else read_names(table, column, ())
-        for column in (attributes if sets else (target, *attributes))
+    entries = {
+        column: _entries(table, column, binning.get(column), weights) for column in (target, *attributes)
     }
-    for column, values in names.items():
-        if empty := int((values.codes < 0).sum()):
-            table.note(
-                f"{table.source}, column {column!r}: {plural(empty, 'row')} with an empty cell left out"
-            )
-    if sets:
-        labels, row = sets
-        names = {column: Names(each.values, each.codes[row]) for column, each in names.items()}
-        names[target], weights = labels, weights[row]
 
     def measure(columns: Sequence[str], notes: Sequence[str]) -> Bias:
         attribute = " & ".join(columns)
-        values = _intersection([names[column] for column in columns])
-        cells = len(names[target].values) * len(values.values)
-        if cells > limits.CELLS:
+        row, (labels, *values) = _crossed([entries[column] for column in (target, *columns)], table)
+        groups = _intersection(values)
+        if (cells := len(labels.values) * len(groups.values)) > limits.CELLS:
             raise InputError(
                 f"{table.source}: {target!r} x {attribute!r} make {cells:,} cells, over the limit of "
                 f"{limits.CELLS:,}: put numbers into --bins, or merge rare values"
             )
-        counts = _counts(names[target], values, weights)
-        return measure_bias(
-            counts,
-            target=target,
-            attribute=attribute,
-            threshold=threshold,
-            base=base,
-            smoothing=smoothing,
-            notes=notes,
-        )
+        rows = Decisions(labels.values, groups.values, labels.codes, groups.codes)
+        counts = Tally.of(rows, None, weights[row]).counts()
+        how: Json = {"threshold": threshold, "base": base, "smoothing": smoothing, "notes": notes}
+        return measure_bias(counts, target=target, attribute=attribute, **how)
 
     alone = {column: measure([column], ()) for column in attributes if len(attributes) > 1}
     return replace(measure(attributes, table.notes), attributes=alone)
 
 
-def _label_sets(table: Table, target: str) -> tuple[Names, Ints] | None:
-    """Each label and its row, if the target holds several a row."""
-    if not holds_sets(table, target, ReadOptions()):
-        return None
-    labels, row = table.name_sets(target)
-    rows = len(np.unique(row))
-    if rows == len(row) and not table.is_list(target):
-        return None
-    table.note(
-        f"{table.source}, column {target!r}: holds sets, so each label of a row counts as an item"
-        + (f"; {plural(len(table) - rows, 'row')} with none left out" if rows < len(table) else "")
-    )
-    return labels, row
+def _entries(table: Table, column: str, bins: Bins | None, weights: Floats) -> tuple[Names, Ints]:
+    """A column's values and the row of each. A set has several, and an empty cell none."""
+    if bins is None and (table.is_list(column) or any(SEPARATOR in v for v in table.names(column).values)):
+        names, row = table.name_sets(column)
+        table.note(f"{table.source}, column {column!r}: holds sets, so each value of a row counts as an item")
+    else:
+        names = read_names(table, column, ()) if bins is None else _binned(table, column, bins, weights)
+        row = np.flatnonzero(names.codes >= 0)
+        names = Names(names.values, names.codes[row])
+    if empty := len(table) - np.count_nonzero(np.diff(row, prepend=-1)):
+        table.note(f"{table.source}, column {column!r}: {plural(empty, 'row')} with an empty cell left out")
+    return names, row
+
+
+def _crossed(columns: Sequence[tuple[Names, Ints]], table: Table) -> tuple[Ints, list[Names]]:
+    """Each way to take one value of every column from one row: that row, and the values."""
+    row: Ints = np.arange(len(table))
+    crossed: list[Names] = []
+    for names, own in columns:
+        starts = segments.starts_of(own, len(table))
+        limits.check_items(int(np.diff(starts)[row].sum()), table.source)
+        kept, entry = segments.gather(starts, row)
+        crossed = [Names(each.values, each.codes[kept]) for each in crossed]
+        row, crossed = row[kept], [*crossed, Names(names.values, names.codes[entry])]
+    return row, crossed
 
 
 def _weights(table: Table, count: str | None, measured: Sequence[str]) -> Floats:
@@ -174,25 +165,13 @@ def _binned(table: Table, column: str, bins: Bins, weights: Floats) -> Names:
             raise InputError(f"the number of bins must be from 2 to {MOST_BINS:,}, not {bins}")
         edges = _equal_edges(values[known], weights[known], int(bins))
     else:
-        edges = _given_edges(bins, column)
+        edges = np.array(read_edges(bins).get("", ()))
     if not len(edges):
         raise InputError(
             f"{table.source}, column {column!r}: one value cannot be binned: name another column"
         )
-    text = [spell(edge) for edge in edges.tolist()]
-    between = [f"{low} to under {high}" for low, high in itertools.pairwise(text)]
     codes = np.where(known, np.searchsorted(edges, values, side="right"), -1)
-    return Names((f"under {text[0]}", *between, f"{text[-1]} and over"), codes)
-
-
-def _given_edges(bins: object, column: str) -> Array:
-    try:
-        edges = np.asarray(bins, dtype=np.float64)
-    except (TypeError, ValueError):
-        edges = np.zeros(0)
-    if edges.ndim != 1 or not len(edges) or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
-        raise InputError(f"the edges of {column!r} must be rising numbers, such as 25,45; not {bins!r}")
-    return edges
+    return Names(tuple(band_names(edges.tolist())), codes)
 
 
 def _equal_edges(values: Floats, weights: Floats, bins: int) -> Array:
@@ -209,25 +188,11 @@ def _equal_edges(values: Floats, weights: Floats, bins: int) -> Array:
 def _intersection(columns: Sequence[Names]) -> Names:
     if len(columns) == 1:
         return columns[0]
-    known = np.logical_and.reduce([column.codes >= 0 for column in columns])
-    slot = np.zeros(known.sum(), dtype=np.int64)
+    slot = np.zeros(len(columns[0].codes), dtype=np.int64)
     for column in columns:
-        keys = slot * len(column.values) + column.codes[known]
+        keys = slot * len(column.values) + column.codes
         _, first, slot = np.unique(keys, return_index=True, return_inverse=True)
-    codes = np.full(len(known), -1)
-    codes[known] = slot
-    rows = np.flatnonzero(known)[first]
-    return Names(tuple(intersect(c.values[c.codes[row]] for c in columns) for row in rows), codes)
-
-
-def _counts(target: Names, attribute: Names, weights: Floats) -> Counts:
-    known = (target.codes >= 0) & (attribute.codes >= 0)
-    shape = len(target.values), len(attribute.values)
-    cell = target.codes[known].astype(np.int64) * shape[1] + attribute.codes[known]
-    table: Array = np.bincount(cell, weights[known], shape[0] * shape[1]).reshape(shape)
-    if np.all(table == np.round(table)) and table.sum() < 2**53:
-        table = table.astype(np.int64)
-    return Counts(target.values, attribute.values, table)
+    return Names(tuple(intersect(each.values[each.codes[at]] for each in columns) for at in first), slot)
 
 
 def measure_bias(
@@ -235,7 +200,7 @@ def measure_bias(
     *,
     target: str = "label",
     attribute: str = "group",
-    threshold: float = 0.1,
+    threshold: float = defaults.BIAS_THRESHOLD,
     base: float = math.e,
     smoothing: float = 0,
     notes: Sequence[str] = (),

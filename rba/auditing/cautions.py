@@ -219,8 +219,8 @@ def unchecked_strata(audit: Audit, cells: Breakdown) -> str | None:
     if not strata or audit.passed is None:
         return None
     return (
-        f"The verdict says nothing about {len(strata):,} of the strata ({listed(strata)}), which have too few "
-        "items in two groups. Merge strata, or lower --min-group."
+        f"The verdict says nothing about {len(strata):,} of the strata ({listed(strata)}), which have too "
+        "few items in two groups. Merge strata, or lower --min-group."
     )
 
 

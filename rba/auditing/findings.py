@@ -15,7 +15,7 @@ from rba.constraints.families import FAMILIES, NEED_REFERENCE, NEED_TRUTH, RATES
 from rba.constraints.findings import Finding, Standing, unchecked_finding
 from rba.constraints.options import KEEP, Constraints
 from rba.constraints.scope import Scope, columns_for
-from rba.core.arrays import Bools, Floats
+from rba.core.arrays import Bools
 from rba.core.errors import InputError
 from rba.core.json_values import Json, numbers
 from rba.core.reference import Reference

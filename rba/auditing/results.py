@@ -13,8 +13,8 @@ from rba.core.cautions import Caution
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.files.csvfile import write_csv
-from rba.report.privacy import hide_small
 from rba.report.findings import reference_name
+from rba.report.privacy import hide_small
 from rba.report.summaries import Printable, staged_results
 
 if TYPE_CHECKING:
@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 SELECTION_FILE = "selection.csv"
-_INTERVALS = {"rate_interval": "selection_rate", "interval": "impact_ratio", "scoring_interval": "scoring_ratio"}
+_INTERVALS = {
+    "rate_interval": "selection_rate",
+    "interval": "impact_ratio",
+    "scoring_interval": "scoring_ratio",
+}
 
 
 def _defaults(kind: Any) -> Json:
@@ -49,7 +53,9 @@ class Reported(Printable):
             show_small: Show the figures of groups under five people on the page and in the CSV too.
         """
         summary = self.to_dict()
-        with staged_results(Path(folder), summary, plots=plots, overwrite=overwrite, show_small=show_small) as stage:
+        with staged_results(
+            Path(folder), summary, plots=plots, overwrite=overwrite, show_small=show_small
+        ) as stage:
             if summary.get("selection"):
                 rows = (summary if show_small else hide_small(summary))["selection"]
                 write_csv(stage / SELECTION_FILE, selection_columns(rows))
@@ -95,7 +101,6 @@ class _Result(Reported):
             raise InputError("the summary's attributes are not an object: write it again")
         values["attributes"] = {column: cls.from_dict(v) for column, v in values["attributes"].items()}
         return cls(**values)
-
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

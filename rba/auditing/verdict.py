@@ -6,7 +6,6 @@ from collections import Counter
 
 from rba.auditing.results import Audit
 from rba.constraints.families import FAMILIES, RATE_NAMES, family_of
-from rba.constraints.findings import Finding
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
 from rba.metrics.tables import ROUNDING

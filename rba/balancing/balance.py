@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from rba.auditing import Audit, Tally, audit_tally
-from rba.balancing.dropping import choose_rows
 from rba.balancing.goal import Goal, find_goal
-from rba.balancing.result import Balance
-from rba.balancing.training_rows import TrainingRows, read_training_rows
-from rba.balancing.weighting import TOLERANCE, find_weights
+from rba.balancing.rows import TrainingRows, read_training_rows
+from rba.balancing.subset import choose_rows
+from rba.balancing.weights import TOLERANCE, find_weights
 from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
-from rba.core.arrays import Array, Floats
+from rba.core import defaults
+from rba.core.arrays import Array, Bools, Floats
 from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import Counts
 from rba.core.errors import InputError, require_seed
@@ -25,42 +27,121 @@ from rba.core.json_values import Json
 from rba.core.names import quoted
 from rba.core.words import listed
 from rba.files import cells
+from rba.files.rowfile import write_rows
 from rba.inputs.options import ReadOptions
-from rba.inputs.passing import own_index, with_added
-from rba.inputs.rows import PredictionRows
+from rba.inputs.passing import as_frame, own_index, with_added
+from rba.report.summaries import Printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT, FORMAT_VERSION = "rba-balance", 1
+READING = ("label", "group", "count", "edges", "missing", "header", "multi_label", "case_sensitive")
 THIN_SHARE, HEAVY_WEIGHT = 0.1, 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Balance(Printable):
+    """A balanced table. `print` it for the report. All but `keep` and `weights` are keys of the JSON.
+
+    Attributes:
+        keep: Marks the rows of the input that remain.
+        weights: A weight for each row with `reweight`, and else None.
+        items: The items before, and `kept` those after.
+        kept_bound: No balanced subset has more. `status` is "optimal" when `kept` reaches it.
+        effective_items: What the weighted items are worth in items of equal weight.
+        before: An audit of the table against the target, and `after` one of the result.
+        labels: Each label's counts by group, `before` and `after`.
+        unchecked: Each label that was left as it is, with a `reason` and its `code`.
+        faults: The checked labels that are not balanced.
+
+    Example:
+        >>> rows = {"label": ["cook"] * 90, "group": ["woman", "woman", "man"] * 30}
+        >>> balance(rows, margin=0, reweight=True).weights[:3].round(2).tolist()
+        [0.75, 0.75, 1.5]
+    """
+
+    status: str
+    reweighted: bool
+    margin: float
+    items: float
+    kept: float
+    kept_bound: float | None
+    effective_items: float
+    before: Audit
+    after: Audit
+    labels: list[Json]
+    unchecked: list[Json]
+    faults: list[str]
+    warnings: list[str]
+    notes: list[str]
+    keep: Bools
+    weights: Floats | None
+    _rows: pa.Table
+    _index: pd.Index | None
+
+    @property
+    def feasible(self) -> bool:
+        """Whether every checked label is balanced. If not, `faults` names the others."""
+        return not self.faults
+
+    def to_dict(self) -> Json:
+        """The object that `--json` prints."""
+        by_row = ("keep", "weights", "_rows", "_index")
+        values = {key: value for key, value in vars(self).items() if key not in by_row}
+        audits = {"before": self.before.to_dict(), "after": self.after.to_dict()}
+        return {"format": FORMAT, "format_version": FORMAT_VERSION, **values, **audits}
+
+    def to_frame(self) -> pd.DataFrame:
+        """The rows that remain as a pandas data frame, with the input's own index or their place in it."""
+        place = self.keep.nonzero()[0]
+        return as_frame([self._rows], place if self._index is None else self._index[place])
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the rows as `--out` does, whole or not at all: as .csv, .parquet or .jsonl."""
+        write_rows(Path(path), [self._rows], overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Balance: {self.status}, violations {self.before.violations:,} -> {self.after.violations:,}, "
+            f"{self.kept:,.0f} of {self.items:,.0f} items kept>"
+        )
 
 
 def balance(
     table: Any,
     *,
-    margin: float = 0.05,
+    margin: float = defaults.MARGIN,
     target: Any = None,
     reweight: bool = False,
-    min_count: int = 50,
-    min_kept: int = 1,
-    label: str | None = None,
-    group: str | Sequence[str] = (),
-    count: str | None = None,
-    missing: Any = (),
-    header: Sequence[str] | None = None,
-    multi_label: bool = False,
-    case_sensitive: bool = False,
-    time_limit: float = 60.0,
-    seed: int = 0,
+    min_count: int = defaults.MIN_COUNT,
+    min_kept: int = defaults.MIN_KEPT,
+    time_limit: float = defaults.TIME_LIMIT,
+    seed: int = defaults.SEED,
+    **reading: Any,
 ) -> Balance:
     """Keep as many rows as possible, while each checked label's group shares lie within `margin` of equal.
 
-    table: a data frame or file, with a label or a set of labels, and a group, in each row.
-    target: other shares than equal ones, as `{group: share}`, `{label: {group: share}}` or a table.
-    reweight: keep every row, and give each a weight.
-    min_count: the rows with a group that a label needs to be checked.
-    min_kept: the rows that a checked label keeps. A label that cannot is not checked.
-    label, group, count: the names of those columns. Several group columns make an intersection.
-    missing: texts, such as "NA", that stand for an empty group or label.
+    Args:
+        table: A data frame or file, with a label or a set of labels, and a group, in each row.
+        margin: How far a group's share of a label may lie from the target.
+        target: Other shares than equal ones, as `{group: share}`, `{label: {group: share}}` or a table.
+        reweight: Keep every row, and give each a weight.
+        min_count: The rows with a group that a label needs to be checked.
+        min_kept: The rows that a checked label keeps. A label that cannot is not checked.
+        time_limit: The most seconds to search for.
+        seed: Chooses among rows that are alike.
+        **reading: `label`, `group` and `count`, which name those columns; and `edges`, `missing`, `header`,
+            `multi_label` and `case_sensitive`, as for `load`.
 
-    A balance that cannot be found raises nothing: look at `feasible` and `faults`.
+    Returns:
+        The rows that remain, or their weights. A balance that cannot be found raises nothing: look at its
+        `feasible` and `faults`.
+
+    Example:
+        >>> rows = {"label": ["cook"] * 90, "group": ["woman", "woman", "man"] * 30}
+        >>> balance(rows, margin=0).kept
+        60
     """
     Constraints(margin=margin, min_count=min_count)
     if not isinstance(min_kept, Integral) or min_kept < 1:
@@ -70,20 +151,15 @@ def balance(
         raise InputError(f"the time limit must be a number of seconds above 0, not {time_limit!r}")
     if reweight and min_kept > 1:
         raise InputError("--reweight keeps every row, so --min-kept has nothing to do: drop one of them")
-    for name, column in (("label", label), ("group", group), ("count", count)):
-        if getattr(column, "ndim", 0):
+    for name, column in reading.items():
+        if name not in READING:
+            raise TypeError(f"balance() got an unexpected keyword argument {name!r}")
+        if name in READING[:3] and getattr(column, "ndim", 0):
             raise InputError(f"{name}= takes the name of a column, not its values: put them in the table")
-    options = ReadOptions(
-        label=label,
-        group=(group,) if isinstance(group, str) else tuple(group),
-        count=count,
-        missing=missing,
-        header=header if header is None or isinstance(header, str) else tuple(header),
-        multi_label=multi_label,
-        case_sensitive=case_sensitive,
-    )
+    options = ReadOptions(**reading)
     rows = read_training_rows(table, target, options, whole=not reweight)
-    before = _counts(rows, rows.items)
+    whole = Tally.of(rows.decisions, None, rows.items)
+    before = whole.counts()
     margin = max(margin, TOLERANCE) if reweight else margin
     goal, unchecked = find_goal(
         before, rows.target, margin=margin, min_count=min_count, min_kept=min_kept, reweight=reweight
@@ -98,7 +174,8 @@ def balance(
     else:
         subset = choose_rows(rows.decisions, rows.items, goal, time_limit=time_limit, seed=seed)
         weights, kept, amounts, bound, status = None, subset.kept, subset.kept, subset.bound, subset.status
-    after = _counts(rows, amounts)
+    balanced = Tally.of(rows.decisions, None, amounts)
+    after = balanced.counts()
     faults = _faults(after, goal, reweight)
     keep = (kept > 0) | (rows.items == 0)
     written = _written(rows, kept, weights).filter(cells.from_numpy(keep))
@@ -111,8 +188,8 @@ def balance(
         kept=kept.sum().item(),
         kept_bound=bound,
         effective_items=float(kept.sum() if weights is None else items**2 / (amounts @ weights)),
-        before=_audit(before, goal),
-        after=_audit(after, goal),
+        before=_audit(whole, goal),
+        after=_audit(balanced, goal),
         labels=labels,
         unchecked=unchecked,
         faults=faults,
@@ -127,12 +204,8 @@ def balance(
     )
 
 
-def _counts(rows: TrainingRows, amounts: Array) -> Counts:
-    return PredictionRows(rows.decisions, None, amounts).counts()
-
-
-def _audit(counts: Counts, goal: Goal) -> Audit:
-    return audit_tally(Tally.of_counts(counts), goal.reference, goal.constraints, seed=None)
+def _audit(tally: Tally, goal: Goal) -> Audit:
+    return audit_tally(tally, goal.reference, goal.constraints, seed=None)
 
 
 def _faults(after: Counts, goal: Goal, reweight: bool) -> list[str]:
@@ -201,7 +274,9 @@ def _warnings(labels: list[Json], weights: Floats | None) -> list[str]:
     warnings = []
     if thin:
         cure = "" if weights is not None else " Try a wider --margin, a higher --min-kept, or --reweight."
-        warnings.append(f"Less than a tenth is left of {listed([text for _, text in thin])}.{cure}")
+        warnings.append(
+            f"Less than a tenth of the rows is left of {listed([text for _, text in thin])}.{cure}"
+        )
     if weights is not None and weights.max() > HEAVY_WEIGHT:
         warnings.append(
             f"The heaviest row weighs {weights.max():,.0f}, so a few rows will sway training. Try a wider "

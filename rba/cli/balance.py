@@ -7,53 +7,56 @@ from typing import Any
 
 import click
 
+import rba
+from rba.cli.options import PATH, options, stated
 from rba.cli.rows_out import check_rows_out, report, rows_out_option
-from rba.cli.shell import EXIT_NOT_MET, json_option, overwrite_option, seed_option
-
-_PATH = click.Path(path_type=Path)
+from rba.cli.shell import COMMON, EXIT_NOT_MET, section
+from rba.core import defaults
 
 
 @click.command()
-@click.argument("file", type=_PATH)
-@click.option("--margin", default=0.05, show_default=True, help="How far a share may lie from the target.")
-@click.option(
-    "--target", type=_PATH, metavar="FILE", help="A table group,share or label,group,share.  [default: equal]"
+@click.argument("table", metavar="FILE", type=PATH)
+@section(
+    COMMON,
+    rows_out_option,
+    click.option(
+        "--margin",
+        default=defaults.MARGIN,
+        show_default=True,
+        help="How far a group's share of a label may lie from the target.",
+    ),
+    click.option("--reweight", is_flag=True, help="Keep every row, and add a column `weight`."),
+    click.option(
+        "--target",
+        type=PATH,
+        metavar="FILE",
+        help="The shares to aim at, as a table group,share or label,group,share.  [default: equal shares]",
+    ),
 )
-@click.option("--reweight", is_flag=True, help="Keep every row, and add a column `weight`.")
-@click.option("--min-count", default=50, show_default=True, help="Rows that a label needs to be checked.")
-@click.option(
-    "--min-kept",
-    default=1,
-    show_default=True,
-    help="Rows that a checked label keeps. One that cannot is not checked.",
+@section(
+    "Which labels are balanced",
+    click.option(
+        "--min-count",
+        default=defaults.MIN_COUNT,
+        show_default=True,
+        help="The rows with a group that a label needs to be checked.",
+    ),
+    click.option(
+        "--min-kept",
+        default=defaults.MIN_KEPT,
+        show_default=True,
+        help="The rows that a checked label must keep. A label that cannot is left as it is.",
+    ),
 )
-@click.option("--label", metavar="COLUMN", help="The label column.  [default: label or labels]")
-@click.option(
-    "--group",
-    metavar="COLUMN",
-    multiple=True,
-    help="The group column. Repeat it for an intersection.  [default: group]",
+@options(
+    *("count", "edges", "missing", "header", "multi_label", "case_sensitive"),
+    *("time_limit", "seed", "overwrite", "as_json"),
+    common=("label", "group"),
 )
-@click.option(
-    "--count", metavar="COLUMN", help="How many items a row stands for.  [default: count, if there]"
-)
-@click.option(
-    "--missing", multiple=True, metavar="TEXT", help="A value, such as NA, that means an empty cell."
-)
-@click.option("--header", metavar="A,B,...", help="Name the columns of a file without a header row.")
-@click.option("--multi-label", is_flag=True, help="An item may have any number of labels.")
-@click.option("--case-sensitive", is_flag=True, help="Keep labels apart that differ only in case.")
-@click.option("--time-limit", default=60.0, show_default=True, help="The most seconds to search for.")
-@seed_option
-@rows_out_option
-@overwrite_option
-@json_option
-def command(
-    file: Path, header: str | None, out: Path, overwrite: bool, as_json: bool, **options: Any
-) -> None:
+def command(out: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Keep as many rows of FILE as possible, while each label's group shares are equal.
 
-    No label is emptied, and one that lacks a group is named and left be. Rows keep their order and all their
+    No label is emptied, and one that lacks a group is named and left as it is. Rows keep their order and all their
     columns. If no balance is found, the nearest is written and the exit status is 3.
 
     \b
@@ -61,10 +64,8 @@ def command(
       rba balance train.csv --out balanced.csv
       rba balance train.csv --label income --group sex --reweight --out weighted.csv
     """
-    from rba.balancing.balance import balance
-
     check_rows_out(out, overwrite=overwrite, as_json=as_json)
-    result = balance(file, header=header and [name.strip() for name in header.split(",")], **options)
+    result = rba.balance(**stated(given))
     result.save(out, overwrite=overwrite)
     report(result, out, as_json=as_json)
     if not result.feasible:

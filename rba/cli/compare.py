@@ -29,7 +29,7 @@ from rba.core.errors import InputError
         "thresholds",
         multiple=True,
         metavar="X|FILE",
-        help="The score above which a model says yes. Give it once for all, or once for each model, in order.",
+        help="The score above which a model says yes. Give it once, or once for each model in order.",
     ),
 )
 def command(models: tuple[Path, ...], names: str | None, thresholds: tuple[str, ...], **given: Any) -> None:

@@ -28,9 +28,9 @@ from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json, number
 from rba.core.reference import Reference
 from rba.core.words import listed
-from rba.inputs.columns import is_table, label_values, require_one_index, with_columns
+from rba.inputs.arguments import is_table, label_values, require_one_index, with_columns
 from rba.inputs.corpus import Corpus
-from rba.inputs.loading import reference_of
+from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path
 from rba.metrics.guesser import Leakage, difference_interval
@@ -139,7 +139,9 @@ def _divided(options: Json) -> tuple[Constraints, ReadOptions, Json]:
     # The reference is read by the same names.
     group, weight = columns["group"], columns["weight"]
     # A list of the items' own groups would have repeats.
-    if isinstance(group, str | tuple) or (isinstance(group, list) and len(set(map(str, group))) == len(group)):
+    if isinstance(group, str | tuple) or (
+        isinstance(group, list) and len(set(map(str, group))) == len(group)
+    ):
         reading["group"] = group
     elif hasattr(group, "columns"):
         reading["group"] = tuple(group.columns)
@@ -196,7 +198,9 @@ def _compared(
     blind = "true group" if options.blind or any(file.membership is not None for file in files) else None
     for m, (file, model) in enumerate(zip(files, aligned.models, strict=True)):
         facts: Json = {"group_predicted": file.group_predicted, "sampled": aligned.sampled}
-        tally = aligned.tally(model, aligned.weights, blind=blind if model.membership is None else "P(group)", **facts)
+        tally = aligned.tally(
+            model, aligned.weights, blind=blind if model.membership is None else "P(group)", **facts
+        )
         tally, score = figures.with_sampling(tally, file, aligned, m)
         tallies.append(tally)
         scores.append(score)
@@ -282,7 +286,9 @@ def _resampled(
     standings = [
         standing
         for finding, standing in zip(judged.findings, judged.standings, strict=False)
-        if isinstance(standing.parts[0], RateLimit) and finding["met"] is not None and not finding["small_groups"]
+        if isinstance(standing.parts[0], RateLimit)
+        and finding["met"] is not None
+        and not finding["small_groups"]
     ]
     return bootstrap.resample(tally, by_block, band.target, band.checked(tally.predicted.table), standings)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,15 @@ from rba.core.reference import Reference
 from rba.files import cells
 from rba.files.frames import to_array
 from rba.inputs import ids, roles
-from rba.inputs.columns import is_table, label_values, with_columns
+from rba.inputs.arguments import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus, Part
-from rba.inputs.folder import read_corpus
 from rba.inputs.groups import with_groups
-from rba.inputs.loading import load
+from rba.inputs.loader import load
 from rba.inputs.options import ReadOptions
 from rba.inputs.reading import is_path, read_batches, read_table
 from rba.inputs.rows import open_predictions
 from rba.inputs.shards import shards
+from rba.inputs.splits import read_corpus
 from rba.inputs.table import Table
 from rba.rule.predictions import Predictions
 from rba.structures import Structure
@@ -116,7 +116,9 @@ class _Opened:
 
     def read(self, reference: Reference | None) -> ModelFile:
         name, source, options = self.name, self.source, self.options
-        if self.table is not None and not _holds_scores(self.table.without(options.ignore), reference, options):
+        if self.table is not None and not _holds_scores(
+            self.table.without(options.ignore), reference, options
+        ):
             table = source if source is self.table else read_table(source, **_hints(options))
             return replace(_predicted(name, table, reference, options), unnamed=self.unnamed)
         threshold = options.decision_threshold
@@ -128,7 +130,9 @@ class _Opened:
         return replace(_decoded(name, source), unnamed=self.unnamed, threshold=stated)
 
 
-def _open(name: str, source: Any, reference: Reference | None, options: ReadOptions, columns: Json) -> _Opened:
+def _open(
+    name: str, source: Any, reference: Reference | None, options: ReadOptions, columns: Json
+) -> _Opened:
     if isinstance(source, Structure):
         columns["group"] = None
         source = load(source, reference, each_group=options.each_group, **columns)
@@ -194,7 +198,9 @@ def _holds_scores(table: Table, reference: Reference | None, options: ReadOption
         return False
     if options.score_column and table.find(options.score_column):
         return True
-    label = next(filter(None, (table.find(name) for name in (options.label, "label", "labels") if name)), None)
+    label = next(
+        filter(None, (table.find(name) for name in (options.label, "label", "labels") if name)), None
+    )
     if label is None:
         return True
     column = roles.id_column(table, options)

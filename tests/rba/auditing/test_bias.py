@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+import rba
 from rba.auditing import measure_bias, table_bias
 from rba.core.errors import InputError
 from rba.inputs.reading import read_table
@@ -107,4 +108,16 @@ def test_each_label_of_a_set_counts(sets):
     flat = bias_of({"y": ["cup", "dog", "dog", "cup"], "a": ["m", "m", "m", "w"], "count": [2, 2, 1, 5]})
     bias = table_bias(table, target="labels", attributes=["a"])
     assert sizes(bias) == {"m": 5, "w": 5} and bias.joint == flat.joint
-    assert any("1 row with none" in note for note in bias.notes)
+    assert any("1 row with an empty cell" in note for note in bias.notes)
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_set_counts_by_its_values_under_any_name_and_as_an_attribute(split):
+    tags, single = ["a|b", "a", "b", "a|b"], list("xyyx")
+    columns = {"tags": [cell.split("|") for cell in tags] if split else tags, "s": single, "o": list("ppqq")}
+    as_target = rba.bias(columns, target="tags", attribute="s")
+    assert as_target.joint == {"x": {"a": 2, "b": 2}, "y": {"a": 1, "b": 1}}
+    as_attribute = rba.bias(columns, target="s", attribute=["tags", "o"])
+    assert as_attribute.attributes["tags"].joint == {"a": {"x": 2, "y": 1}, "b": {"x": 2, "y": 1}}
+    assert as_attribute.attributes["o"].items == 4
+    assert sizes(as_attribute) == {"a & p": 2, "a & q": 1, "b & p": 1, "b & q": 2}

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rba
+from tests.rba.commands import summary_of
 
 RACES = ["Asian", "Black", "Hispanic", "Native", "White"]
 
@@ -100,3 +101,28 @@ def test_with_nobody_selected_there_is_no_ratio():
     rows = {"label": ["no"] * 4 + ["yes"], "group": ["a", "a", "b", "b", None]}
     selection = rba.audit(rows, positive="yes").selection
     assert [(row["selected"], row["impact_ratio"], row["unknown"]) for row in selection] == [(0, None, 1)] * 2
+
+
+def test_the_saved_table_hides_a_tiny_group_and_what_would_give_it_away(tmp_path):
+    counts = {"=a": (40, 100), "b": (30, 100), "c": (10, 20), "tiny": (3, 4)}
+    rows = [(group, "yes" if i < got else "no") for group, (got, size) in counts.items() for i in range(size)]
+    audit = rba.audit(pd.DataFrame(rows, columns=["group", "label"]), positive="yes")
+    audit.save(tmp_path / "hidden")
+    audit.save(tmp_path / "shown", show_small=True)
+    hidden, shown = (pd.read_csv(tmp_path / name / "selection.csv") for name in ("hidden", "shown"))
+    assert shown.group.tolist() == ["'=a", "b", "c", "tiny"]
+    pd.testing.assert_frame_equal(
+        shown.assign(group=list(counts)), audit.selection_frame(), check_dtype=False
+    )
+    assert hidden.selected.isna().tolist() == [False, False, True, True]
+    # Every ratio is taken against the tiny group's rate.
+    assert hidden.impact_ratio.isna().all() and hidden.impact_ratio_low.isna().all()
+
+
+def test_the_command_gives_the_table_without_a_requirement(people, tmp_path):
+    people[["sex", "race", "label"]].to_csv(tmp_path / "hires.csv", index=False)
+    summary = summary_of(
+        f"audit --predictions {tmp_path / 'hires.csv'} --group sex --group race --positive hired"
+    )
+    assert summary["passed"] is None and "the impact ratio is" in summary["verdict"]["headline"]
+    assert {"Female", "Black", "Female & Black"} < {row["group"] for row in summary["selection"]}

@@ -165,3 +165,29 @@ def test_a_changed_mix_is_told_by_the_group_that_moved_most():
     tally = Tally.of_counts(counts({"yes": [360, 360, 140], "no": [70, 70, 0]}, groups))
     audit = audit_tally(tally, Reference.from_counts(training), Constraints())
     assert "c is 14% of these items and 4.0% of training" in warnings(audit)["group_mix"]
+
+
+def test_a_group_that_the_items_lack_is_listed_as_absent_and_makes_no_figure():
+    training, predicted = {"yes": [50, 50, 50], "no": [50, 50, 50]}, {"yes": [40, 40, 0], "no": [60, 60, 0]}
+    audit = audit_counts(training, predicted, "abc", positive="yes", require={"parity": 0.1})
+    finding = audit.requirements[0]
+    assert (finding["value"], sorted(finding["groups"])) == (0, ["a", "b"])
+    assert "No item is of c" in warnings(audit)["absent_groups"] and "small_groups" not in warnings(audit)
+    alone = audit_counts(training, {"yes": [40, 0, 0], "no": [60, 0, 0]}, "abc", require={"parity": 0.1})
+    assert (alone.passed, alone.requirements[0]["value"], alone.gaps) == (None, None, [])
+
+
+@pytest.mark.parametrize(
+    ("training", "predicted", "advice", "cure"),
+    [
+        ([5, 5], [50, 50], "lower --min-count", {"min_count": 10}),
+        ([50, 50], [2, 2], "lower --min-predicted", {"min_predicted": 4}),
+        ([50, 50], [0, 0], "never predicted", None),
+        ([0, 0], [50, 50], "The reference lacks", None),
+    ],
+)
+def test_advice_on_unchecked_labels_names_the_true_cause(training, predicted, advice, cure):
+    tables = [{"a": [50, 50], "b": row, "c": row} for row in (training, predicted)]
+    message = warnings(audit_counts(*tables))["coverage"]
+    assert advice in message and message.count("--") == bool(cure)
+    assert cure is None or audit_counts(*tables, **cure).constrained == 3

@@ -11,8 +11,7 @@ import time
 
 import numpy as np
 
-from rba.balancing.goal import Goal
-from rba.balancing.patterns import Patterns
+from rba.balancing.goal import Goal, Patterns
 from rba.core.arrays import Array, Floats
 from rba.core.decisions import NONE, Decisions
 

@@ -1,6 +1,9 @@
 """Keep as many items as the goal allows.
 
 This is calibration with two outputs an item: keep, which scores 1 and counts, and drop, which does neither.
+In a large table, a linear program over the patterns first settles most items, and gives the bound:
+
+    maximise  sum(kept)   subject to  the goal's rows,  pinned <= kept <= sizes
 """
 
 from __future__ import annotations
@@ -10,18 +13,20 @@ import time
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import optimize, sparse
 
-from rba.balancing.goal import Goal, largest_subset
-from rba.balancing.patterns import Patterns
-from rba.balancing.settling import Settled, settle
+from rba.balancing.goal import Goal, Patterns, largest_subset
 from rba.core import segments
-from rba.core.arrays import Ints
+from rba.core.arrays import Bools, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.solve.solver import solve
 from rba.structures import Candidates
 
 DIRECT_ITEMS = 20_000
 """Up to this many, the solver decides every item."""
+PATTERNS_A_CELL = 24
+"""Each (label, group) keeps this many of its cheapest patterns in doubt, each way."""
+ITEMS_A_PATTERN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,15 @@ class Subset:
     @property
     def met(self) -> bool:
         return self.status in ("optimal", "feasible")
+
+
+@dataclass(frozen=True, eq=False)
+class _Settled:
+    """Pattern p keeps from `least[p]` to `most[p]` items, and no subset at all keeps over `bound`."""
+
+    least: Ints
+    most: Ints
+    bound: float
 
 
 def choose_rows(rows: Decisions, items: Ints, goal: Goal, *, time_limit: float, seed: int) -> Subset:
@@ -74,14 +88,14 @@ def _choose(patterns: Patterns, goal: Goal, pinned: Ints, deadline: float, seed:
         kept = np.concatenate([largest_subset(*label) for label in labels])[cell]
         if (kept >= pinned).all():
             return Subset(kept, int(kept.sum()), "optimal")
-    if patterns.sizes.sum() > DIRECT_ITEMS and (settled := settle(patterns, goal, pinned, _left(deadline))):
+    if patterns.sizes.sum() > DIRECT_ITEMS and (settled := _settle(patterns, goal, pinned, _left(deadline))):
         found = _solve(patterns, goal, settled, deadline, seed)
         if found.met or time.monotonic() > deadline:
             return Subset(found.kept, _whole(settled.bound), "feasible" if found.met else "unsolved")
-    return _solve(patterns, goal, Settled(pinned, patterns.sizes, math.inf), deadline, seed)
+    return _solve(patterns, goal, _Settled(pinned, patterns.sizes, math.inf), deadline, seed)
 
 
-def _solve(patterns: Patterns, goal: Goal, settled: Settled, deadline: float, seed: int) -> Subset:
+def _solve(patterns: Patterns, goal: Goal, settled: _Settled, deadline: float, seed: int) -> Subset:
     """Each item has a candidate that keeps it, and the items in doubt also have one that drops them."""
     given, every = patterns.decisions, np.arange(len(patterns))
     doubted = np.repeat(every, settled.most - settled.least)
@@ -97,6 +111,50 @@ def _solve(patterns: Patterns, goal: Goal, settled: Settled, deadline: float, se
     kept = np.bincount(pattern[solution.output(structure).scores > 0], minlength=len(patterns))
     lost = solution.score_lost_bound
     return Subset(kept, None if lost is None else _whole(len(pattern) - lost), solution.status)
+
+
+def _settle(patterns: Patterns, goal: Goal, pinned: Ints, time_limit: float) -> _Settled | None:
+    """None if the program has no answer, or none in time."""
+    matrix, limit = _rows(patterns, goal)
+    found = optimize.linprog(
+        -np.ones(len(patterns)),
+        matrix,
+        limit,
+        bounds=np.column_stack([pinned, patterns.sizes]),
+        method="highs-ds",
+        # Presolve finds nothing in merged rows, and takes longer than the solve.
+        options={"time_limit": time_limit, "presolve": False},
+    )
+    if not found.success:
+        return None
+    low, high = np.floor(found.x + 1e-6).astype(np.int64), np.ceil(found.x - 1e-6).astype(np.int64)
+    cost = np.abs(1 + matrix.T @ found.ineqlin.marginals)
+    down, up = (_cheapest(patterns, cost, able) for able in (low > pinned, high < patterns.sizes))
+    return _Settled(
+        np.maximum(low - ITEMS_A_PATTERN * down, pinned),
+        np.minimum(high + ITEMS_A_PATTERN * up, patterns.sizes),
+        -found.fun,
+    )
+
+
+def _rows(patterns: Patterns, goal: Goal) -> tuple[sparse.csr_array, Floats]:
+    labels, groups = goal.target.shape
+    pattern, cell = patterns.entries
+    counts = sparse.csr_array((np.ones(len(cell)), (cell, pattern)), (labels * groups, len(patterns)))
+    own = np.eye(groups)
+    # Of two groups, one's upper edge is the other's lower edge.
+    edges = [own - goal.upper[:, :, None]] + [goal.lower[:, :, None] - own] * (groups > 2)
+    blocks = np.concatenate([*edges, -np.ones((labels, 1, groups))], axis=1)
+    limit = np.zeros(blocks.shape[:2])
+    limit[:, -1] = -goal.min_kept
+    return sparse.csr_array(sparse.block_diag(blocks) @ counts), limit.ravel()
+
+
+def _cheapest(patterns: Patterns, cost: Floats, able: Bools) -> Bools:
+    pattern, cell = (values[able[patterns.entries[0]]] for values in patterns.entries)
+    order = np.lexsort((cost[pattern], cell))
+    place = np.arange(len(order)) - np.searchsorted(cell[order], cell[order])
+    return np.bincount(pattern[order][place < PATTERNS_A_CELL], minlength=len(patterns)) > 0
 
 
 def _whole(bound: float) -> int:

@@ -6,8 +6,8 @@ from .api import sweep as sweep
 from .api import verify as verify
 from .auditing import Audit as Audit
 from .auditing import Bias as Bias
+from .balancing.balance import Balance as Balance
 from .balancing.balance import balance as balance
-from .balancing.result import Balance as Balance
 from .calibration.result import Calibration as Calibration
 from .calibration.sweep import Sweep as Sweep
 from .comparing.compare import compare as compare

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from rba.constraints.findings import Finding
 from rba.core.cautions import Caution
@@ -15,7 +14,7 @@ from rba.core.json_values import Json
 from rba.files.csvfile import write_csv
 from rba.report.findings import reference_name
 from rba.report.privacy import hide_small
-from rba.report.summaries import Printable, staged_results
+from rba.report.summaries import Reported
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,34 +30,6 @@ _INTERVALS = {
 
 def _defaults(kind: Any) -> Json:
     return {field.name: field.default for field in fields(kind) if field.default is not MISSING}
-
-
-class Reported(Printable):
-    """A result whose summary has a report, and that can be saved as a folder."""
-
-    def save(
-        self,
-        folder: str | os.PathLike[str],
-        *,
-        plots: Literal["png", "svg"] | None = None,
-        overwrite: bool = False,
-        show_small: bool = False,
-    ) -> None:
-        """Write what `--out` writes, whole or not at all.
-
-        Args:
-            folder: Gets `summary.json` and `report.html`, and `selection.csv` where there is such a table.
-            plots: Also save each plot in `plots/`, in this format.
-            overwrite: Replace the results of an earlier run.
-            show_small: Show the figures of groups under five people on the page and in the CSV too.
-        """
-        summary = self.to_dict()
-        with staged_results(
-            Path(folder), summary, plots=plots, overwrite=overwrite, show_small=show_small
-        ) as stage:
-            if summary.get("selection"):
-                rows = (summary if show_small else hide_small(summary))["selection"]
-                write_csv(stage / SELECTION_FILE, selection_columns(rows))
 
 
 def selection_columns(rows: Sequence[Json]) -> Json:
@@ -211,6 +182,11 @@ class Audit(_Result):
         import pandas as pd
 
         return pd.DataFrame(selection_columns(self.selection))
+
+    def _write_beside(self, stage: Path, *, show_small: bool) -> None:
+        if self.selection:
+            rows = self.selection if show_small else hide_small(self.to_dict())["selection"]
+            write_csv(stage / SELECTION_FILE, selection_columns(rows))
 
     def __repr__(self) -> str:
         return f"<Audit: {self.verdict['headline']} {self.verdict['coverage']}>"

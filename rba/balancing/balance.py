@@ -274,9 +274,7 @@ def _warnings(labels: list[Json], weights: Floats | None) -> list[str]:
     warnings = []
     if thin:
         cure = "" if weights is not None else " Try a wider --margin, a higher --min-kept, or --reweight."
-        warnings.append(
-            f"Less than a tenth of the rows is left of {listed([text for _, text in thin])}.{cure}"
-        )
+        warnings.append(f"Less than a tenth is left of {listed([text for _, text in thin])}.{cure}")
     if weights is not None and weights.max() > HEAVY_WEIGHT:
         warnings.append(
             f"The heaviest row weighs {weights.max():,.0f}, so a few rows will sway training. Try a wider "

@@ -62,7 +62,9 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     if sources.reference and not (sources.predictions or sources.scores or sources.data):
         raise InputError("--reference needs something to audit: pass --predictions FILE or --scores FILE")
     with_scores = sources.predictions is None
-    delivery.check("rba-audit", inputs=list(sources.files(with_scores=with_scores).values()))
+    delivery.check(
+        "rba-audit", ["selection.csv"], inputs=list(sources.files(with_scores=with_scores).values())
+    )
     keywords = sources.keywords(asked, with_scores=with_scores)
     if by_rule:
         # A folder's training data gives way to the rule's own reference.

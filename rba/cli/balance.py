@@ -56,8 +56,8 @@ from rba.core import defaults
 def command(out: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Keep as many rows of FILE as possible, while each label's group shares are equal.
 
-    No label is emptied, and one that lacks a group is named and left as it is. Rows keep their order and all their
-    columns. If no balance is found, the nearest is written and the exit status is 3.
+    No label is emptied, and one that lacks a group is named and left as it is. Rows keep their order and
+    all their columns. If no balance is found, the nearest is written and the exit status is 3.
 
     \b
     Examples:

@@ -13,7 +13,7 @@ from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable
 
 if TYPE_CHECKING:
-    from rba.balancing.result import Balance
+    from rba.balancing.balance import Balance
     from rba.language.mentions import Mentions
 
 rows_out_option = click.option(

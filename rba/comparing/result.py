@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rba.auditing.results import Reported
 from rba.comparing.alignment import Aligned
 from rba.constraints.families import family_of
 from rba.core.cautions import Caution, raised
 from rba.core.json_values import Json
 from rba.core.words import listed, plural
+from rba.report.summaries import Reported
 
 if TYPE_CHECKING:
     import pandas as pd

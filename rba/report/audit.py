@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -121,6 +122,7 @@ def _next_step(audit: Json) -> str:
 
 def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
     """Each category's applicants, number selected, rate and impact ratio, as auditors publish them."""
+    rows = _largest_first(rows)
     columns = _categories(rows)
     names, without = len(columns), figures(rows, "impact_ratio_excluding_small", ".3f")
     ratios = [_ratio(row, "impact_ratio", "interval") for row in rows]
@@ -143,7 +145,7 @@ def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
         * any(row["under_two_percent"] for row in rows if not row.get("hidden")),
         f"Applicants with no known group are in no row: {', '.join(missing)}." if missing else "",
     )
-    title = f"Who is selected, which means getting '{rows[0]['label']}'"
+    title = f"Who is selected (gets '{rows[0]['label']}')"
     return ReportTable(id, columns, title, caption, names, ("Ratio without *", "Attribute"), "rows")
 
 
@@ -154,7 +156,7 @@ def _more_selection(selection: Sequence[Json]) -> Iterator[Section]:
             "Who is selected in each stratum",
             [selection_table("selection-strata", by_stratum)],
         )
-    if scored := [row for row in selection if "scoring_rate" in row]:
+    if scored := _largest_first([row for row in selection if "scoring_rate" in row]):
         columns = _categories(scored)
         counted = {
             "Applicants": figures(scored, "applicants", ",.0f"),
@@ -165,6 +167,12 @@ def _more_selection(selection: Sequence[Json]) -> Iterator[Section]:
         caption = "A scoring rate is the part of a group whose score is above the median of all applicants."
         table = ReportTable("scoring", columns | counted, "", caption, len(columns), ("Attribute",), "rows")
         yield Section("scored", "Who scores above the median", [table])
+
+
+def _largest_first(rows: Sequence[Json]) -> list[Json]:
+    """Within each stratum and attribute, so that a table that is cut short keeps most of the people."""
+    tables = groupby(rows, key=lambda row: (row["stratum"], row["attribute"]))
+    return [row for _, table in tables for row in sorted(table, key=lambda row: -(row["applicants"] or 0))]
 
 
 def _categories(rows: Sequence[Json]) -> Json:

@@ -211,6 +211,8 @@ def cost(summary: Json) -> str:
         rule = f"The saved rule changes {ruled:,}." if ruled else ""
         return joined(f"Changed none of {plural(summary['items'], 'item')}, so no score was lost.", rule)
     text = f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}"
+    if summary["objective"] == "accuracy" and summary["mode"] == "decision":
+        text = f"If the model's probabilities are right, that costs {amount(lost)} correct decisions"
     if summary["status"] == "optimal":
         text += ", which is proved to be the least possible"
     elif summary["status"] == "feasible" and bound is not None and not _bound_sees_truth(summary):

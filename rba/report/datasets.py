@@ -61,6 +61,7 @@ def bias_document(bias: Json) -> Document:
                 "alone",
                 "Each column alone",
                 [_values(each, f"values-{n}") for n, each in enumerate(alone, 1)],
+                spare=True,
             ),
             Section("result", "Every value", [_values(bias, "values", meaning), *_bias_figures(bias)]),
         ],
@@ -94,7 +95,7 @@ def _values(bias: Json, id: str, caption: str = "") -> ReportTable:
         for label in bias["labels"]:
             shares = (entry["items"] and joint[entry["value"]][label] / entry["items"] for entry in entries)
             columns[f"Rate of '{label}'"] = [figure(share, ".1%") for share in shares]
-        if not any(entry.get("hidden") for entry in entries):
+        if caption and not any(entry.get("hidden") for entry in entries):
             totals = {label: math.fsum(cells[label] for cells in joint.values()) for label in bias["labels"]}
             rates = [f"{count / bias['items']:.1%} for '{label}'" for label, count in totals.items()]
             overall = f"Over all {plural(bias['items'], 'item')}, the rate is {', '.join(rates)}."

@@ -124,10 +124,9 @@ def stated(finding: Json, reference: str = "the reference") -> str:
         against = f"{'at or above' if met else 'below'} the required {limit:g}"
     else:
         against = f"{'within' if met else 'above'} the limit of {limit:g}"
-    subject = (
-        f"the worst {kind.title}, that of '{finding['label']}'{where}," if finding["checked"] > 1 else ""
-    )
-    subject = subject or f"the {kind.title}{where}"
+    label = f" of '{finding['label']}'" * (finding["checked"] > 1)
+    worst = f", the worst of {finding['checked']:,} labels," * (finding["checked"] > 2)
+    subject = f"the {kind.title}{label}{where}{worst}"
     if finding.get("hidden"):
         return f"{subject} is {against}"
     ends = span(finding.get("interval"), ".3f")
@@ -178,7 +177,7 @@ def name_of(finding: Json) -> str:
     if kind is TOTAL:
         kept = isinstance(finding["limit"], str)
         return "Change in a label's total" if kept else f"Items that get '{finding['label']}'"
-    return capital(f"worst {kind.title}" if finding.get("checked", 0) > 1 else kind.title)
+    return capital(f"worst {kind.title}" if finding.get("checked", 0) > 2 else kind.title)
 
 
 def defined(findings: Sequence[Json]) -> str:

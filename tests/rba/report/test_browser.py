@@ -94,9 +94,9 @@ ON_SCREEN = """() => {
 @pytest.mark.parametrize(
     ("name", "attribute", "required", "unit"),
     [
-        ("income", "sex", "the required 0.8", "expected correct decisions"),
+        ("income", "sex", "the required 0.8", "correct decisions"),
         ("census", "sex", "5 points", "nats of log-probability"),
-        ("label sets", "group (old, young)", "the limit of 0.05", "expected correct decisions"),
+        ("label sets", "group (old, young)", "the limit of 0.05", "correct decisions"),
     ],
 )
 def test_the_first_screen_says_what_was_required_of_whom_and_at_what_cost(

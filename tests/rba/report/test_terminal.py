@@ -87,7 +87,7 @@ def test_a_yes_or_no_shows_the_thresholds_that_the_rule_decides_by():
         scores = {"no": [1.002 - cut, 0.998 - cut], "yes": [cut - 0.002, cut + 0.002], "age": [group] * 2}
         assert list(result.rule.apply(scores).labels) == ["no", "yes"]
     assert "the demographic parity difference is" in flat(text)
-    assert "expected correct decisions" in flat(text) and "Amplification" not in text
+    assert "correct decisions" in flat(text) and "Amplification" not in text
 
 
 def test_a_match_that_leaves_the_rates_far_apart_says_so_first():

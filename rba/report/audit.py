@@ -79,7 +79,10 @@ def audit_document(audit: Json) -> Document:
     )
     told = joined(words["coverage"], words["meaning"], groups if margin_alone and names else "")
     overall = [row for row in audit.get("selection", ()) if row["stratum"] is None]
-    by_group = selection_table("selection", overall) if overall else group_rates("yes-no", audits)
+    fewest = audit["constraints"].get("min_group")
+    small = any(finding.get("unchecked_groups") for finding in audit["requirements"])
+    remark = f"The requirement's own figure leaves out groups of under {fewest}." * small
+    by_group = selection_table("selection", overall, remark) if overall else group_rates("yes-no", audits)
     return Document(
         title=f"Audit by {attribute_of(audit)}",
         headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
@@ -120,7 +123,7 @@ def _next_step(audit: Json) -> str:
     )
 
 
-def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
+def selection_table(id: str, rows: Sequence[Json], remark: str = "") -> ReportTable:
     """Each category's applicants, number selected, rate and impact ratio, as auditors publish them."""
     rows = _largest_first(rows)
     columns = _categories(rows)
@@ -141,9 +144,10 @@ def selection_table(id: str, rows: Sequence[Json]) -> ReportTable:
         "An impact ratio is a group's selection rate divided by the "
         f"highest{' that is shown' * hides}, with its "
         "95% interval.",
-        "* Under 2% of the applicants."
+        "A * marks under 2% of the applicants."
         * any(row["under_two_percent"] for row in rows if not row.get("hidden")),
         f"Applicants with no known group are in no row: {', '.join(missing)}." if missing else "",
+        remark,
     )
     title = f"Who is selected (gets '{rows[0]['label']}')"
     return ReportTable(id, columns, title, caption, names, ("Ratio without *", "Attribute"), "rows")
@@ -212,7 +216,8 @@ def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = 
         id,
         columns,
         f"Selection rate of '{label}'{harm}, with its 95% interval",
-        "* The group is too small for its rate to be held to the limit." * bool(small.intersection(names)),
+        "A * marks a small group, which fails only by a gap that chance cannot explain."
+        * bool(small.intersection(names)),
         optional=("True positive rate", "False positive rate", "Items"),
         noun="groups",
     )
@@ -328,7 +333,7 @@ def _gaps(audits: Audits) -> ReportTable | None:
     columns: Json = {"Figure": [capital(family(gap).title) for gap in gaps]}
     for header, each in zip(audits, found, strict=True):
         columns[header] = [cell_of(each.get(gap["name"])) for gap in gaps]
-    caption = joined(defined(gaps), "Each is given at its worst label, with its 95% interval.")
+    caption = joined(defined(gaps), "Each is given at its worst label. Ranges are 95% intervals.")
     return ReportTable("gaps", columns, "Gaps between the groups, required or not", caption)
 
 

@@ -214,7 +214,8 @@ def _stale(folder: Path, kind: str) -> list[Path]:
 def _record(summary: Json) -> Iterator[tuple[str, str]]:
     """The settings that the figures depend on, defaults included, and the command with its files."""
     given = dict(summary.get("constraints") or {})
-    given = (given.pop("require", None) or {}) | given
+    if required := given.pop("require", None):
+        given = required | given | {"margin": None}
     given |= {key: summary.get(key) for key in ("against", "objective", "mode", "solver")}
     stated = {
         name: value for name, value in given.items() if value not in (None, [], ()) and value is not False

@@ -64,6 +64,7 @@ def test_a_long_table_sorts_searches_and_unfolds(visit):
     assert rows.count() == 175
     assert_fits(tab)
 
+    tab.set_viewport_size({"width": 1280, "height": 800})
     counts = sorted(label["count"] for label in summary("simulated")["after"]["labels"])
     for expected in (counts[::-1], counts):
         table.get_by_text("Count").click()

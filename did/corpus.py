@@ -13,7 +13,7 @@ from did.evaluation import align
 from rba.core.arrays import Array
 from rba.core.counts import Counts
 from rba.core.decisions import NONE
-from rba.files.csvfile import write_csv
+from rba.files.writers import write_csv
 from rba.inputs.table import SEPARATOR
 
 REFERENCE = "train.csv"

@@ -24,7 +24,7 @@ from rba.inputs.corpus import Corpus
 from rba.inputs.groups import with_groups
 from rba.inputs.loader import load, load_holdout, reference_of
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import is_path, read_table
+from rba.inputs.reader import is_path, read_table
 from rba.inputs.rows import open_predictions
 from rba.inputs.score_arrays import holds_chains
 from rba.inputs.splits import stream_corpus

@@ -17,8 +17,8 @@ import pandas as pd
 import rba
 from rba.core.word_lists import GENDER_WORDS
 from rba.examples import CENSUS
-from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
+from rba.files.writers import write_csv
 
 TITLES = {
     "Adm-clerical": ["secretary", "clerk", "receptionist", "bookkeeper", "bank teller"],

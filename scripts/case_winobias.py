@@ -19,8 +19,8 @@ import pandas as pd
 
 import rba
 from rba.core.word_lists import GENDER_WORDS, WordMatcher
-from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
+from rba.files.writers import write_csv
 
 BATCH = 32
 

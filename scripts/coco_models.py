@@ -14,8 +14,8 @@ import numpy as np
 from click.testing import CliRunner
 
 import vsrl.cli
-from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
+from rba.files.writers import write_csv
 
 SIZE, BATCH, SEEDS = 128, 32, (0, 1, 2)
 

@@ -12,7 +12,7 @@ import numpy as np
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import Counts
 from rba.core.reference import Reference
-from rba.files.csvfile import write_csv
+from rba.files.writers import write_csv
 from rba.structures import Choice, MultiLabel
 
 GROUPS = ("man", "woman")

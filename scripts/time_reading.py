@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rba.files import cells
-from rba.files.csvfile import write_csv
+from rba.files.writers import write_csv
 from rba.inputs.corpus import Part
 from rba.inputs.rows import read_predictions, read_reference
 from rba.inputs.splits import read_corpus

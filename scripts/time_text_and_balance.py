@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from rba.core.word_lists import tokens
-from rba.files.csvfile import write_csv
+from rba.files.writers import write_csv
 
 LABELS = 80
 

@@ -25,7 +25,7 @@ from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.core.names import listing, quoted, spell
 from rba.files.npz import read_npz, read_shapes
-from rba.inputs.reading import read_batches, read_table
+from rba.inputs.reader import read_batches, read_table
 from rba.inputs.table import Table, column_key
 from rba.nn.feature_files import checked_features, column_values, is_archive, read_features, table_ids
 

@@ -9,7 +9,7 @@ from did.data.manifest import Manifest
 from did.data.tables import Columns, labelled_rows, path_ids, read_splits
 from rba.core.errors import InputError
 from rba.core.names import Names
-from rba.inputs.reading import read_table
+from rba.inputs.reader import read_table
 from rba.inputs.table import Table
 
 _WATERBIRDS = "metadata.csv"

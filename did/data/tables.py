@@ -15,7 +15,7 @@ from rba.core.arrays import Ints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
 from rba.core.names import Names, key, listing, order
-from rba.inputs.reading import read_batches, read_table
+from rba.inputs.reader import read_batches, read_table
 from rba.inputs.table import SEPARATOR, Table
 
 PATH_COLUMNS = ("path", "file", "filename", "file_name", "image")

@@ -12,10 +12,10 @@ from did.classifier import CHECKPOINT_FILE, FORMAT, MODEL_FILE
 from did.data.splits import Data
 from did.training.intervals import Hits
 from rba.core.errors import InputError
-from rba.files.csvfile import write_csv
 from rba.files.jsonfile import read_versioned
 from rba.files.npz import read_npz
 from rba.files.output import check_writable, earlier_summary, locked, staged_file, staged_folder, to_json
+from rba.files.writers import write_csv
 from rba.nn.checkpoints import load_checkpoint, reading, save_checkpoint
 from rba.nn.device import Device
 

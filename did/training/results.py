@@ -22,8 +22,8 @@ from did.training.supervisor import Supervisor
 from did.training.typical import Typicality, typicality
 from did.training.views import Views
 from rba.core.arrays import Array
-from rba.files.csvfile import write_csv
 from rba.files.output import to_json
+from rba.files.writers import write_csv
 from rba.nn.checkpoints import save_checkpoint
 
 _LISTED = 5

@@ -11,7 +11,7 @@ from rba.constraints.findings import Finding
 from rba.core.cautions import Caution
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.files.csvfile import write_csv
+from rba.files.writers import write_csv
 from rba.report.findings import reference_name
 from rba.report.privacy import hide_small
 from rba.report.summaries import Reported

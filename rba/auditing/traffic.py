@@ -21,7 +21,7 @@ from rba.rule.predictions_file import read_outputs
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus, Part
     from rba.inputs.options import ReadOptions
-    from rba.inputs.reading import TableSource
+    from rba.inputs.reader import TableSource
 
 
 def reference_of(rule: Rule) -> Reference:

@@ -27,9 +27,9 @@ from rba.core.json_values import Json
 from rba.core.names import quoted
 from rba.core.words import listed
 from rba.files import cells
-from rba.files.rowfile import write_rows
+from rba.files.writers import write_rows
 from rba.inputs.options import ReadOptions
-from rba.inputs.passing import as_frame, own_index, with_added
+from rba.inputs.reader import as_frame, own_index, with_added
 from rba.report.summaries import Printable
 
 if TYPE_CHECKING:

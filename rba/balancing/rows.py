@@ -18,7 +18,7 @@ from rba.inputs import roles
 from rba.inputs.groups import read_groups
 from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import TableSource, read_table
+from rba.inputs.reader import TableSource, read_table
 from rba.inputs.table import Table
 
 MOST_ITEMS = 50_000_000

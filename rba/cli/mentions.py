@@ -55,11 +55,16 @@ def command(
       rba mentions captions_val2017.json --text caption --per image_id \\
           --label-words objects.csv --out images.csv
     """
-    from rba.files.rowfile import write_rows
-    from rba.language.finding import MentionFinder
-    from rba.language.mentions import Mentions
+    from rba.language.mentions import mentions
 
     check_rows_out(out, overwrite=overwrite, as_json=as_json)
-    finder = MentionFinder(label_words, group_words)
-    write_rows(out, finder.rows(file, text, per), overwrite=overwrite)
-    report(Mentions(**finder.figures()), out, as_json=as_json)
+    found = mentions(
+        file,
+        text=text,
+        label_words=label_words,
+        group_words=group_words,
+        per=per,
+        out=out,
+        overwrite=overwrite,
+    )
+    report(found, out, as_json=as_json)

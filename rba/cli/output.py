@@ -84,7 +84,7 @@ def given_inputs() -> list[Path]:
 def provenance(inputs: Sequence[Path]) -> Json:
     """What a report is evidence of. It reads each file once more, so it is taken only for a report."""
     from rba.core.names import file_name
-    from rba.inputs.shards import shards
+    from rba.files.shards import shards
     from rba.report.summaries import stamp
 
     context = click.get_current_context()

@@ -27,7 +27,7 @@ rows_out_option = click.option(
 
 def check_rows_out(out: Path, *, overwrite: bool, as_json: bool) -> None:
     """Refuse before the work what would fail after it."""
-    from rba.files.rowfile import writer_for
+    from rba.files.writers import writer_for
 
     writer_for(out)
     if out != STANDARD_STREAM:

@@ -32,7 +32,7 @@ from rba.inputs.arguments import is_table, label_values, require_one_index, with
 from rba.inputs.corpus import Corpus
 from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import is_path
+from rba.inputs.reader import is_path
 from rba.metrics.guesser import Leakage, difference_interval
 
 MOST_MODELS = 100

@@ -24,7 +24,7 @@ from rba.core.json_values import Json, number
 from rba.inputs import roles
 from rba.inputs.groups import read_groups
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import read_batches
+from rba.inputs.reader import read_batches
 from rba.inputs.roles import WeightColumns
 from rba.metrics.guesser import Leakage, can_guess, evenly, leakage_of
 from rba.metrics.intervals import recentred

@@ -18,16 +18,16 @@ from rba.core.json_values import Json
 from rba.core.names import lookup
 from rba.core.reference import Reference
 from rba.files import cells
-from rba.files.frames import to_array
+from rba.files.cells import to_array
+from rba.files.shards import shards
 from rba.inputs import ids, roles
 from rba.inputs.arguments import is_table, label_values, with_columns
 from rba.inputs.corpus import Corpus, Part
 from rba.inputs.groups import with_groups
 from rba.inputs.loader import load
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import is_path, read_batches, read_table
+from rba.inputs.reader import is_path, read_batches, read_table
 from rba.inputs.rows import open_predictions
-from rba.inputs.shards import shards
 from rba.inputs.splits import read_corpus
 from rba.inputs.table import Table
 from rba.rule.predictions import Predictions

@@ -10,8 +10,8 @@ import numpy as np
 
 from rba.core.arrays import Array
 from rba.examples import EXAMPLES
-from rba.files.csvfile import write_csv
 from rba.files.output import staged_folder
+from rba.files.writers import write_csv
 
 PEOPLE = 6000
 

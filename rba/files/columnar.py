@@ -33,10 +33,12 @@ def read_parquet(path: Path, source: str, *, whole: bool, keep: Callable[[str], 
 
 def read_arrow(path: Path, source: str) -> Iterator[pa.Table]:
     with packing.refusing(_DAMAGE, source, "Arrow file"), pa.OSFile(str(path)) as raw:
-        # A file is a stream behind eight bytes, and before a footer.
-        raw.seek(8 if raw.read(6) == b"ARROW1" else 0)
         size, row = 0, 0
-        for batch in pa.ipc.open_stream(raw):
+        file = pa.ipc.open_file(raw) if packing.first_bytes(path).startswith(b"ARROW1") else None
+        batches = (
+            pa.ipc.open_stream(raw) if file is None else map(file.get_batch, range(file.num_record_batches))
+        )
+        for batch in batches:
             size += max(batch.get_total_buffer_size(), 8 * len(batch) * len(batch.column_names))
             limits.check_expansion(size, raw.size(), source)
             batch.validate(full=True)

@@ -256,7 +256,7 @@ def _matrix(values: Any) -> Array:
 def _as_columns(source: Any) -> list[tuple[Any, Any]]:
     if isinstance(source, Mapping) or _is_frame(source):
         return list(source.items())
-    from rba.inputs.reading import read_table
+    from rba.inputs.reader import read_table
 
     table = read_table(source).arrow
     return list(zip(table.column_names, table.columns, strict=True))

@@ -11,10 +11,9 @@ import numpy as np
 from rba.core import limits
 from rba.core.errors import InputError
 from rba.core.names import file_name, listing, lookup, quoted, spell
-from rba.files import text
 from rba.files.jsonfile import read_json
-from rba.files.packing import first_bytes, format_of
-from rba.inputs.reading import is_path, read_table
+from rba.files.packing import first_bytes, format_of, text_blocks
+from rba.inputs.reader import is_path, read_table
 from rba.inputs.table import column_key
 
 
@@ -89,7 +88,7 @@ def _probability(value: object, source: str) -> float:
 def _lines(path: Path) -> list[str]:
     lines: list[str] = []
     try:
-        for block in text.blocks(path, []):
+        for block in text_blocks(path, []):
             lines += [line.decode() for line in block.splitlines() if line.strip()]
             limits.check_cells(len(lines), 1, str(path))
     except OSError as error:

@@ -41,7 +41,7 @@ from rba.inputs.groups import (
 )
 from rba.inputs.kinds import Scale
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import is_path, read_table
+from rba.inputs.reader import is_path, read_table
 from rba.inputs.roles import WeightColumns, no_weight
 from rba.inputs.rows import read_reference
 from rba.inputs.schema import Schema

@@ -24,7 +24,7 @@ from rba.inputs.groups import attributes_of, known_groups, read_groups
 from rba.inputs.ids import SeenIds
 from rba.inputs.layout import Target, chance_columns, read_chances
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import TableSource, read_batches, read_table
+from rba.inputs.reader import TableSource, read_batches, read_table
 from rba.inputs.roles import WeightColumns, needs_survey, no_weight, survey
 from rba.inputs.table import Table
 

@@ -15,7 +15,7 @@ from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
 from rba.core.names import file_name, listing, lookup, merge_note, quoted, spell
 from rba.core.reference import unknown_group
-from rba.files.frames import to_array
+from rba.files.cells import to_array
 from rba.files.npz import read_npz, read_shapes
 from rba.files.packing import format_of
 from rba.inputs import ids, kinds, roles
@@ -25,7 +25,7 @@ from rba.inputs.kinds import Scale
 from rba.inputs.labelfiles import read_thresholds
 from rba.inputs.layout import Layout, Target, check_joinable
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import EmptyTable, TableSource, is_path
+from rba.inputs.reader import EmptyTable, TableSource, is_path
 from rba.inputs.roles import WeightColumns
 from rba.inputs.table import Table
 from rba.structures import Chain, Choice, MultiLabel, Structure, validation

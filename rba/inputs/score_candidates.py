@@ -10,6 +10,7 @@ from rba.core.arrays import Floats, Ints
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
 from rba.files import cells
+from rba.files.writers import as_typed
 from rba.inputs import ids, kinds, roles
 from rba.inputs.corpus import Part
 from rba.inputs.kinds import Scale
@@ -79,7 +80,7 @@ class ScoreCandidates(Layout):
             Candidates(scores[:, 0], item=item, decisions=decisions),
             ids.to_numpy(ids.read_ids(table, table.id_column).take(cells.from_numpy(first))),
             None if truth is None else _by_item(truth, item, len(first), table),
-            columns=table.arrow,
+            columns=as_typed(table.arrow, table.headers),
             weights=_of_items(rows.weights, item, first, table, "weight"),
             membership=_of_items(rows.membership, item, first, table, "P(group)"),
         )

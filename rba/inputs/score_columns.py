@@ -335,8 +335,8 @@ def _has_score_columns(table: Table, target: Target, unused: Sequence[str]) -> b
 
 def holds_lists(table: Table, column: str) -> bool:
     array = table.arrow.column(column)
-    if table.is_list(column):
-        return bool(pa.types.is_floating(array.type.value_type))
+    if table.is_list(column) or cells.is_vector(array.type):
+        return cells.is_vector(array.type) or bool(pa.types.is_floating(array.type.value_type))
     first = array[0].as_py()
     return isinstance(first, str) and bool(_PRINTED.fullmatch(first))
 

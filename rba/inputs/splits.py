@@ -14,12 +14,13 @@ from rba.core.cautions import Doubt
 from rba.core.errors import InputError
 from rba.core.names import file_name, listing, quoted
 from rba.core.reference import Reference
+from rba.files.shards import SUFFIXES, Shard, data_name, is_data_file
 from rba.inputs import ids, kinds, roles
 from rba.inputs.corpus import Corpus, Held, Part
 from rba.inputs.groups import looks_missing
 from rba.inputs.layout import Layout, Target, refuse_reversed
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import (
+from rba.inputs.reader import (
     EmptyTable,
     TableSource,
     concatenate,
@@ -35,7 +36,6 @@ from rba.inputs.schema import Schema
 from rba.inputs.score_arrays import ArrayTable, ScoreArrays, holds_chains, is_npz
 from rba.inputs.score_candidates import ScoreCandidates, holds_candidates
 from rba.inputs.score_columns import ScoreColumns
-from rba.inputs.shards import SUFFIXES, Shard, data_name, is_data_file
 from rba.inputs.table import Table
 
 REFERENCE_SPLIT = "train"

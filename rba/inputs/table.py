@@ -19,6 +19,7 @@ from rba.core.names import Names, column_key, listing, lookup, merge_note, quote
 from rba.core.words import plural
 from rba.files import cells
 from rba.files.cells import SEPARATOR
+from rba.files.writers import unguard
 
 _ELEMENT = r"""'[^'\\]*'|"[^"\\]*"|-?[0-9][0-9.]*"""
 UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -35,7 +36,8 @@ class Table:
 
     `first_line` is the line of the first row, if each row is one line of a text file. `row_names` is the
     unnamed first column, if there is one. `doubtful` names stand over several columns that differ, and are
-    refused once they are asked for.
+    refused once they are asked for. Where the `origin` is "text" or "workbook", `arrow` has the cells as they
+    were typed under their `headers`, and the methods take off a `'` that guards against formulas.
     """
 
     def __init__(
@@ -47,8 +49,16 @@ class Table:
         first_row: int = 0,
         first_line: int | None = None,
         decimal_comma: bool = False,
+        origin: str | None = None,
     ) -> None:
-        names = [spell(name) for name in arrow.column_names]
+        typed = arrow.column_names
+        names = [
+            spell(name) for name in (unguard(cells.from_strings(typed)).to_pylist() if origin else typed)
+        ]
+        self.origin, self.headers = origin, dict(zip(names, typed, strict=True)) if origin == "text" else {}
+        for i, kind in enumerate(arrow.schema.types if origin is None else ()):
+            if (plain := cells.without_views(kind)) != kind:
+                arrow = arrow.set_column(i, typed[i], arrow.column(i).cast(plain))
         first: dict[str, int] = {}
         for i, name in enumerate(names):
             if not UNNAMED.fullmatch(name):
@@ -219,9 +229,10 @@ class Table:
 
     def matrix(self, column: str, width: int) -> Floats:
         """`[rows, width]` from lists of numbers, or from their text as pandas and NumPy print it."""
-        if self.is_list(column):
-            lists = cells.plain(self._column(column), self.source)
-        else:
+        lists = cells.plain(self._column(column), self.source)
+        if cells.is_vector(lists.type):
+            lists = cells.vector_lists(lists, self.source)
+        elif not cells.is_list(lists.type):
             lists = pc.split_pattern_regex(pc.utf8_trim(self.text(column), "[]{}() \n"), r"[,\s]+")
         sizes = cells.list_sizes(lists)
         self.refuse(sizes != width, column, f"is no list of {width} scores: give one for each of --labels")
@@ -247,7 +258,7 @@ class Table:
         return values
 
     def text(self, column: str) -> pa.Array:
-        """The cells as typed."""
+        """The cells as text."""
         return cells.text(self._column(column), self.source)
 
     def refuse(self, rows: Bools, column: str, cause: str) -> None:
@@ -268,16 +279,15 @@ class Table:
         return found
 
     def _column(self, name: str) -> pa.ChunkedArray:
-        return self.arrow.column(self.require(name))
+        column = self.arrow.column(self.require(name))
+        return unguard(column) if self.origin and column.type == cells.TEXT else column
 
     def _parse(self, column: str) -> tuple[Floats, Bools]:
-        array = self._column(column)
-        if pa.types.is_dictionary(array.type):
-            array = pa.chunked_array([cells.plain(array, self.source)])
+        array = cells.plain(self.arrow.column(self.require(column)), self.source)
         if cells.is_number(array.type) or pa.types.is_boolean(array.type):
-            pieces = array.cast(pa.float64(), safe=False).chunks
-            values = np.concatenate([cells.to_numpy(piece, null=np.nan) for piece in pieces])
-            return values, np.concatenate([cells.to_numpy(piece.is_null()) for piece in pieces])
+            return cells.to_numpy(array.cast(pa.float64(), safe=False), null=np.nan), cells.to_numpy(
+                array.is_null()
+            )
         try:
             return _parse_numbers(cells.text(array), decimal_comma=self.decimal_comma)
         except _BadNumber as error:

@@ -22,7 +22,7 @@ from rba.core.words import plural
 from rba.files import cells
 from rba.inputs.groups import with_groups
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import TableSource, read_table
+from rba.inputs.reader import TableSource, read_table
 from rba.inputs.rows import open_predictions
 from rba.inputs.table import Table
 from rba.monitoring.log import Log

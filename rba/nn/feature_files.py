@@ -12,7 +12,7 @@ from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError
 from rba.core.names import order, quoted, spell
 from rba.files.npz import read_npz
-from rba.inputs.reading import read_table
+from rba.inputs.reader import read_table
 from rba.inputs.table import Table, column_key
 
 MOST_WIDTH = 100_000

@@ -22,13 +22,13 @@ from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.files import cells
-from rba.files.csvfile import CsvWriter
-from rba.files.frames import to_array
+from rba.files.cells import to_array
+from rba.files.writers import CsvWriter
 from rba.inputs import ids, roles
 from rba.inputs.corpus import Corpus, Part
 from rba.inputs.groups import read_groups
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import TableSource, read_table
+from rba.inputs.reader import TableSource, read_table
 from rba.inputs.rows import predicted_column
 from rba.inputs.table import Table, column_key
 from rba.rule.decoding import PartOutput

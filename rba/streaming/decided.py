@@ -142,7 +142,7 @@ class Decided(Predictions):
 
 
 def write_decided(decided: Iterable[DecidedPart], path: Path, *, unknown: bool) -> None:
-    from rba.files.csvfile import CsvWriter
+    from rba.files.writers import CsvWriter
 
     with CsvWriter(path) as writer:
         for columns in _columns(decided, unknown):

@@ -23,7 +23,7 @@ from rba.streaming.searching import Searcher
 from rba.structures import Candidates, Choice, MultiLabel
 
 if TYPE_CHECKING:
-    from rba.inputs.reading import TableSource
+    from rba.inputs.reader import TableSource
 
 _CHOOSERS: dict[type, type[Chooser[Any]]] = {
     Choice: ChoiceChooser,

@@ -8,8 +8,8 @@ from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from rba.core.arrays import Array
-from rba.files.csvfile import write_csv
-from rba.inputs.reading import read_table
+from rba.files.writers import write_csv
+from rba.inputs.reader import read_table
 
 People = dict[str, Array]
 

@@ -12,8 +12,8 @@ import click
 from rba.cli.shell import json_option, overwrite_option, print_json
 from rba.core.errors import InputError
 from rba.core.words import plural
-from rba.files.csvfile import write_csv
 from rba.files.output import STANDARD_STREAM, staged_file
+from rba.files.writers import write_csv
 from rba.nn.backbones import Backbone
 from rba.nn.contact_sheet import (
     Tile,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rba.core.names import key, quoted
 from rba.core.word_lists import GENDER_WORDS, WordMatcher
-from rba.inputs.reading import read_table
-from rba.inputs.word_files import read_group_words
+from rba.inputs.reader import read_table
+from rba.language.mentions import read_group_words
 
 
 class Words:

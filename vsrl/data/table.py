@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rba.core.errors import InputError
 from rba.core.names import listing
-from rba.inputs.reading import read_table
+from rba.inputs.reader import read_table
 from rba.inputs.table import SEPARATOR, Table
 from vsrl.data.items import Item, Split
 

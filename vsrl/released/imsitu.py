@@ -12,8 +12,8 @@ from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.files.npz import read_npz
-from rba.inputs.reading import read_table
-from rba.inputs.shards import shards
+from rba.files.shards import shards
+from rba.inputs.reader import read_table
 from vsrl.data.items import Frame, Item, Split
 
 _COLUMNS = ("potential", "verb", "role", "noun", "verb_id", "role_index", "place")

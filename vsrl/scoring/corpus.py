@@ -15,11 +15,11 @@ import numpy as np
 from rba.core.arrays import Array
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError
-from rba.files.csvfile import write_csv
 from rba.files.jsonfile import check_format, parse_json
 from rba.files.npz import read_npz
 from rba.files.output import check_writable, staged_folder
-from rba.inputs.shards import is_data_file, shards
+from rba.files.shards import is_data_file, shards
+from rba.files.writers import write_csv
 from rba.inputs.splits import REFERENCE_SPLIT
 from rba.nn.device import Device
 from vsrl.data.spaces import FrameSpace, Space

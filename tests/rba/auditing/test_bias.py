@@ -5,7 +5,7 @@ import pytest
 import rba
 from rba.auditing import measure_bias, table_bias
 from rba.core.errors import InputError
-from rba.inputs.reading import read_table
+from rba.inputs.reader import read_table
 from tests.rba.auditing.builders import counts, warnings
 
 

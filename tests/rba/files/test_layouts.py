@@ -15,8 +15,8 @@ import pytest
 from pyarrow import feather
 
 import rba
-from rba.files import text
-from rba.inputs.reading import read_batches, read_table
+from rba.files import packing
+from rba.inputs.reader import read_batches, read_table
 from rba.inputs.splits import find_split, read_corpus
 from tests.rba.files.test_tables import CLEAN, RECORDS, ROWS, cells, rows
 from tests.rba.samples import TRAIN, assert_says, refusal, write
@@ -123,7 +123,7 @@ def test_decimal_commas_between_commas_are_no_row_names(tmp_path):
 @pytest.mark.parametrize("size", [40, 1000])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_header_repeated_by_cat_is_skipped_with_a_note(tmp_path, monkeypatch, size, encoding):
-    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", size)
     table = read_table(write(tmp_path, "t.csv", CLEAN.encode(encoding) * 3))
     assert (rows(table), len(table.notes)) == (ROWS * 3, 1)
     assert_says(table.notes[0], "repeat its header")
@@ -139,13 +139,13 @@ def test_a_row_of_totals_is_found_wherever_a_block_ends(tmp_path, monkeypatch):
     last = write(tmp_path, "last.csv", lines + "Total,,5\n")
     moved = write(tmp_path, "moved.csv", lines + "Total,,5\ncook,man,1\n")
     for size in range(30, 90):
-        monkeypatch.setattr(text, "BLOCK_BYTES", size)
+        monkeypatch.setattr(packing, "BLOCK_BYTES", size)
         assert_says(refusal(read_table, last), "row 6", "totals")
         assert len(read_table(moved)) == 7
 
 
 def test_a_repeated_column_is_refused_only_if_it_is_used_and_differs(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 30)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 30)
     table = read_table(write(tmp_path, "t.csv", "same,label,same,x,x\n" + "1,a,1,0,0\n" * 9 + "1,a,1,0,5\n"))
     assert (cells(table, "label"), cells(table, "same")) == (["a"] * 10, ["1"] * 10)
     assert_says(refusal(table.names, "X"), "columns are named 'x'", "differ")

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from rba.core.names import intersect, split_intersection
-from rba.files import columnar, text
-from rba.files.csvfile import CsvWriter, write_csv
-from rba.inputs.reading import read_batches, read_table
+from rba.files import columnar, packing
+from rba.files.writers import CsvWriter, write_csv
+from rba.inputs.reader import read_batches, read_table
 from tests.rba.samples import assert_says, refusal, write
 
 CLEAN = "label,group,p\ncafé,man,0.25\nteddy bear,woman,1.5\ncafé,,-2\n"
@@ -230,7 +230,7 @@ def test_series_are_aligned_by_index_or_refused():
 
 @pytest.mark.parametrize("size", [64, 101, 1000])
 def test_batches_cut_between_rows_even_inside_quotes(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", size)
     notes = [f'é "{i}",\r\nnext' if i % 3 else f"5'{i}" for i in range(200)]
     write_csv(tmp_path / "t.csv", {"i": np.arange(200), "note": notes})
     batches = list(read_batches(tmp_path / "t.csv"))
@@ -240,7 +240,7 @@ def test_batches_cut_between_rows_even_inside_quotes(tmp_path, monkeypatch, size
 
 
 def test_rows_and_lines_count_on_across_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 50)
     monkeypatch.setattr(columnar, "BATCH_CELLS", 80)
     column = ["1"] * 70 + ["x"]
     path = write(tmp_path, "t.csv", "a,b\r\n" + "".join(f"{cell},b\r\n" for cell in column))
@@ -251,7 +251,7 @@ def test_rows_and_lines_count_on_across_batches(tmp_path, monkeypatch):
 
 
 def test_long_json_lines_keep_dates_as_text_and_may_change_type(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 100_000)
     lines = [{"day": "2020-01-01", "x": 1, "tags": ["a"]}] * 6000 + [
         {"x": "007", "tags": "b|c", "late": 2**70}
     ]

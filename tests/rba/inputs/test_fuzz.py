@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from rba.core.errors import InputError
-from rba.files import text
-from rba.files.csvfile import write_csv
-from rba.inputs.reading import read_table
+from rba.files import packing
+from rba.files.writers import write_csv
+from rba.inputs.reader import read_table
 from tests.rba.files.test_layouts import PACKED, SHEET, workbook
 from tests.rba.inputs.fuzz import READERS, accepted, mutate_bytes
 
@@ -26,7 +26,7 @@ def test_any_text_survives_our_csv(tmp_path, monkeypatch, expect):
     pieces = [*"ab1é,;|\t \"'=-+@\n\r{[", "\r\n", ', "', "```"]
     for seed in range(300):
         rng = random.Random(seed)
-        monkeypatch.setattr(text, "BLOCK_BYTES", rng.choice([64, 1 << 20]))
+        monkeypatch.setattr(packing, "BLOCK_BYTES", rng.choice([64, 1 << 20]))
         rows = rng.randint(1, 12)
         columns = {
             name: ["".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(rows)] for name in "xy"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rba.files import text
+from rba.files import packing
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
 from rba.inputs.splits import read_corpus, stream_scores
@@ -32,13 +32,13 @@ def read(folder, source, **options):
 @pytest.mark.parametrize("form", ["csv", "parquet", "feather"])
 @pytest.mark.parametrize("index", [[0, 1, 2, 3, 9, 4], range(500, 506), list("abcdef")])
 def test_a_unique_index_is_the_id(tmp_path, monkeypatch, size, form, index):
-    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", size)
     getattr(frame(index), f"to_{form}")(path := tmp_path / f"dev.{form}")
     assert read(tmp_path, path) == (list(map(str, index)), [])
 
 
 def test_an_index_that_repeats_late_is_no_id_and_gets_a_note(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 40)
     frame([5, 1, 2, 3, 4, 6, 7, 5]).to_csv(path := tmp_path / "dev.csv")
     ids, (note,) = read(tmp_path, path)
     assert ids == []

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rba.files import text
+from rba.files import packing
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_predictions, read_reference
 from tests.rba.samples import BINARY, TRAIN, assert_says, named, refusal, write
@@ -63,7 +63,7 @@ def test_label_sets_count_items_apart_from_labels():
 
 
 def test_batches_add_up_whatever_their_spelling(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 40)
     notes = []
     reference = reference_of(tmp_path, ROWS.replace("cook,woman", "cook,Woman "), notes)
     assert reference.counts.table.tolist() == [[1, 3], [6, 2]]
@@ -164,7 +164,7 @@ def test_bad_predictions_are_refused(tmp_path, content, words):
 
 
 def test_a_duplicate_id_is_found_in_a_later_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 64)
     content = "id,label,group\n" + "".join(f"x{i},cook,man\n" for i in [*range(99), 3])
     assert_says(refusal(predictions_of, tmp_path, content), "row 100", "'x3'")
 

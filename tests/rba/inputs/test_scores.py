@@ -3,7 +3,7 @@ import pytest
 
 import rba
 from rba.core.errors import InputError
-from rba.files import text
+from rba.files import packing
 from rba.inputs.options import ReadOptions
 from rba.inputs.splits import read_scores, stream_scores
 from tests.rba.samples import BINARY, assert_says, corpus_of, named, part_of, refusal, write
@@ -278,7 +278,7 @@ def test_a_rule_reads_one_item_of_any_kind():
 
 @pytest.mark.parametrize("candidates", [False, True])
 def test_a_stream_gives_what_reading_whole_gives(tmp_path, monkeypatch, candidates):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 128)
     content = "id,group,cook,drive\n" + "".join(f"{i},man,{i / 50},{1 - i / 50}\n" for i in range(50))
     if candidates:
         content = "id,score,group,label\n" + "".join(
@@ -297,7 +297,7 @@ def test_a_stream_gives_what_reading_whole_gives(tmp_path, monkeypatch, candidat
     [("3,man,0.5,0.5", "duplicate"), ("x,man,-1,2", "no probability"), ("x,man,0.1,0.1", "sum to")],
 )
 def test_a_stream_holds_later_rows_to_the_first(tmp_path, monkeypatch, row, cause):
-    monkeypatch.setattr(text, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(packing, "BLOCK_BYTES", 128)
     content = "id,group,cook,drive\n" + "".join(f"{i},man,0.5,0.5\n" for i in range(50)) + row
     _, parts = stream_scores(write(tmp_path, "new.csv", content), LABELS, GROUPS)
     assert_says(refusal(list, parts), "row 51", cause)

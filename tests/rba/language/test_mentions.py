@@ -29,7 +29,7 @@ def test_rows_gain_labels_and_a_group():
         "2,He met a cook and a bus driver,cook|driver,man",
         "3,He saw her cook,cook,",
         "4,,,",
-        "5,'=a snowman,,",
+        "5,=a snowman,,",
     ]
     assert [summary[key] for key in ("items", "ungrouped", "several_groups", "unlabelled")] == [5, 3, 1, 2]
     assert summary["labels"][0] == {"label": "cook", "items": 3, "groups": {"man": 1, "woman": 1}}
@@ -106,7 +106,7 @@ def test_decimal_commas_stay_numbers():
 )
 def test_bad_word_lists_are_refused(option, content, message):
     Path("bad.csv").write_text(content)
-    line = refusal(f"{COMMAND} {option} bad.csv")
+    line = refusal(f"{COMMAND.replace(f'{option} words.csv', '')} {option} bad.csv")
     assert "bad.csv" in line and message in line
     assert not Path("out.csv").exists()
 
@@ -121,7 +121,7 @@ def test_bad_word_lists_are_refused(option, content, message):
     ],
 )
 def test_bad_options_are_refused(options, message):
-    assert message in refusal(f"{COMMAND} {options}")
+    assert message in refusal(f"{COMMAND.removesuffix('--out out.csv' * ('--out' in options))} {options}")
 
 
 @pytest.mark.parametrize("words", [{}, {"cook": []}, {"cook": None}, ["cook"]])

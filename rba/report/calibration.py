@@ -80,7 +80,7 @@ def calibration_document(summary: Json) -> Document:
     return Document(
         title=f"Calibration of {summary['corpus']} by {attribute_of(after)}",
         headline=headline,
-        findings=[*lifted, *findings, Line(cost(summary)), Line(checked)],
+        findings=[*lifted, *findings, Line(joined(cost(summary), checked))],
         sections=[
             Section("faults", "What is in the way", _in_the_way(summary)),
             *([_new_items(summary)] if holdout else []),
@@ -131,14 +131,21 @@ def _answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
     kept = f"That is not the same as fair: any gap between the groups in {reference} is kept."
     told = Line(joined(kept if after["requirements"] == [margin_of(after)] else "", coverage))
     outlook = Line(summary["rule"].get("outlook") or "", "inconclusive" if unlikely else None)
-    if not (measured or unlikely):
+    if not holdout and not unlikely:
         return Line(f"Met {here}: {holds}.", tone), [*promised, outlook, told]
-    fitted = Line(f"Calibrated {counted}on the {plural(summary['items'], 'item')} used for fitting, {holds}.")
-    missed_new = bool(holdout) and holdout["after"]["passed"] is False
-    first, *others = [outlook, *measured] if unlikely and not missed_new else [*measured, outlook]
-    if measured and tone != "outside" and not holdout["after"]["passed"]:
+    if not holdout:
+        return Line(outlook.text, tone), [
+            *promised,
+            Line(f"The calibrated decisions hold {here}: {holds}."),
+            told,
+        ]
+    fitted = f"On the {plural(summary['items'], 'item')} used for fitting, the calibrated decisions hold"
+    told = Line(joined(f"{f'{fitted} {counted}'.strip()}{but(buts)}.", told.text))
+    passed = holdout["after"]["passed"]
+    first, second = (outlook, *measured) if unlikely and passed is not False else (*measured, outlook)
+    if not passed and tone != "outside":
         tone = measured[0].tone or tone
-    return Line(first.text, tone), [*others, *promised, fitted, told]
+    return Line(first.text, tone), [second, *promised, told]
 
 
 def _measured(holdout: Json, *, unlikely: bool) -> Line:
@@ -183,7 +190,10 @@ def _next_step(summary: Json) -> str:
         return "Ease a requirement as shown above, and run this again. rba sweep shows what each limit costs."
     missed = (holdout and holdout["after"]["passed"] is False) or summary["rule"].get("likely") is False
     if not certificate["certified"] if certificate else missed:
-        return "Fit the rule on more items, or serve it with rba apply --state, which steers as it decides."
+        # A stream has no true labels to steer by.
+        streams = not any(family(each).needs_truth for each in summary["after"]["requirements"])
+        other = "use rba apply --state, which keeps the limits as it decides" if streams else "ease the limit"
+        return f"--out DIR saves these decisions. For new items, fit the rule on more, or {other}."
     use = "rba apply decides new items with the rule.json that --out DIR writes."
     return use if holdout or certificate else f"Test the rule on other items with --holdout. Then {use}"
 
@@ -208,7 +218,7 @@ def cost(summary: Json) -> str:
     lost, bound = summary["score_lost"], summary["score_lost_bound"]
     if not lost and not summary["changed"]:
         ruled = summary["rule"]["changed"] if summary["mode"] == "decision" else 0
-        rule = f"The saved rule changes {ruled:,}." if ruled else ""
+        rule = f"The saved rule changes {ruled:,}." if ruled and is_met(summary) else ""
         return joined(f"Changed none of {plural(summary['items'], 'item')}, so no score was lost.", rule)
     text = f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}"
     if summary["objective"] == "accuracy" and summary["mode"] == "decision":
@@ -281,7 +291,7 @@ def _fitted_items(summary: Json) -> Section:
         remark = "The first two columns count probabilities. Each item's top output is held to nothing."
     else:
         last = "Rule"
-        remark = "Calibrated decisions are made together, for these items. The rule decides each item alone."
+        remark = "Calibrated decisions are for these items alone, and the rule is for new ones."
     audits = {"Model": summary["before"], "Calibrated": summary["after"], last: rule["after"]}
     table = results(
         "this-corpus",
@@ -320,7 +330,7 @@ def _rule(summary: Json) -> Section:
         how.append(f"The thresholds are: {listed(each, 4, '; ')}.")
     how += [caution["message"] for caution in summary["cautions"] if caution["code"] == "uses_group"]
     parts = [group_rates("yes-no", audits, thresholds), Line(joined(*how)), rates_figure(audits)]
-    return Section("rule", "The rule that will be deployed", parts)
+    return Section("rule", "The saved rule", parts, spare=not is_met(summary))
 
 
 def _thresholds(summary: Json) -> dict[str, str]:

@@ -29,6 +29,8 @@ CAVEATS = {
     "attribute": "a group column alone does not match",
     "unchecked": "not every requirement could be checked",
     "guessed_groups": "only by estimated groups",
+    "absent_groups": "a group has no items",
+    "unchecked_strata": "some strata are too small to be checked",
     "coverage": "much was not checked",
     "stray_label": "a column that may be no label wins items",
     "totals": "rows of totals may be counted",
@@ -38,8 +40,6 @@ CAVEATS = {
 
 TASK_SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 """By their keys in an audit."""
-
-_AMONG = {"spared": " Here the rates are those of not getting the adverse label."}
 
 
 def family(finding: Json) -> Family:
@@ -124,7 +124,7 @@ def stated(finding: Json, reference: str = "the reference") -> str:
         against = f"{'at or above' if met else 'below'} the required {limit:g}"
     else:
         against = f"{'within' if met else 'above'} the limit of {limit:g}"
-    label = f" of '{finding['label']}'" * (finding["checked"] > 1)
+    label = _spared(finding) or f" of '{finding['label']}'" * (finding["checked"] > 1)
     worst = f", the worst of {finding['checked']:,} labels," * (finding["checked"] > 2)
     subject = f"the {kind.title}{label}{where}{worst}"
     if finding.get("hidden"):
@@ -177,13 +177,18 @@ def name_of(finding: Json) -> str:
     if kind is TOTAL:
         kept = isinstance(finding["limit"], str)
         return "Change in a label's total" if kept else f"Items that get '{finding['label']}'"
-    return capital(f"worst {kind.title}" if finding.get("checked", 0) > 2 else kind.title)
+    return capital("worst " * (finding.get("checked", 0) > 2) + kind.title + _spared(finding))
+
+
+def _spared(finding: Json) -> str:
+    """Of an adverse label, a ratio is taken of the part of each group that does not get it."""
+    return f" of not getting '{finding['label']}'" * (finding.get("among") == "spared")
 
 
 def defined(findings: Sequence[Json]) -> str:
     """What the figures of these findings mean, as sentences."""
     meanings = (
-        f"The {family(each).title} is {family(each).definition}.{_AMONG.get(each.get('among') or '', '')}"
+        f"The {family(each).title} is {family(each).definition}."
         for each in findings
         if family(each) is not TOTAL and not family(each).is_margin
     )
@@ -219,7 +224,7 @@ def results(
     rows += [(name, "", cells) for name, cells in others if set(cells) - {NOTHING}]
     columns = {header: [row[2][place] for row in rows] for place, header in enumerate(audits)}
     meanings = joined(
-        defined([*first["requirements"], *(row[0] or {} for row in unasked)]),
+        defined(first["requirements"]),
         *(meaning for *_, meaning in skew),
     )
     intervals = any(isinstance(cell, Cell) and cell.note for row in rows for cell in row[2])
@@ -228,6 +233,7 @@ def results(
         {"Figure": [row[0] for row in rows], "Required": [row[1] for row in rows], **columns},
         title,
         joined(meanings, "Ranges are 95% intervals." * intervals, remark) if explained else remark,
+        optional=["Required"] * (len(required) == 1),
     )
 
 

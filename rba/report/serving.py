@@ -84,6 +84,7 @@ def monitor_document(summary: Json) -> Document:
         f"Decisions that meet the requirements raise an alarm in at most "
         f"{100 * (1 - summary['confidence']):.6g}% of runs, however often one looks."
     )
+    unseen = "A figure may lie past its limit by chance, so a small breach takes many decisions to raise one."
     columns = _where(watched) | {
         "So far": figures(watched, "value", ".3f"),
         "Limit": figures(watched, "limit", "g"),
@@ -101,7 +102,7 @@ def monitor_document(summary: Json) -> Document:
     return Document(
         title=f"Monitor of the decisions in {summary['source']}",
         headline=Line(summary["headline"], tone),
-        findings=[Line(joined(risk, "" if alarms else "A small breach takes many decisions to show."))],
+        findings=[Line(joined(risk, "" if alarms else unseen))],
         sections=[
             Section(
                 "result",

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rba.report.terminal import Printed
 
 SUMMARY_FILE, SWEEP_FILE, PROBABILITIES_FILE = "summary.json", "sweep.json", "probabilities.csv"
-REPORT_FILE, PLOTS_FOLDER = "report.html", "plots"
+REPORT_FILE, SELECTION_FILE, PLOTS_FOLDER = "report.html", "selection.csv", "plots"
 
 DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
     "rba-audit": lambda summary: audit.audit_document(current.current_audit(summary)),
@@ -208,6 +208,8 @@ def _stale(folder: Path, kind: str) -> list[Path]:
     paths = [folder / PLOTS_FOLDER / f"{name}.{end}" for name in PLOT_NAMES for end in ("png", "svg")]
     if earlier.get("mode") == "distribution":
         paths.append(folder / PROBABILITIES_FILE)
+    if earlier.get("selection"):
+        paths.append(folder / SELECTION_FILE)
     return [path for path in paths if path.is_file()]
 
 

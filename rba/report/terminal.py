@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from rba.report.document import (
     visible,
 )
 
-SCREEN_LINES = 37
+SCREEN_LINES = 38
 """With what a command adds about the files that it wrote, the first screen has at most 40 lines."""
 
 STYLES = {"within": "green", "inconclusive": "yellow", "outside": "red", "quiet": "dim", None: ""}
@@ -83,7 +84,7 @@ class Printed:
                 warning_lines(cautions),
                 marked("Next:", [document.next_step], "bold") if document.next_step else None,
                 plain(f"Add --verbose to see {more}the details.", "dim") if folds else None,
-                notes(document.notes),
+                notes(_merged(document.notes)),
             ),
             _terms(Definitions(document.record)) if self.verbose and document.record else None,
         )
@@ -116,6 +117,15 @@ def _block(block: Block, rows: int) -> RenderableType | None:
     return _together(
         plain(block.title, "bold") if block.title else None, body, plain(remark, "dim") if remark else None
     )
+
+
+def _merged(lines: Sequence[str]) -> list[str]:
+    """What holds for several files is said once."""
+    files = defaultdict(list)
+    for line in lines:
+        file, colon, rest = line.partition(": ")
+        files[rest if colon else line] += [file] * bool(colon)
+    return [f"{' and '.join(names)}: {rest}" if names else rest for rest, names in files.items()]
 
 
 def _terms(terms: Definitions) -> RenderableType:

@@ -18,12 +18,19 @@ from rba.metrics.tables import ROUNDING, as_table, ratio
 
 
 def magnitude(counts: ArrayLike, *, base: float = math.e, smoothing: float = 0) -> Floats:
-    """`KL(P(y) || P(y | a))` for each attribute value a: infinite if a lacks some y, NaN if a is empty.
+    """How strongly each value a of an attribute is tied to the target y: `KL(P(y) || P(y | a))`.
 
-    `smoothing` is added to each cell of the rows and columns that occur.
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+        base: Of the logarithm: e gives nats, and 2 bits.
+        smoothing: Added to each cell of the rows and columns that occur, so that no magnitude is infinite.
 
-    >>> magnitude([[45, 5], [5, 45]]).round(4).tolist()
-    [0.5108, 0.5108]
+    Returns:
+        A number for each value: infinite if it never occurs with some y, and NaN if it has no items.
+
+    Example:
+        >>> magnitude([[45, 5], [5, 45]]).round(4).tolist()
+        [0.5108, 0.5108]
     """
     if not 0 <= smoothing < math.inf:
         raise InputError(f"smoothing must be a number, 0 or more, not {smoothing!r}")
@@ -40,7 +47,21 @@ def magnitude(counts: ArrayLike, *, base: float = math.e, smoothing: float = 0) 
 def prevalence(
     counts: ArrayLike, threshold: float = 0.1, *, base: float = math.e, smoothing: float = 0
 ) -> float:
-    """The share of items whose attribute value has a magnitude above the threshold."""
+    """How widely an attribute is tied to the target.
+
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+        threshold: The magnitude above which a value counts as biased.
+        base: Of the logarithm: e gives nats, and 2 bits.
+        smoothing: Added to each cell of the rows and columns that occur, so that no magnitude is infinite.
+
+    Returns:
+        The share of items whose value has a `magnitude` above the threshold.
+
+    Example:
+        >>> prevalence([[45, 5, 50], [5, 45, 50]])
+        0.5
+    """
     items = as_table(counts).sum(axis=0)
     biased = magnitude(counts, base=base, smoothing=smoothing) > _checked(threshold)
     return float(ratio(items[biased].sum(), items.sum()))
@@ -49,7 +70,20 @@ def prevalence(
 def prevalence_curve(
     counts: ArrayLike, *, base: float = math.e, smoothing: float = 0
 ) -> tuple[Floats, Floats]:
-    """The thresholds at which prevalence steps down, from 0, and the prevalence from each up to the next."""
+    """The `prevalence` at every threshold.
+
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+        base: Of the logarithm: e gives nats, and 2 bits.
+        smoothing: Added to each cell of the rows and columns that occur, so that no magnitude is infinite.
+
+    Returns:
+        The thresholds at which it steps down, from 0, and the prevalence from each up to the next.
+
+    Example:
+        >>> [each.round(2).tolist() for each in prevalence_curve([[45, 5, 50], [5, 45, 50]])]
+        [[0.0, 0.51], [0.5, 0.0]]
+    """
     items = as_table(counts).sum(axis=0)
     values = magnitude(counts, base=base, smoothing=smoothing)[items > 0]
     order = np.argsort(values)
@@ -68,10 +102,21 @@ def correlated_target(counts: ArrayLike) -> Ints:
 def alignment(
     counts: ArrayLike, threshold: float = 0.1, *, base: float = math.e, smoothing: float = 0
 ) -> Array:
-    """Each cell's kind: "neutral" if its attribute value is not biased, else "aligned" or "conflicting".
+    """Which cells go with an attribute's bias, and which against it.
 
-    >>> alignment([[45, 5], [5, 45]]).tolist()
-    [['aligned', 'conflicting'], ['conflicting', 'aligned']]
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+        threshold: The magnitude above which a value counts as biased.
+        base: Of the logarithm: e gives nats, and 2 bits.
+        smoothing: Added to each cell of the rows and columns that occur, so that no magnitude is infinite.
+
+    Returns:
+        For each cell "neutral" if its value is not biased, "aligned" for the target that the value favours
+        most, and else "conflicting".
+
+    Example:
+        >>> alignment([[45, 5], [5, 45]]).tolist()
+        [['aligned', 'conflicting'], ['conflicting', 'aligned']]
     """
     biased = magnitude(counts, base=base, smoothing=smoothing) > _checked(threshold)
     favoured = np.arange(len(as_table(counts)))[:, None] == correlated_target(counts)
@@ -79,18 +124,52 @@ def alignment(
 
 
 def attribute_given_target(counts: ArrayLike) -> Floats:
-    """`P(a | y)`: the target-conditioned probability. It is the dataset bias under another name."""
+    """`P(a | y)`, the target-conditioned probability. It is `dataset_bias` under another name.
+
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+
+    Returns:
+        The probabilities, of which each row sums to 1.
+
+    Example:
+        >>> attribute_given_target([[1, 3], [1, 1]]).tolist()
+        [[0.25, 0.75], [0.5, 0.5]]
+    """
     return dataset_bias(counts)
 
 
 def target_given_attribute(counts: ArrayLike) -> Floats:
-    """`P(y | a)`: the attribute-conditioned probability."""
+    """`P(y | a)`, the attribute-conditioned probability.
+
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+
+    Returns:
+        The probabilities, of which each column sums to 1.
+
+    Example:
+        >>> target_given_attribute([[1, 3], [1, 1]]).tolist()
+        [[0.5, 0.75], [0.5, 0.25]]
+    """
     table = as_table(counts)
     return ratio(table, table.sum(axis=0))
 
 
 def conditional_entropy(counts: ArrayLike, *, base: float = math.e) -> float:
-    """`H(y | a)`: 0 when the attribute gives the target away, and `H(y)` when it tells nothing."""
+    """`H(y | a)`: how much of the target is still unknown once the attribute is known.
+
+    Args:
+        counts: A table with a row for each value of the target and a column for each value of the attribute.
+        base: Of the logarithm: e gives nats, and 2 bits.
+
+    Returns:
+        0 when the attribute gives the target away, and `H(y)` when it tells nothing.
+
+    Example:
+        >>> conditional_entropy([[5, 5], [5, 5]], base=2)
+        1.0
+    """
     table = as_table(counts)
     occurs = table > 0
     surprise = -np.log(target_given_attribute(table)[occurs])

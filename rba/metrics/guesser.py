@@ -40,11 +40,22 @@ class Leakage:
 
 
 def leakage(predicted: ArrayLike, true: ArrayLike, group: ArrayLike, *, seed: int = 0) -> Leakage:
-    """Of a label for each item, or of label sets as matrices `[N, L]` of 0 and 1. `group[N]` is the true one.
+    """How much more the predictions give away about the group than equally accurate labels would.
 
-    >>> true, group = [0, 1, 0, 1] * 25, ["f", "f", "m", "m"] * 25
-    >>> leakage([0, 0, 1, 1] * 25, true, group).model
-    1.0
+    Args:
+        predicted: A label for each item, or label sets as a matrix `[N, L]` of 0 and 1.
+        true: The true labels, in the same form.
+        group: Each item's true group.
+        seed: Of the folds, and of the errors that are put into the true labels.
+
+    Returns:
+        The accuracies of guessing the group (`model`, `data`), their difference (`amplification`), and its
+        `interval`.
+
+    Example:
+        >>> true, group = [0, 1, 0, 1] * 25, ["f", "f", "m", "m"] * 25
+        >>> leakage([0, 0, 1, 1] * 25, true, group).model
+        1.0
     """
     predicted, true, group = np.asarray(predicted), np.asarray(true), np.asarray(group)
     if predicted.shape != true.shape or true.ndim not in (1, 2) or group.shape != true.shape[:1]:

@@ -22,8 +22,15 @@ from rba.metrics.tables import ROUNDING, along, as_table, defined_mean, lined_up
 def dataset_bias(counts: ArrayLike) -> Floats:
     """Each group's share of each label.
 
-    >>> dataset_bias([[1, 3]]).tolist()
-    [[0.25, 0.75]]
+    Args:
+        counts: A table with a row for each label and a column for each group.
+
+    Returns:
+        The shares, in the shape of `counts`. A label without items has NaN.
+
+    Example:
+        >>> dataset_bias([[1, 3]]).tolist()
+        [[0.25, 0.75]]
     """
     table = as_table(counts)
     return ratio(table, table.sum(axis=1, keepdims=True))
@@ -35,31 +42,78 @@ def leaning(shares: Floats) -> Bools:
 
 
 def label_amplification(reference: ArrayLike, predicted: ArrayLike) -> Floats:
-    """For each label, `sum_g [t > 1/G] (p - t)`: how much its over-represented groups gain."""
+    """How much share each label's over-represented groups gain: `sum_g [t > 1/G] (p - t)`.
+
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+
+    Returns:
+        A number for each label, and NaN for one that is empty on either side.
+
+    Example:
+        >>> label_amplification([[1, 3], [2, 2]], [[0, 8], [0, 8]]).tolist()
+        [0.25, 0.0]
+    """
     t, p = _shares(reference, predicted)
     return (leaning(t) * (p - t)).sum(axis=1)
 
 
 def amplification(reference: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean of `label_amplification` (Zhao et al. 2017; on expected counts, Jia et al. 2020).
+    """How much further the predictions lean to each label's majority groups than the reference does.
 
-    >>> amplification([[1, 3]], [[0, 8]])
-    0.25
+    It is the mean of `label_amplification` (Zhao et al. 2017; on expected counts, Jia et al. 2020).
+
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+
+    Returns:
+        A difference of shares. Gains and losses cancel in it.
+
+    Example:
+        >>> amplification([[1, 3]], [[0, 8]])
+        0.25
     """
     return defined_mean(label_amplification(reference, predicted))
 
 
 def deviation(reference: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean over labels of `max_g |p - t|`, in which gains and losses cannot cancel."""
+    """How far a label's furthest group is from its share in the reference, on average over labels.
+
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+
+    Returns:
+        The mean of `max_g |p - t|`, in which gains and losses cannot cancel.
+
+    Example:
+        >>> deviation([[1, 3], [1, 3]], [[0, 4], [2, 2]])
+        0.25
+    """
     t, p = _shares(reference, predicted)
     return defined_mean(np.abs(p - t).max(axis=1))
 
 
 def violations(reference: ArrayLike, predicted: ArrayLike, margin: float = 0.05) -> Bools:
-    """The labels with `|p - t| > margin` for some group. The edge is inside, exactly.
+    """Which labels have a group whose share is further from the reference than the margin.
 
-    >>> violations([[70, 30], [70, 30]], [[15, 5], [16, 4]]).tolist()
-    [False, True]
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+        margin: How far a share may lie from the reference.
+
+    Returns:
+        True or false for each label. A share exactly at the margin passes.
+
+    Example:
+        >>> violations([[70, 30], [70, 30]], [[15, 5], [16, 4]]).tolist()
+        [False, True]
     """
     if not 0 <= margin <= 1:
         raise InputError(f"margin must be a fraction from 0 to 1, not {margin!r}")
@@ -76,7 +130,21 @@ def violations(reference: ArrayLike, predicted: ArrayLike, margin: float = 0.05)
 
 
 def violation_rate(reference: ArrayLike, predicted: ArrayLike, margin: float = 0.05) -> float:
-    """The share of labels that are `violations`."""
+    """The share of labels that are `violations`.
+
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+        margin: How far a share may lie from the reference.
+
+    Returns:
+        A fraction of the labels that have items on both sides.
+
+    Example:
+        >>> violation_rate([[70, 30], [70, 30]], [[15, 5], [16, 4]])
+        0.5
+    """
     t, p = _shares(reference, predicted)
     return defined_mean(np.where(np.isnan((p - t)[:, 0]), np.nan, violations(reference, predicted, margin)))
 
@@ -96,7 +164,20 @@ class SkewSummary:
 
 
 def skew_summary(reference: ArrayLike, predicted: ArrayLike) -> SkewSummary:
-    """The summaries with which Zhao et al. (2017) describe a data set and a model."""
+    """The summaries with which Zhao et al. (2017) describe a data set and a model.
+
+    Args:
+        reference: The training data's counts or shares, with a row for each label and a column for each
+            group.
+        predicted: The same of the predictions.
+
+    Returns:
+        The shares of labels that are `leaning` to each group, `strong` and `amplified`.
+
+    Example:
+        >>> skew_summary([[1, 3], [6, 4]], [[0, 4], [5, 5]]).amplified
+        0.5
+    """
     gain = label_amplification(reference, predicted)
     defined = ~np.isnan(gain)
     t, gain = dataset_bias(reference)[defined], gain[defined]
@@ -111,21 +192,37 @@ def skew_summary(reference: ArrayLike, predicted: ArrayLike) -> SkewSummary:
 
 
 def multi_attribute_amplification(reference: ArrayLike, predicted: ArrayLike) -> float:
-    """The mean of `sum_g [t > 1/G] |p - t|`, over tables with a row for each combination of labels.
+    """Amplification of combinations of labels (Zhao, Andrews and Xiang 2023).
 
-    Unlike in `amplification`, a gain and a loss do not cancel.
+    Args:
+        reference: The training counts, with a row for each combination and a column for each group.
+        predicted: The same of the predictions.
 
-    >>> round(multi_attribute_amplification([[7, 3], [7, 3]], [[9, 1], [5, 5]]), 9)
-    0.2
+    Returns:
+        The mean of `sum_g [t > 1/G] |p - t|`. Unlike in `amplification`, a gain and a loss do not cancel.
+
+    Example:
+        >>> round(multi_attribute_amplification([[7, 3], [7, 3]], [[9, 1], [5, 5]]), 9)
+        0.2
     """
     t, p = _shares(reference, predicted)
     return defined_mean((leaning(t) * np.abs(p - t)).sum(axis=1))
 
 
 def correlation_sign(counts: ArrayLike, group_items: ArrayLike | None = None) -> Floats:
-    """`sign(P(g, l) - P(g) P(l))` in training, for counts `[L, G]`; NaN for a label that never occurs.
+    """Whether each label and group go together in training, for directional amplification.
 
-    `group_items[G]` defaults to the column sums, which is right when each item has one label.
+    Args:
+        counts: The training counts, with a row for each label and a column for each group.
+        group_items: The items in each group. By default the column sums, which is right for one label an
+            item.
+
+    Returns:
+        `sign(P(g, l) - P(g) P(l))` for each cell, and NaN for a label that never occurs.
+
+    Example:
+        >>> correlation_sign([[3, 1], [1, 3]]).tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
     """
     table = as_table(counts)
     items = _group_items(table, along(group_items, counts, 1))
@@ -136,9 +233,21 @@ def correlation_sign(counts: ArrayLike, group_items: ArrayLike | None = None) ->
 def group_to_label(
     sign: ArrayLike, true: ArrayLike, predicted: ArrayLike, group_items: ArrayLike | None = None
 ) -> float:
-    """The mean over cells of `sign * (P(l predicted | g) - P(l | g))`.
+    """Directional amplification from group to label (Wang and Russakovsky 2021).
 
-    `true` counts true labels and `predicted` predicted labels, both by true group.
+    Args:
+        sign: From `correlation_sign`.
+        true: The true labels, counted by true group.
+        predicted: The predicted labels, counted by true group.
+        group_items: The items in each group. By default the column sums of `true`.
+
+    Returns:
+        The mean over cells of `sign * (P(l predicted | g) - P(l | g))`.
+
+    Example:
+        >>> true = [[3, 1], [1, 3]]
+        >>> group_to_label(correlation_sign(true), true, [[4, 0], [0, 4]])
+        0.25
     """
     true, predicted, sign = lined_up(true, predicted, sign)
     table = as_table(true)
@@ -148,10 +257,21 @@ def group_to_label(
 def label_to_group(
     sign: ArrayLike, true: ArrayLike, predicted: ArrayLike, label_items: ArrayLike | None = None
 ) -> float:
-    """The mean over cells of `sign * (P(g predicted | l) - P(g | l))`.
+    """Directional amplification from label to group, for a model that predicts the group too.
 
-    `true` counts true groups and `predicted` predicted groups, both by true label. `label_items[L]` defaults
-    to the row sums of `true`, which is right when each item has a true group.
+    Args:
+        sign: From `correlation_sign`.
+        true: The true groups, counted by true label.
+        predicted: The predicted groups, counted by true label.
+        label_items: The items with each true label. By default the row sums of `true`.
+
+    Returns:
+        The mean over cells of `sign * (P(g predicted | l) - P(g | l))`.
+
+    Example:
+        >>> true = [[3, 1], [1, 3]]
+        >>> label_to_group(correlation_sign(true), true, [[4, 0], [0, 4]])
+        0.25
     """
     true, predicted, sign, label_items = lined_up(true, predicted, sign, label_items)
     table = as_table(true)

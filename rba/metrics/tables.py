@@ -67,7 +67,20 @@ def _is_pandas(value: object) -> bool:
 
 
 def accuracy(hits: ArrayLike, totals: ArrayLike, where: ArrayLike | None = None) -> float:
-    """The share of items that are right, over all cells or those that the mask `where` picks."""
+    """The share of items that are right.
+
+    Args:
+        hits: The items that are right in each cell, such as a class and group.
+        totals: The items in each cell.
+        where: A mask of the cells to count. By default all are.
+
+    Returns:
+        A fraction, or NaN without items.
+
+    Example:
+        >>> accuracy([9, 6], [10, 10])
+        0.75
+    """
     hits, totals, where = lined_up(hits, totals, where)
     right, items = _within(hits, totals)
     mask = True if where is None else np.asarray(where, dtype=bool)
@@ -75,16 +88,37 @@ def accuracy(hits: ArrayLike, totals: ArrayLike, where: ArrayLike | None = None)
 
 
 def worst_group_accuracy(hits: ArrayLike, totals: ArrayLike) -> float:
-    """The accuracy of the worst cell that has items."""
+    """The accuracy of the worst cell.
+
+    Args:
+        hits: The items that are right in each cell, such as a class and group.
+        totals: The items in each cell.
+
+    Returns:
+        The lowest fraction of any cell that has items.
+
+    Example:
+        >>> worst_group_accuracy([9, 6, 0], [10, 10, 0])
+        0.6
+    """
     right, items = _within(*lined_up(hits, totals))
     return float(min(right[items > 0] / items[items > 0], default=math.nan))
 
 
 def macro_f1(hits: ArrayLike, predicted: ArrayLike, true: ArrayLike) -> float:
-    """The mean F1 of the labels that are predicted or true at least once. Each argument is `[L]`.
+    """The mean F1 over labels.
 
-    >>> macro_f1([1, 0, 0], [1, 2, 0], [1, 0, 0])
-    0.5
+    Args:
+        hits: For each label, the predictions of it that are true.
+        predicted: How often each is predicted.
+        true: How often each is true.
+
+    Returns:
+        The mean over the labels that are predicted or true at least once.
+
+    Example:
+        >>> macro_f1([1, 0, 0], [1, 2, 0], [1, 0, 0])
+        0.5
     """
     hits, predicted, true = lined_up(hits, predicted, true)
     right, claimed = _within(hits, predicted)

@@ -7,10 +7,10 @@ import pytest
 
 from rba import metrics
 from rba.core.errors import InputError
-from rba.metrics import correlation, intervals, shares, tables
+from rba.metrics import correlation, guesser, intervals, shares, tables
 
 
-@pytest.mark.parametrize("module", [correlation, intervals, shares, tables])
+@pytest.mark.parametrize("module", [correlation, guesser, intervals, shares, tables])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed

@@ -1,6 +1,6 @@
 """Does a model trained on balanced photos amplify less, and leak less?
 
-    python -m scripts.study_balance COCO_FOLDER WORK_FOLDER
+    python -m scripts.studies.balance COCO_FOLDER WORK_FOLDER
 
 `coco_models.py` describes the first folder. The same CRF on ResNet-50 features is trained on all the photos,
 on the subset that `rba balance` keeps, and on a random subset of that size. Each seed draws its own subsets.
@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import rba
-from scripts import coco_models
+from scripts.studies import coco_models
 
 MIN_COUNT = 30
 

@@ -1,6 +1,6 @@
 """How often the 95% intervals of `rba compare` cover the truth, on simulated models.
 
-    python scripts/study_paired_intervals.py [--runs 400] [--items 2000]
+    python -m scripts.studies.paired_intervals [--runs 400] [--items 2000]
 
 Two models share part of their noise, and each leans on the group by its own amount. The true differences are
 those of half a million items, and each run compares the models on a fresh sample of those.

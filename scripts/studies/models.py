@@ -1,7 +1,7 @@
 """Do all models amplify equally? Three kinds on the census, and two backbones on COCO.
 
-    python -m scripts.study_models census ADULT_FOLDER WORK_FOLDER
-    python -m scripts.study_models coco COCO_FOLDER WORK_FOLDER
+    python -m scripts.studies.models census ADULT_FOLDER WORK_FOLDER
+    python -m scripts.studies.models coco COCO_FOLDER WORK_FOLDER
 
 The first folder holds UCI's `adult.data` and `adult.test`, or what `coco_models.py` describes. Nothing is
 tuned. Scores are kept in the second folder, and the report is written there.
@@ -17,9 +17,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import rba
+from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
-from rba.files.writers import write_csv
-from scripts import coco_models
+from scripts.studies import coco_models
 from scripts.tools import uci_adult as adult
 from scripts.tools.build_census import CATEGORIES
 

@@ -1,6 +1,6 @@
 """Time `rba --help`, and whole runs of `rba audit` on simulated predictions with their truth.
 
-python scripts/time_audit.py [--rows 1000000] [--repeats 3]
+python -m scripts.benchmarks.audit [--rows 1000000] [--repeats 3]
 """
 
 from __future__ import annotations

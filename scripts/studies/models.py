@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import rba
-from rba.files.csvfile import write_csv
 from rba.files.output import staged_file
+from rba.files.writers import write_csv
 from scripts.studies import coco_models
 from scripts.tools import uci_adult as adult
 from scripts.tools.build_census import CATEGORIES

@@ -353,6 +353,8 @@ def _divided(options: Json) -> tuple[Json, Json]:
     """The options that say what is required, and those that say how the input is read."""
     reading = {name: value for name, value in options.items() if value is not None}
     required = _take(Constraints, reading)
+    # Strata may be given as values. What is required learns their columns once they are read.
+    reading |= {"within": required.pop("within")} if "within" in required else {}
     # A wrong limit is refused before a large file is read.
     Constraints(**required)
     return required, reading | {name: required[name] for name in _ALSO_READ if name in required}

@@ -18,6 +18,7 @@ from rba.calibration.aim import checked_labels, fit_inside, fit_on_edge
 from rba.calibration.edge import Fit, measured
 from rba.calibration.outcome import Decider, Outcome, measure
 from rba.calibration.population import Population, Shortage
+from rba.calibration.strata import common_weights, toward_common
 from rba.constraints.constraint_set import require_reference
 from rba.constraints.families import NEED_TRUTH, RATES
 from rba.constraints.options import Constraints
@@ -133,6 +134,7 @@ class Job:
             constraints.over(self.corpus.reference),
             positive=constraints.positive or corpus.rated,
             each_group=constraints.each_group or corpus.each_group,
+            within=corpus.schema.within,
         )
         require_reference(self.constraints, self.corpus.reference)
         if settings.min_probability is not None and not self.constraints.limits:
@@ -140,6 +142,13 @@ class Job:
         self.plain: Outcome = measure(
             self.corpus, [None], expected=settings.distribution, scheduler=settings.scheduler
         )[0]
+        if self.constraints.within and (corpus.blind or not self.plain.group_known):
+            raise InputError(
+                "--within needs each item's own group, so it goes neither with --blind nor with groups "
+                "that the model predicts: calibrate each stratum on its own"
+            )
+        if self.constraints.within and not self.constraints.limits:
+            raise InputError("--total counts over all strata, so --within would hold nothing: add --require")
         if self.holdout is not None:
             require_labels(self.holdout.parts[0]().structure, self.plain.labels)
         by_accuracy = constraints.any_of(RATES) and self.plain.has_accuracy and not settings.distribution
@@ -187,7 +196,8 @@ class Job:
         self.settings.tell("Fitting the rule")
         seconds = self.settings.time_limit / 4
         if self.settings.aims_inside:
-            return fit_inside(problem, solution, population, seconds)
+            fit = fit_inside(problem, solution, population, seconds)
+            return measured(population.problem, toward_common(problem, fit))
         return measured(population.problem, fit_on_edge(problem, solution, seconds))
 
     def rule_of(
@@ -213,6 +223,7 @@ class Job:
             offsets=offsets[:, order],
             slopes=slopes,
             ungrouped=0.0 - fit.penalty[:, columns.groups] if columns.ungrouped else None,
+            common=tuple(common_weights(problem)[order].tolist()) if constraints.within else (),
             temperature=float(fit.temperature),
             seed=int(view.seed),
             draws=view.draws,

@@ -68,6 +68,10 @@ COLUMNS = _declare(
     edges=_text(
         "[COLUMN=]A,B", "Cut a numeric group column, such as age, into bands at these values.", multiple=True
     ),
+    within=_column(
+        "Hold every requirement inside each value of this column, such as the job. It may repeat.",
+        multiple=True,
+    ),
     each_group=_flag("Check each --group column on its own, in place of their intersection."),
     label=_column("The labels.  [default: label or labels]"),
     id=_column("Each item's id.  [default: id, or else the row number]"),

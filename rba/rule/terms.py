@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 from msgspec import Meta
 
 from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
-from rba.core.arrays import Floats
+from rba.core.arrays import Bools, Floats
+from rba.core.counts import positions
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted, split_intersection
+from rba.core.names import intersect, listing, lookup, quoted, split_intersection
 from rba.core.reference import Reference
 from rba.inputs.kinds import Name
 from rba.inputs.schema import Schema
@@ -32,6 +33,7 @@ class Price(TypedDict):
     groups: list[Name]
     side: Literal["most", "least"] | None
     multiplier: Size
+    stratum: NotRequired[Name]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -46,6 +48,8 @@ class Terms(Schema):
         offsets, slopes: `[labels, groups]`. An item's score for a label gains `offset + slope * P(label)`.
             Where the rule is blind, it gains the mean of its groups' offsets, weighted by P(group).
         ungrouped: The offsets of items without a group.
+        common: With strata, each group's weight in the common offsets. Those are the weighted mean of a
+            group's offsets over the strata, and serve any stratum that the rule has not seen it in.
         objective: With "accuracy" the scores that gain them are probabilities, and not their logarithms.
         temperature, seed, draws: Of noise from a hash of each id, which splits ties and mixes thresholds.
         requirements, reference: What it was fitted for. Rules of version 1 have neither.
@@ -60,6 +64,7 @@ class Terms(Schema):
     objective: Literal["likelihood", "accuracy"] = "likelihood"
     slopes: Floats | None = None
     ungrouped: Floats | None = None
+    common: tuple[Size, ...] = ()
     temperature: Size = 0.0
     seed: Annotated[int, Meta(ge=0)] = 0
     draws: Hash = "splitmix"
@@ -75,6 +80,8 @@ class Terms(Schema):
         shape = (len(self.labels), len(self.groups))
         if np.shape(self.offsets) != shape or not np.isfinite(self.offsets).all():
             raise InputError(f"the offsets must be finite numbers of the shape labels x groups, {shape}")
+        if len(self.common) not in (0, len(self.groups)):
+            raise InputError('"common" must have a weight for each of the groups')
 
     def require_met(self, allow_unmet: bool = False) -> None:
         """Refuse to decide by a rule whose calibration failed, unless that is allowed."""
@@ -112,32 +119,70 @@ class Terms(Schema):
 
     def _by_name(self, table: Floats, labels: Sequence[str], groups: Sequence[str]) -> Floats:
         rows = np.asarray(table, dtype=np.float64)[places(labels, self.labels, "label")]
-        if (
-            not (self.requirements or {}).get("each_group")
-            or self.reference is None
-            or not self.reference.attributes
-        ):
+        if not (self.each_group or self.within) or self.reference is None or not self.reference.attributes:
             return rows[:, places(groups, self.groups, "group")]
         found = lookup(groups, self.groups)
-        result = rows[:, found]
-        for i in np.flatnonzero(found < 0).tolist():
-            result[:, i] = rows @ self._blend(groups[i], list(self.reference.attributes.values()))
+        result, new = rows[:, found], np.flatnonzero(found < 0).tolist()
+        if new:
+            blend = Blend(self.reference, len(self.within), self.common, each_group=self.each_group)
+            for i in new:
+                result[:, i] = rows @ blend.of(groups[i])
         return result
 
-    def _blend(self, group: str, columns: list[tuple[str, ...]]) -> Floats:
-        """Where each column is held on its own, offsets add up over columns. So an intersection that is new
-        is a sum of those that were seen.
-        """
-        values = split_intersection(group)
-        if len(values) != len(columns):
-            places([group], self.groups, "group")
-        design, wanted = [np.ones(len(self.groups))], [1.0]
-        for value, column in zip(values, columns, strict=True):
-            known = tuple(sorted(set(column) - {""}))
-            at = places([value], known, "group")[0] if value else -1
-            design += [np.array(column) == name for name in known]
-            wanted += [float(i == at) for i in range(len(known))]
-        return np.linalg.lstsq(np.array(design, dtype=float), np.array(wanted))[0]
+
+class Blend:
+    """A group that a rule has not seen, as a weighted sum of those that it has.
+
+    In a new stratum it is the mean of that group in the known strata. Where each column is held on its own,
+    offsets add up over the columns, so a new intersection follows from the others by least squares.
+
+    Args:
+        reference: Its attributes are the columns, of which the last `strata` are those of the strata.
+        weights: Of the known groups in a mean. By default they count alike.
+    """
+
+    def __init__(
+        self, reference: Reference, strata: int, weights: Sequence[float], *, each_group: bool
+    ) -> None:
+        self._groups, self._each_group = reference.groups, each_group
+        self._known = [sorted(set(column) - {""}) for column in reference.attributes.values()]
+        columns = zip(reference.attributes.values(), self._known, strict=True)
+        self._codes = np.array([positions(column, known) for column, known in columns])
+        self._own = len(self._known) - strata
+        self._weights = np.asarray(weights, dtype=np.float64) if len(weights) else np.ones(len(self._groups))
+
+    def of(self, group: str) -> Floats:
+        """The weight of each known group."""
+        values, own = split_intersection(group), self._own
+        if len(values) != len(self._known):
+            places([group], self._groups, "group")
+        pairs = zip(values[:own], self._known, strict=False)
+        codes = np.array(
+            [places([value], tuple(known), "group")[0] if value else -1 for value, known in pairs]
+        )
+        if not self._each_group or own < 2:
+            if not (same := (codes == self._codes[:own].T).all(axis=1)).any():
+                places([intersect(values[:own])], self._groups, "group")
+            return self._mean(same)
+        stratum = [
+            lookup([value], known)[0] for value, known in zip(values[own:], self._known[own:], strict=True)
+        ]
+        among = (stratum == self._codes[own:].T).all(axis=1) & (min(stratum, default=0) >= 0)
+        if not (codes == self._codes[:own, among].T).any(axis=0)[codes >= 0].all():
+            among[:] = True
+        design, wanted = [np.ones(len(among))], [1.0]
+        for code, column, known in zip(codes, self._codes, self._known, strict=False):
+            design += [column == each for each in range(len(known))]
+            wanted += [float(each == code) for each in range(len(known))]
+        root = np.sqrt(
+            1.0 * among if not among.all() else self._weights + 1e-9 * self._weights.max(initial=1)
+        )
+        return np.asarray(root * np.linalg.lstsq(np.array(design, dtype=float) * root, np.array(wanted))[0])
+
+    def _mean(self, same: Bools) -> Floats:
+        """A group that no stratum has enough of keeps the model's own decisions."""
+        weights = self._weights * same
+        return np.asarray(weights / (weights.sum() or 1))
 
 
 def places(names: Sequence[Any], known: tuple[str, ...], what: str) -> list[int]:

@@ -26,7 +26,7 @@ DOUBT = 0.2
 WIDEST = 15.0
 """The log-odds up to which probabilities still tell two close scores apart."""
 
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 _SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
 """The logit that stands for probability 1: above that of any smaller float."""
 _STATE_IT = "pass --score-kind probability or --score-kind logit"
@@ -125,7 +125,7 @@ class Scale:
         chances, lowest, highest = self.score_kind in (PROBABILITY, DECISION), values.min(), values.max()
         if not highest < LARGEST_SCORE:
             check_finite(values, blame)
-        if chances and (lowest < -_ROUNDING or highest > 1 + _ROUNDING):
+        if chances and (lowest < -ROUNDING or highest > 1 + ROUNDING):
             cause = "is no probability: correct it, or pass --score-kind logit"
             raise blame(*_first(~is_probability(values)), cause)
         floor = 0 if chances else -np.inf
@@ -196,12 +196,12 @@ def _log_odds(pairs: Floats) -> Floats:
 
 
 def is_probability(values: Floats) -> Bools:
-    return (values >= -_ROUNDING) & (values <= 1 + _ROUNDING)
+    return (values >= -ROUNDING) & (values <= 1 + ROUNDING)
 
 
 def sums_to_one(values: Floats) -> Bools:
     """For each row. Many columns gather more rounding."""
-    tolerance = min(max(SUM_TOLERANCE, 0.002 * np.sqrt(values.shape[1])), 0.1) + _ROUNDING
+    tolerance = min(max(SUM_TOLERANCE, 0.002 * np.sqrt(values.shape[1])), 0.1) + ROUNDING
     with np.errstate(invalid="ignore", over="ignore"):
         return is_probability(values).all(axis=1) & (np.abs(values.sum(axis=1, dtype=float) - 1) <= tolerance)
 

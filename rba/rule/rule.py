@@ -129,6 +129,45 @@ class Rule(Terms):
         """
         return cutoffs(self)
 
+    def to_sql(
+        self,
+        table: str,
+        *,
+        dialect: Literal["sqlite", "postgres", "duckdb"],
+        id: str | None = None,
+        group: str | Sequence[str] = (),
+        within: str | Sequence[str] = (),
+        score_column: str | Sequence[str] = (),
+        allow_unmet: bool = False,
+    ) -> str:
+        """Write the rule as one SQL query, which gives each row's `id` and the `label` that `apply` gives.
+
+        A row that `apply` would refuse gets a null label.
+
+        Args:
+            table: The table or view that holds the scores.
+            dialect: The database that will run it.
+            id: The column of ids. It, and the next three, are by default named as they were in calibration.
+            group: The group column, or each of them in the rule's order.
+            within: The stratum column, or each of them in the rule's order.
+            score_column: The score of a yes or no, or else each label's score in the rule's order.
+            allow_unmet: Export the rule even if its calibration ended `infeasible` or `unsolved`.
+
+        Raises:
+            InputError: The rule is blind, predicts groups or label sets, or draws by an earlier hash.
+
+        Example:
+            >>> rule = Rule(labels=("no", "yes"), groups=("f", "m"), offsets=np.zeros((2, 2)))
+            >>> rule.to_sql("applicants", dialect="sqlite").startswith("SELECT id, label FROM")
+            True
+        """
+        from rba.rule.sql import rule_sql
+
+        self.require_met(allow_unmet)
+        named = {"group": group, "within": within, "score_column": score_column}
+        listed = {option: [names] if isinstance(names, str) else names for option, names in named.items()}
+        return rule_sql(self, table, dialect, id=id, **listed)
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each label and group, with its `offset` and any `slope`."""
         import pandas as pd

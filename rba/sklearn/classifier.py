@@ -10,69 +10,80 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from rba.api import calibrate
+from rba.calibration.job import Settings
+from rba.calibration.result import Calibration
 from rba.constraints.options import Constraints
+from rba.core import defaults
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError
 from rba.core.names import lookup, spell
 from rba.inputs.arguments import require_one_index
+from rba.inputs.kinds import DECISION, PROBABILITY
 from rba.rule.predictions import Predictions
 from rba.rule.terms import Mode
 from rba.sklearn import features, probabilities
-from rba.sklearn.corpus import corpus_of, group_names, reference_from
-from rba.sklearn.folds import make_folds, out_of_fold
+
+MOSTLY = 0.9
 
 _ROUTED = {"sensitive_features": True}
 _LIMITS = (
     *("margin", "require", "total", "min_count", "min_predicted", "min_keep", "min_group", "max_growth"),
     *("no_amplification", "favorable", "adverse", "positive"),
 )
+_SETTINGS = ("aim", "min_probability", "objective", "against", "time_limit", "seed")
 
 
 class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """Wraps a classifier so that its predictions meet `require`, or by default keep the shares of training.
 
-    `fit` calibrates the classifier's out-of-fold probabilities and keeps the rule, which `predict` applies
-    item by item. Where nothing had to change, the predictions are the classifier's own.
+    `fit` calibrates the classifier's out-of-fold probabilities and keeps the rule, which aims inside the
+    limits so that they hold on new items. `predict` applies it item by item. Parameters that are not listed
+    here are those of `rba.calibrate`.
 
-    estimator: any classifier with `predict_proba`, for one class or a set of labels an item.
-    sensitive_features: the column of `X` that holds each item's group, by name or position, or several.
-        Without it, each method takes the groups themselves as `sensitive_features=`.
-    positive: the one class whose rates are held. Of two classes it is the second, unless it is given.
-    blind: decide without the group, from the P(group) of a `group_estimator` (by default another
-        `estimator`). Neither sees the `sensitive_features` columns.
-    weighted: `sample_weight` counts in the requirements too, and not only in the estimator's fit.
-    cv: the folds: a number, a splitter or a list of splits.
-    prefit: the estimator is fitted already, on other items than `fit` is given. `clone` forgets that fit, as
-        it always does; a `FrozenEstimator` keeps it.
-    reference: the shares to keep, as `rba.load` takes them. By default those of the items given to `fit`.
+    Args:
+        estimator: Any classifier with `predict_proba`, for one class or a set of labels an item.
+        sensitive_features: The column of `X` that holds each item's group, by name or position, or several.
+            Without it, each method takes the groups themselves as `sensitive_features=`.
+        require: A limit for each requirement, as in `{"parity": 0.05}`.
+        total: As for `rba.calibrate`, in numbers of the items that are given to `fit`.
+        positive: The one class whose rates are held. Of two classes it is the second, unless it is given.
+        blind: Decide without the group, from the P(group) of a `group_estimator`. Neither classifier sees the
+            `sensitive_features` columns.
+        group_estimator: The classifier for P(group). By default it is another copy of `estimator`.
+        weighted: Count `sample_weight` in the requirements too, and not only in the estimator's fit.
+        aim: "edge" fits the cheapest rule that meets the limits on the items given to `fit`.
+        min_probability: Warn if the rule's estimated chance to hold on new items is lower than this.
+        reference: The shares to keep, as `rba.load` takes them. By default those of the items given to `fit`.
+        cv: The folds: a number, a splitter or a list of splits.
+        prefit: The estimator is fitted already, on other items than `fit` is given. `clone` forgets that fit,
+            as it always does; a `FrozenEstimator` keeps it.
 
-    The other parameters are those of `rba.calibrate`. After `fit`, `estimator_` is the fitted classifier,
-    `rule_` the `rba.Rule`, and `calibration_` the result, which is not pickled because it holds every score.
+    Attributes:
+        estimator_: The fitted classifier.
+        rule_: The `rba.Rule`. Its `probability_met` estimates the chance that it holds on new items.
+        calibration_: The whole result. It holds every item's scores, so it is not pickled.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> rng = np.random.default_rng(0)
+        >>> X = np.column_stack([rng.integers(2, size=3000), rng.normal(size=3000)])  # simulated
+        >>> y = X.sum(axis=1) + rng.logistic(size=3000) > 0.5
+        >>> model = RBAClassifier(LogisticRegression(), sensitive_features=0, require={"parity": 0.1})
+        >>> model.fit(X, y).rule_.probability_met > 0.9
+        True
     """
 
     __metadata_request__fit = _ROUTED | {"sample_weight": True, "groups": True}
     __metadata_request__predict = _ROUTED
     __metadata_request__predict_proba = _ROUTED
     __metadata_request__score = _ROUTED | {"sample_weight": True}
-
-    # For estimators that were pickled before these were parameters.
-    sensitive_features: Any = None
-    require: Mapping[str, float] | None = None
-    total: Any = None
-    positive: Any = None
-    adverse: Any = None
-    favorable: Any = None
-    objective: Any = None
-    group_estimator: Any = None
-    against: Any = "training"
-    min_group, max_growth = 30, 2.0
-    each_group = blind = weighted = False
-    _thresholds: Floats | None = None
 
     def __init__(
         self,
@@ -89,30 +100,28 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         blind: bool = False,
         group_estimator: Any = None,
         weighted: bool = False,
+        aim: str | None = None,
+        min_probability: float | None = None,
         objective: str | None = None,
-        min_count: int = 50,
-        min_predicted: int = 10,
-        min_keep: float = 0.5,
-        min_group: int = 30,
-        max_growth: float = 2.0,
+        min_count: int = defaults.MIN_COUNT,
+        min_predicted: int = defaults.MIN_PREDICTED,
+        min_keep: float = defaults.MIN_KEEP,
+        min_group: int = defaults.MIN_GROUP,
+        max_growth: float = defaults.MAX_GROWTH,
         no_amplification: bool = False,
         reference: Any = None,
-        against: str = "training",
+        against: str = Settings.against,
         cv: Any = 5,
         prefit: bool = False,
-        time_limit: float = 60.0,
-        seed: int = 0,
+        time_limit: float = defaults.TIME_LIMIT,
+        seed: int = defaults.SEED,
     ) -> None:
         self.estimator, self.sensitive_features = estimator, sensitive_features
         self.margin, self.require, self.total = margin, require, total
-        self.positive, self.favorable, self.adverse, self.each_group = (
-            positive,
-            favorable,
-            adverse,
-            each_group,
-        )
-        self.blind, self.group_estimator = blind, group_estimator
+        self.positive, self.favorable, self.adverse = positive, favorable, adverse
+        self.each_group, self.blind, self.group_estimator = each_group, blind, group_estimator
         self.weighted, self.objective = weighted, objective
+        self.aim, self.min_probability = aim, min_probability
         self.min_count, self.min_predicted, self.min_keep = min_count, min_predicted, min_keep
         self.min_group, self.max_growth, self.no_amplification = min_group, max_growth, no_amplification
         self.reference, self.against = reference, against
@@ -128,48 +137,40 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         groups: Any = None,
         **fit_params: Any,
     ) -> Self:
-        """`groups` go to `cv`, and the rest to the estimator. Warns if the requirements cannot be met."""
-        from rba.api import calibrate
+        """Fit the classifier, and then the rule. It warns if the requirements cannot be met.
 
-        limits = {name: getattr(self, name) for name in _LIMITS}
-        self._check_parameters(limits)
-        sensitive = features.read_groups(X, sensitive_features, self.sensitive_features)
+        Args:
+            X: The features.
+            y: Each item's class, or its row of 0 and 1.
+            sensitive_features: Each item's group, unless a column of `X` holds it.
+            sample_weight: Goes to the classifier, or in a pipeline to its last step.
+            groups: Goes to `cv`.
+            **fit_params: Go to the classifier.
+        """
+        self._check_parameters()
         require_one_index(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
-        check_classification_targets(y)
-        sets = is_multilabel(y)
-        y = np.asarray(y.toarray() if hasattr(y, "toarray") else y) if sets else column_or_1d(y, warn=True)
-        if sample_weight is not None and not (self.prefit and self.weighted):
-            fit_params["sample_weight"] = sample_weight
-        seen = self._seen(X)
-        folds = make_folds(self.cv, seen, y, groups) if self.blind or not self.prefit else []
-        rows, p = self._fit_estimator(seen, y, folds, fit_params)
+        X, y = indexable(X, _targets(y))
+        sensitive, seen = self._groups(X, sensitive_features), self._seen(X)
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)
+            fit_params |= self._weights_for_estimator(sample_weight)
+        rows, p, folds = self._fit_estimator(seen, y, groups, fit_params)
         options: dict[str, Any] = {"each_group": self.each_group}
         if self.blind:
-            tested, options["membership"] = self._fit_groups(seen, group_names(sensitive), folds)
-            rows, p = tested, p[np.searchsorted(rows, tested)]
+            tested, chances = self._fit_groups(seen, features.group_names(sensitive), folds)
+            rows, ours, theirs = np.intersect1d(rows, tested, return_indices=True)
+            p, options["membership"] = p[ours], {name: each[theirs] for name, each in chances.items()}
         weight = None
         if self.weighted and sample_weight is not None:
             # Only their proportions count, so that the least counts still mean items.
-            weight = np.asarray(sample_weight) / np.mean(sample_weight)
+            weight = sample_weight / sample_weight.mean()
             options["weight"] = weight[rows]
         reference = self.reference
         if reference is None:
-            reference = reference_from(y, sensitive, weight, each_group=self.each_group)
-        assert self._thresholds is not None
-        corpus = corpus_of(
-            p,
-            self.classes_,
-            self._thresholds,
-            y[rows],
-            replace(sensitive, values=sensitive.values[rows]),
-            reference,
-            **options,
+            reference = features.reference_from(y, sensitive, weight, each_group=self.each_group)
+        self.calibration_ = self._calibrated(
+            p, y[rows], replace(sensitive, values=sensitive.values[rows]), reference, options
         )
-        if self.positive is None and not sets and len(self.classes_) == 2:
-            limits["positive"] = self.classes_[1]
-        solving = {"objective": self.objective, "time_limit": self.time_limit, "seed": self.seed}
-        result = calibrate(corpus, against=self.against, **solving, **limits)
-        self.calibration_ = result
         self.rule_ = self.calibration_.rule
         self._warn(seen)
         return self
@@ -180,9 +181,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return self._apply(X, sensitive_features, "decision")[1].labels_like(like)
 
     def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Floats:
-        """The probabilities moved by the rule, so that they agree with `predict`. Their sums meet no
-        limit.
-        """
+        """The probabilities, moved so that they agree with `predict`. Their sums meet no limit."""
         p, decided = self._apply(X, sensitive_features, "distribution")
         smoothed = decided.probabilities
         if self.rule_.objective == "accuracy":
@@ -203,7 +202,13 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return np.asarray(self.estimator_.feature_names_in_)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "calibration_"}
+        """Without any item's row: a `reference` that `fit` has read is kept as its counts."""
+        state = dict(super().__getstate__())
+        state.pop("calibration_", None)
+        given, counted = state.pop("_reference", (None, None))
+        if given is not None and given is self.reference:
+            state["reference"] = counted
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
@@ -213,9 +218,13 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         )
         return tags
 
-    def _check_parameters(self, limits: dict[str, Any]) -> None:
+    def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    def _check_parameters(self) -> None:
         """Before the long work."""
-        Constraints(**limits)
+        Constraints(**self._given(_LIMITS))
+        Settings(**self._given(_SETTINGS))
         if self.group_estimator is not None and not self.blind:
             raise InputError("group_estimator is for decisions without the group: add blind=True")
         for each in (self.estimator, self.group_estimator):
@@ -231,24 +240,62 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _seen(self, X: Any) -> Any:
         return features.without(X, self.sensitive_features) if self.blind else X
 
+    def _groups(self, X: Any, given: Any) -> features.Groups:
+        return features.read_groups(X, given, self.sensitive_features)
+
+    def _weights_for_estimator(self, weight: Floats) -> dict[str, Floats]:
+        if not self.prefit and (keyword := probabilities.weight_keyword(self.estimator)):
+            return {keyword: weight}
+        if not self.weighted:
+            why = (
+                "a prefit estimator is not fitted again" if self.prefit else "the estimator takes no weights"
+            )
+            raise InputError(
+                f"{why}: leave out sample_weight, or count it in the requirements with weighted=True"
+            )
+        return {}
+
     def _fit_estimator(
-        self, X: Any, y: Array, folds: list[Any], params: dict[str, Any]
-    ) -> tuple[Ints, Floats]:
-        """Fit it. Returns the items that have probabilities from a model that did not see them, and those."""
+        self, X: Any, y: Array, groups: Any, params: dict[str, Any]
+    ) -> tuple[Ints, Floats, list[Any]]:
+        """Fit it. Returns the items that were scored out of fold, their scores, and the folds."""
         if self.prefit and params:
             raise InputError(f"a prefit estimator is not fitted again: leave out {min(params)}")
-        self.estimator_ = self.estimator if self.prefit else clone(self.estimator).fit(X, y, **params)
+        self.estimator_ = (
+            self.estimator if self.prefit else probabilities.fitted(self.estimator, X, y, params)
+        )
         sets = y.ndim == 2
         self.classes_ = np.arange(y.shape[1]) if sets else np.asarray(self.estimator_.classes_)
         of = partial(probabilities.as_decided, classes=self.classes_, sets=sets)
         p, self._thresholds = of(self.estimator_, X)
+        folds = probabilities.make_folds(self.cv, X, y, groups) if self.blind or not self.prefit else []
         if self.prefit:
-            return np.arange(len(y)), p
-        return out_of_fold(self.estimator, X, y, folds, params, lambda fitted, rows: of(fitted, rows)[0])
+            return np.arange(len(y)), p, folds
+        return *probabilities.out_of_fold(self.estimator, X, y, folds, params, lambda *on: of(*on)[0]), folds
+
+    def _calibrated(
+        self, p: Floats, y: Array, groups: features.Groups, reference: Any, options: dict[str, Any]
+    ) -> Calibration:
+        """A probability of 0 forbids a class, but from a tree it only means that a leaf was pure. So where
+        most are 0 or 1, or they are in the way, they are read as hard decisions, which may change by lot.
+        """
+        limits = self._given(_LIMITS)
+        if self.positive is None and y.ndim == 1 and len(self.classes_) == 2:
+            limits["positive"] = self.classes_[1]
+        sure = np.mean((p == 0) | (p == 1))
+        for kind in [PROBABILITY] * bool(sure < MOSTLY) + [DECISION] * bool(sure):
+            corpus = features.corpus_of(
+                p, self.classes_, self._thresholds, y, groups, reference, score_kind=kind, **options
+            )
+            if (result := calibrate(corpus, **self._given(_SETTINGS), **limits)).feasible:
+                break
+        self._reference = self.reference, corpus.reference
+        return result
 
     def _fit_groups(self, X: Any, names: Array, folds: list[Any]) -> tuple[Ints, dict[str, Floats]]:
         """Fit P(group) on the items that have one. Returns the tested items, and their P(group) by name."""
         estimator = self.estimator if self.group_estimator is None else self.group_estimator
+        estimator = estimator if isinstance(estimator, FrozenEstimator) else probabilities.Numbered(estimator)
         known = np.flatnonzero(names != "")
         self.group_estimator_ = clone(estimator).fit(_safe_indexing(X, known), names[known])
         classes = np.asarray(self.group_estimator_.classes_)
@@ -258,7 +305,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         folds = [(np.intersect1d(train, known), test) for train, test in folds]
         of = partial(probabilities.plain, classes=classes, sets=False)
-        rows, chances = out_of_fold(estimator, X, names, folds, {}, of)
+        rows, chances = probabilities.out_of_fold(estimator, X, names, folds, {}, of)
         return rows, dict(zip(classes.tolist(), chances.T, strict=True))
 
     def _warn(self, X: Any) -> None:
@@ -266,6 +313,8 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not result.feasible:
             faults = "; ".join(f"{fault['label']}: {fault['reason']}" for fault in result.faults[:3])
             warnings.warn(f"the constraints are not met ({result.status}). {faults}", stacklevel=3)
+        elif not result.passed:
+            warnings.warn(str(result.outlook), stacklevel=3)
         if self.rule_.temperature and 2 * len(np.unique(features.row_numbers(X))) < features.count_rows(X):
             warnings.warn(
                 "the rule splits tied items by a hash of their rows, and most rows of X repeat, so predict "
@@ -274,6 +323,7 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
 
     def _apply(self, X: Any, sensitive_features: Any, mode: Mode) -> tuple[Floats, Predictions]:
+        (X,) = indexable(X)
         sets, rule, seen = self._sets(), replace(self.rule_, mode=mode), self._seen(X)
         beside: dict[str, Any] = {"id": features.row_numbers(seen) if rule.temperature else None}
         if rule.blind:
@@ -283,9 +333,20 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
                 lookup(known, rule.groups)[:, None] == np.arange(len(rule.groups))
             )
         else:
-            beside["group"] = features.read_groups(X, sensitive_features, self.sensitive_features).values
+            beside["group"] = self._groups(X, sensitive_features).values
         if self._thresholds is None:
+            # An estimator of the first release did not follow its classifier's thresholds.
             p = probabilities.plain(self.estimator_, seen, self.classes_, sets=sets)
         else:
             p = probabilities.as_decided(self.estimator_, seen, self.classes_, self._thresholds, sets=sets)[0]
         return p, rule.apply(p, labels=list(map(spell, self.classes_)), allow_unmet=True, **beside)
+
+
+def _targets(y: Any) -> Array:
+    """A class for each item, or a dense row of 0 and 1."""
+    if y is None:
+        raise InputError("RBAClassifier requires y to be passed, but the target y is None")
+    check_classification_targets(y)
+    if is_multilabel(y):
+        return np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    return np.asarray(column_or_1d(y, warn=True))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import is_multilabel
 
 from rba.constraints.families import NEED_REFERENCE
@@ -48,6 +49,15 @@ class Scorer:
         value = result.requirements[0]["value"] if self.name in REQUIREMENTS else getattr(result, self.name)
         return float(value if self.name in RATIOS else -abs(value))
 
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each this."""
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
     def _columns(self, estimator: Any) -> Any:
         if self.sensitive_features is not None:
             return self.sensitive_features
@@ -62,9 +72,20 @@ class Scorer:
 def scorer(name: str, sensitive_features: Any = None, **options: Any) -> Scorer:
     """A scorer of the predictions' worst figure. Greater is better, so gaps are negated and ratios are not.
 
-    name: a requirement, "amplification" (its size, either way) or "deviation".
-    sensitive_features: the column of `X` that holds the groups, or several. By default the `RBAClassifier`'s.
-    options: those of `rba.audit`. Without a `reference`, shares are compared with those of `y`.
+    Args:
+        name: A requirement, "amplification" (its size, either way) or "deviation".
+        sensitive_features: The column of `X` that holds the groups, or several. By default it is that of the
+            `RBAClassifier`.
+        **options: Those of `rba.audit`. Without a `reference`, shares are compared with those of `y`.
+
+    Returns:
+        What `scoring=` takes: a function of a fitted classifier, `X` and `y`.
+
+    Example:
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> X, y = [[0], [1]] * 50, [0, 1] * 50
+        >>> scorer("parity", sensitive_features=0)(DecisionTreeClassifier().fit(X, y), X, y)
+        -1.0
     """
     if name not in FIGURES:
         raise InputError(f"there is no scorer for {quoted(name)}: choose from {', '.join(FIGURES)}")

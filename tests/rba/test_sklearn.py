@@ -1,6 +1,7 @@
 import pickle
 from dataclasses import replace
 from typing import ClassVar
+from unittest import SkipTest
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
     GroupKFold,
+    KFold,
     TimeSeriesSplit,
     cross_val_predict,
 )
@@ -25,10 +27,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import rba
 from rba.sklearn import RBAClassifier, scorer
-from rba.sklearn.features import row_numbers
+from rba.sklearn.features import Groups, count_rows, row_numbers
 from tests.rba.calibration import loans
 
 TRAIN, NEW = loans.sample(1200), loans.sample(3000, seed=1)
@@ -192,11 +195,15 @@ def test_with_nothing_binding_it_predicts_as_what_it_wraps(inner, loose):
     assert np.array_equal(model.predict_proba(OTHERS).argmax(axis=1), predicted)
 
 
-def test_a_margin_that_only_just_holds_changes_no_prediction():
+def test_a_margin_that_only_just_holds_changes_no_prediction_on_the_edge():
     worst = by_sex(require=None, margin=1).fit(PEOPLE, HIRED).calibration_.before.requirements[0]["value"]
-    model = by_sex(require=None, margin=worst + 0.001).fit(PEOPLE, HIRED)
+    model = by_sex(require=None, margin=worst + 0.001, aim="edge").fit(PEOPLE, HIRED)
     assert np.array_equal(model.predict(OTHERS), model.estimator_.predict(OTHERS))
-    assert (model.calibration_.rule_changed, model.calibration_.warnings) == (0, [])
+    assert (
+        model.calibration_.rule_changed
+        == 0
+        < by_sex(require=None, margin=worst + 0.001).fit(PEOPLE, HIRED).calibration_.rule_changed
+    )
 
 
 def test_a_threshold_is_the_point_from_which_the_rule_moves():
@@ -315,7 +322,7 @@ def test_against_another_reference():
 
 def test_each_column_on_its_own_with_the_total_kept():
     options = {"sensitive_features": ["sex", "old"], "each_group": True, "total": "keep"}
-    model = by_sex(require={"impact": 0.9}, **options).fit(PEOPLE, HIRED)
+    model = by_sex(require={"impact": 0.9}, favorable=1, **options).fit(PEOPLE, HIRED)
     result, predicted = model.calibration_, model.predict(OTHERS)
     assert result.feasible and list(result.after.attributes) == ["sex", "old"]
     assert max(gap(predicted), gap(predicted, OTHERS.old)) < 0.1
@@ -374,3 +381,103 @@ def test_scorers_agree_with_a_recount():
 def test_refusals(attempt, message):
     with pytest.raises(rba.InputError, match=message):
         attempt()
+
+
+def test_the_rule_aims_inside_unless_told_otherwise():
+    inside, edge = (by_sex(require={"parity": 0.1}, aim=aim).fit(PEOPLE, HIRED) for aim in (None, "edge"))
+    assert gap(inside.predict(OTHERS)) < gap(edge.predict(OTHERS)) - 0.03
+    assert edge.rule_.probability_met < 0.6 < 0.9 < inside.rule_.probability_met
+    with pytest.warns(UserWarning, match="is too small"):
+        by_sex(min_probability=0.9).fit(PEOPLE, HIRED)
+
+
+@pytest.mark.parametrize("name", ["parity", "opportunity"])
+@pytest.mark.parametrize("repeated", [0, 30])
+def test_a_plain_decision_tree_is_changed_by_lot(name, repeated):
+    """Rows that repeat with another class make a few leaves impure."""
+    rows, y = people(6000, seed=2)
+    rows, y = pd.concat([rows, rows[:repeated]], ignore_index=True), np.append(y, 1 - y[:repeated])
+    model = by_sex(DecisionTreeClassifier(random_state=0), require={name: 0.05}, cv=5).fit(rows, y)
+    among = (name == "parity") | (OTHERS_HIRED == 1)
+    before, after = (
+        gap(each.predict(OTHERS)[among], OTHERS.sex[among]) for each in (model.estimator_, model)
+    )
+    assert model.calibration_.feasible and after < 0.07 < before
+    assert np.array_equal(model.predict_proba(OTHERS).argmax(axis=1), model.predict(OTHERS))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_the_last_step_of_a_pipeline(routing):
+    weight = 1 + 4 * HIRED
+    with sklearn.config_context(enable_metadata_routing=routing):
+        model = by_sex(make_pipeline(StandardScaler(), LogisticRegression()))
+        model.fit(PEOPLE, HIRED, sample_weight=weight)
+    expected = LogisticRegression().fit(StandardScaler().fit_transform(PEOPLE), HIRED, weight)
+    assert np.allclose(model.estimator_[-1].coef_, expected.coef_)
+
+
+def test_weights_that_the_classifier_cannot_take_count_in_the_rates_or_are_refused():
+    weight = np.where(PEOPLE.old == PEOPLE.sex, 5.0, 1.0)
+    model = by_sex(KNeighborsClassifier(25), weighted=True).fit(PEOPLE, HIRED, sample_weight=weight)
+    yes = model.calibration_.predictions.labels_like(HIRED)
+    assert np.ptp([np.average(yes, weights=weight * (PEOPLE.sex == sex)) for sex in (0, 1)]) <= 0.02 + 1e-9
+    with pytest.raises(rba.InputError, match="weighted=True"):
+        by_sex(KNeighborsClassifier(25)).fit(PEOPLE, HIRED, sample_weight=weight)
+
+
+def test_weights_reach_each_of_two_scorers():
+    weight, rows = np.where(PEOPLE.old == PEOPLE.sex, 5.0, 1.0), np.arange(len(HIRED))
+    scoring, fold = {"f1": "f1", "parity": scorer("parity", "sex")}, [(rows, rows)]
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, scoring=scoring, refit="parity", cv=fold)
+    search.fit(PEOPLE, HIRED, sample_weight=weight)
+    rates = [np.average(search.predict(PEOPLE), weights=weight * (PEOPLE.sex == sex)) for sex in (0, 1)]
+    assert search.best_score_ == pytest.approx(-np.ptp(rates))
+
+
+class Counting(LogisticRegression):
+    """Like XGBoost, it takes the classes 0, 1, 2... and no others."""
+
+    def fit(self, X, y):
+        if np.unique(y).tolist() != list(range(len(np.unique(y)))):
+            raise ValueError("invalid classes")
+        return super().fit(X, y)
+
+
+def test_a_classifier_of_numbered_classes_gets_those_in_every_fold_and_for_the_groups():
+    y = np.where(np.arange(len(HIRED)) < 20, 0, HIRED + 1)
+    assert by_sex(Counting(), cv=KFold(3)).fit(PEOPLE, y).calibration_.items == len(y) - 1
+    named = PEOPLE.assign(sex=np.array(["f", "m"])[PEOPLE.sex])
+    assert gap(by_sex(Counting(), blind=True).fit(named, HIRED).predict(OTHERS)) < 0.1
+
+
+def test_a_pickle_holds_no_training_rows():
+    def size(count):
+        rows, y = people(count)
+        model = by_sex(require=None, reference=(y, rows.sex)).fit(rows, y)
+        stored = pickle.dumps(model)
+        assert clone(pickle.loads(stored)).fit(rows, y).rule_.offsets == pytest.approx(model.rule_.offsets)
+        return len(stored)
+
+    assert size(3000) < size(500) + 500
+
+
+class TakingTurns(RBAClassifier):
+    """scikit-learn's checks bring no groups."""
+
+    def _groups(self, X, given):
+        return Groups(np.arange(count_rows(X)) % 2)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_estimator_checks():
+    model = TakingTurns(LogisticRegression(), margin=1, min_count=0, min_predicted=0, cv=2)
+    failed = {}
+    for estimator, check in estimator_checks_generator(model):
+        try:
+            check(estimator)
+        except SkipTest:
+            pass
+        except Exception as error:
+            failed[check.func.__name__] = repr(error)[:300]
+    assert failed == {}

@@ -146,7 +146,16 @@ class Audit(_Result):
     selection: Sequence[Json] = ()
     attribute: str | None = None
     blind: str | None = None
+    error: Json | None = None
     provenance: Json | None = None
+
+    @classmethod
+    def without_labels(cls, **figures: Any) -> Audit:
+        """An audit of outputs that are no labels. Whatever is said only of labels is empty."""
+        empty: Json = dict.fromkeys(each.name for each in fields(cls) if each.default is MISSING)
+        empty |= dict.fromkeys(("constrained", "violations", "inconclusive", "above_cap"), 0)
+        empty |= {"multi_label": False, "labels": [], "attributes": {}, "verdict": {}}
+        return cls(**empty | figures)
 
     @property
     def conclusive(self) -> int:
@@ -170,6 +179,8 @@ class Audit(_Result):
         """A row for each label and group, with its count, share and rates."""
         import pandas as pd
 
+        if self.groups and not self.labels:
+            return pd.DataFrame(self.groups).set_index("group")
         rows = [
             {"label": label["label"], "group": group, **cell}
             for label in self.labels

@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rba.auditing import Audit
 from rba.calibration import run
 from rba.calibration.job import Job, Settings
 from rba.calibration.outcome import Outcome, measure
+from rba.calibration.result import Calibration, Holdout
+from rba.constraints.families import FAMILIES
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import RATIOS, Constraints
+from rba.core import defaults
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.names import file_name
@@ -99,7 +104,10 @@ def limits_to_try(
         raise InputError(f"a sweep varies one limit, and {' and '.join(lists)} have several: give one list")
     if not lists and given:
         name, limit = next(iter(given.items()))
-        lists[name] = [*(RATIO_LIMITS if name in RATIOS else MARGINS), limit]
+        usual = RATIO_LIMITS if name in RATIOS else MARGINS
+        if name in FAMILIES and FAMILIES[name].in_units and isinstance(limit, Real):
+            usual = tuple(each / defaults.MARGIN * float(limit) for each in MARGINS)
+        lists[name] = [*usual, limit]
     ((swept, limits),) = (lists or {"shares": list(MARGINS)}).items()
     if not limits:
         raise InputError("there is no limit to try: give one or more, such as 0.1,0.05")
@@ -130,11 +138,7 @@ def run_sweep(
     def figures(outcome: Outcome, at: Constraints, model: Outcome) -> Json:
         at = at if model is plain else run.scaled(at, model.weight / plain.weight)
         audit = outcome.audit(at, seed=None, against=settings.against, model=model)
-        keys = "constrained", "violations", "amplification", "deviation", "passed", "requirements"
-        return {key: getattr(audit, key) for key in keys} | {
-            "value": next(finding["value"] for finding in audit.requirements if finding["name"] == swept),
-            "task_score": audit.macro_f1 if audit.multi_label else audit.accuracy,
-        }
+        return _figures(audit, swept, audit.macro_f1 if audit.multi_label else audit.accuracy)
 
     solutions: list[Solution] = []
     rules: list[Rule] = []
@@ -194,6 +198,43 @@ def run_sweep(
         groups=first.groups,
         objective=job.view.objective,
     )
+
+
+def sweep_of(results: Sequence[Calibration], swept: str) -> Sweep:
+    """The sweep that whole calibrations make, the loosest first."""
+
+    def figures(result: Calibration | Holdout) -> Json:
+        sides = {"before": result.before, "after": result.after}
+        return {"changed": result.changed} | {
+            when: _figures(audit, swept, (audit.error or {}).get("rmse")) for when, audit in sides.items()
+        }
+
+    first, held = results[0], results[0].holdout
+    kept = ("status", "score_lost", "score_lost_bound", "seconds", "probability_met")
+    return Sweep(
+        corpus=first.corpus,
+        items=first.items,
+        task_metric="rmse" if first.before.error or (held and held.before.error) else None,
+        constraints=first.constraints | {"require": {}},
+        holdout=held and {"corpus": held.corpus, "items": held.items, "groups": held.before.groups},
+        notes=first.notes,
+        runs=[
+            {"margin": None, "limit": result.constraints["require"][swept], **figures(result)}
+            | {key: getattr(result, key) for key in kept}
+            | {"holdout": result.holdout and figures(result.holdout)}
+            for result in results
+        ],
+        swept=swept,
+        attribute=first.before.attribute,
+        groups=first.before.groups,
+        objective=first.objective,
+    )
+
+
+def _figures(audit: Audit, swept: str, task_score: float | None) -> Json:
+    keys = "constrained", "violations", "amplification", "deviation", "passed", "requirements"
+    value = next(finding["value"] for finding in audit.requirements if finding["name"] == swept)
+    return {key: getattr(audit, key) for key in keys} | {"value": value, "task_score": task_score}
 
 
 def _with_limit(constraints: Constraints, name: str, limit: float) -> Constraints:

@@ -19,7 +19,7 @@ from rba.core.errors import InputError
 
 @click.command()
 @options(
-    *(*FILES, *PREDICTIONS, *READING, *REQUIREMENTS, *OUTPUT, "seed"),
+    *(*FILES, *PREDICTIONS, *READING, "continuous", *REQUIREMENTS, *OUTPUT, "seed"),
     common=("predictions", "scores", "group", "positive", "require", "reference", "margin", "out"),
 )
 @section(
@@ -69,9 +69,14 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     if by_rule:
         # A folder's training data gives way to the rule's own reference.
         keywords |= {"rule": rba.Rule.load(asked["rule"]), "reference": sources.reference}
-    elif sources.needs_training and not {"reference", "scores", "positive", "favorable", "adverse"} & set(
-        keywords
-    ):
+    elif sources.needs_training and not {
+        "reference",
+        "scores",
+        "continuous",
+        "positive",
+        "favorable",
+        "adverse",
+    } & set(keywords):
         raise InputError(
             f"{sources.predictions}: has nothing to be compared with: give the training data with "
             "--reference, a limit such as --require parity=0.05, or --positive LABEL for selection rates"

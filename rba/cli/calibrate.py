@@ -12,7 +12,7 @@ from rba.cli.output import Delivery
 from rba.cli.shell import COMMON, EXIT_NOT_MET, section, stages
 from rba.cli.sources import Sources
 
-_ALL = (*FILES, *READING, *REQUIREMENTS, *RULE, *SOLVING, *OUTPUT, "seed")
+_ALL = (*FILES, *READING, "continuous", *REQUIREMENTS, *RULE, *SOLVING, *OUTPUT, "seed")
 _COMMON = ("scores", "group", "score_column", "positive", "require", "reference", "margin", "holdout", "out")
 
 

@@ -89,8 +89,9 @@ COLUMNS = _declare(
 
 SCORES = _declare(
     "What the scores mean",
-    score_column=_column("The one column of scores of a yes/no decision."),
+    score_column=_column("The one column of scores, for a yes/no decision or --continuous."),
     positive=_text("LABEL", "The label that a yes/no score is for, or whose selection rate is checked."),
+    continuous=_flag("The score is a number that is used as it is, such as a price or a risk."),
     score_prefix=_text("TEXT", "The text that stands before the label in each score column's name."),
     score_kind=_choice(
         ["auto", "probability", "logit", "points", "decision"],
@@ -211,7 +212,7 @@ OUTPUT = _declare(
 )
 OUTPUT += ["overwrite", "as_json"]
 
-READING = [*COLUMNS, *SCORES]
+READING = [name for name in (*COLUMNS, *SCORES) if name != "continuous"]
 
 
 def options(*names: str, but: Sequence[str] = (), common: Sequence[str] = ()) -> Decorator:

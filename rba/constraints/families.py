@@ -23,9 +23,10 @@ class Family:
         title: The field's name for its figure.
         definition: That figure in words.
         on: What it compares: each group's `shares` of a label with the reference, or the groups' `rates` of
-            a label with each other.
+            a label with each other, or their continuous `scores`.
         ratio: The figure is a ratio and the limit its least. Otherwise it is a gap, and the limit its most.
         among: For rates, the items that they are taken among. The limit holds for each entry.
+        in_units: The figure is in the scores' own unit. Otherwise it is a fraction.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Family:
     on: str
     ratio: bool = False
     among: tuple[Among, ...] = ("all",)
+    in_units: bool = False
 
     @property
     def needs_reference(self) -> bool:
@@ -43,6 +45,11 @@ class Family:
     def needs_truth(self) -> bool:
         """Whether it is measured on true labels, which a stream does not have."""
         return self.among != ("all",)
+
+    @property
+    def streams(self) -> bool:
+        """Whether a stream can keep it. A stream decides labels, and has no true ones to steer by."""
+        return not self.needs_truth and self.on != "scores"
 
     @property
     def is_margin(self) -> bool:
@@ -57,7 +64,7 @@ class Family:
     @property
     def loosest(self) -> float:
         """The limit that every answer meets."""
-        return 0.0 if self.ratio else 1.0
+        return 0.0 if self.ratio else float("inf") if self.in_units else 1.0
 
 
 _REGISTERED = (
@@ -107,6 +114,15 @@ _REGISTERED = (
         "the larger of the gaps between the groups in true positive rate and in false positive rate",
         on="rates",
         among=("true", "false"),
+    ),
+    Family(
+        "ks",
+        "Kolmogorov-Smirnov distance",
+        "the widest gap between two groups' selection rates that any one threshold would give",
+        on="scores",
+    ),
+    Family(
+        "mean", "difference of means", "the highest mean score minus the lowest", on="scores", in_units=True
     ),
 )
 

@@ -70,7 +70,7 @@ class Constraints:
         if unknown := [name for name in limits if name not in REQUIREMENTS]:
             raise InputError(f"{quoted(unknown[0])} is no requirement: choose from {', '.join(REQUIREMENTS)}")
         for name, value in (*limits.items(), ("margin", self.share_margin), ("min-keep", self.min_keep)):
-            _check_fraction(name, value)
+            _check_limit(name, value)
         if "shares" in limits:
             margin = float(limits.pop("shares"))
             if self.margin not in (None, margin):
@@ -165,9 +165,12 @@ def _pairs(given: Any, option: str, example: str) -> dict[Any, Any]:
         raise InputError(f"{option} must be a mapping, such as {example}, not {quoted(given)}") from None
 
 
-def _check_fraction(name: str, value: object) -> None:
+def _check_limit(name: str, value: object) -> None:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if not 0 <= number <= 1:
+    if name in FAMILIES and FAMILIES[name].in_units:
+        if not 0 <= number < math.inf:
+            raise InputError(f"{name} must be a number, 0 or more, in the unit of the scores, not {value!r}")
+    elif not 0 <= number <= 1:
         hint = f"; for {number:g}% write {number / 100:g}" if 1 < number <= 100 else ""
         if name in RATIOS and 1 < number < 10:
             # Nobody asks for a ratio of a few percent.

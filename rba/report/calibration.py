@@ -73,7 +73,7 @@ def calibration_document(summary: Json) -> Document:
     # That a match need not carry over to new items is what the headline's "on these items" says.
     ranked = sorted(summary["cautions"], key=lambda caution: met and caution["code"] == "noise")
     lifted, cautions = sorted_out([each for each in ranked if each["code"] not in _IN_THE_ANSWER], after)
-    headline, findings = _answer(summary, doubtful=bool(lifted))
+    headline, findings = answer(summary, doubtful=bool(lifted))
     checked = (
         f"The independent check with OR-Tools says: {summary['check']['proved']}" if summary["check"] else ""
     )
@@ -90,7 +90,7 @@ def calibration_document(summary: Json) -> Document:
             worst_labels({"Model": before, "Calibrated": after}),
         ],
         cautions=cautions,
-        next_step=_next_step(summary),
+        next_step=next_step(summary),
         details=partial(_details, summary),
         record=[("Items", f"{summary['corpus']}, {plural(summary['items'], 'item')}")],
     )
@@ -103,7 +103,7 @@ def is_met(summary: Json) -> bool:
     return bool(summary["status"] in ("optimal", "feasible") and met == {True} and checked)
 
 
-def _answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
+def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
     """The headline, and what stands beside it.
 
     It is the rule that gets deployed, so what is known of new items comes before the items it was fitted on.
@@ -182,7 +182,7 @@ def _why_not(summary: Json) -> str:
     )
 
 
-def _next_step(summary: Json) -> str:
+def next_step(summary: Json) -> str:
     holdout, certificate = summary["holdout"], summary["certificate"]
     if not is_met(summary):
         if summary["status"] == "unsolved" and summary["timed_out"]:
@@ -190,8 +190,7 @@ def _next_step(summary: Json) -> str:
         return "Ease a requirement as shown above, and run this again. rba sweep shows what each limit costs."
     missed = (holdout and holdout["after"]["passed"] is False) or summary["rule"].get("likely") is False
     if not certificate["certified"] if certificate else missed:
-        # A stream has no true labels to steer by.
-        streams = not any(family(each).needs_truth for each in summary["after"]["requirements"])
+        streams = all(family(each).streams for each in summary["after"]["requirements"])
         other = "use rba apply --state, which keeps the limits as it decides" if streams else "ease the limit"
         return f"--out DIR saves these decisions. For new items, fit the rule on more, or {other}."
     use = "rba apply decides new items with the rule.json that --out DIR writes."
@@ -211,6 +210,8 @@ def score_unit(summary: Json) -> str:
     """Of score lost."""
     if summary.get("mode") == "distribution":
         return "nats of KL divergence"
+    if summary["objective"] == "squared_change":
+        return "summed squared change"
     return "expected correct decisions" if summary["objective"] == "accuracy" else "nats of log-probability"
 
 

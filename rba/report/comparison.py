@@ -127,7 +127,7 @@ def _sweep_columns(sweep: Json, runs: Sequence[Json]) -> Json:
             "Deviation": figures(audits, "deviation", ".3f"),
         }
     if task := TASK_SCORES.get(sweep["task_metric"]):
-        columns[task] = figures(audits, "task_score", ".2%")
+        columns[task] = figures(audits, "task_score", _task_format(sweep))
     return columns | {"Decisions changed": ["", *figures(runs, "changed", ",")]}
 
 
@@ -150,7 +150,12 @@ def _sweep_cost(sweep: Json, run: Json) -> str:
     before, after = (run[when]["task_score"] for when in ("before", "after"))
     if before is None or sweep["task_metric"] is None:
         return text
-    return f"{text} {TASK_SCORES[sweep['task_metric']]} goes from {before:.2%} to {after:.2%}."
+    spec = _task_format(sweep)
+    return f"{text} {TASK_SCORES[sweep['task_metric']]} goes from {before:{spec}} to {after:{spec}}."
+
+
+def _task_format(sweep: Json) -> str:
+    return ",.4g" if sweep["task_metric"] == "rmse" else ".2%"
 
 
 def _sweep_meaning(sweep: Json) -> str:
@@ -317,7 +322,15 @@ def sweep_panels(summary: Json) -> list[Panel]:
         gains = [_against_margin(summary, capital(kind.title), found("value"))]
     return [
         *gains,
-        *([_against_margin(summary, task, found("task_score"), share=True, from_zero=False)] if task else []),
+        *(
+            [
+                _against_margin(
+                    summary, task, found("task_score"), share="%" in _task_format(summary), from_zero=False
+                )
+            ]
+            if task
+            else []
+        ),
         _against_margin(summary, "Decisions changed", changed, share=True),
     ]
 

@@ -38,7 +38,7 @@ CAVEATS = {
 }
 """By their codes, the cautions that a pass must not be read without."""
 
-TASK_SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+TASK_SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "rmse": "Root mean squared error"}
 """By their keys in an audit."""
 
 

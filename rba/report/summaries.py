@@ -20,7 +20,7 @@ from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
-from rba.report import audit, calibration, comparison, current, datasets, serving
+from rba.report import audit, calibration, comparison, continuous, current, datasets, serving
 from rba.report.document import Document
 from rba.report.privacy import hidden_groups, hide_small, hiding_notice
 
@@ -44,9 +44,15 @@ DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
 }
 """By a summary's `format`."""
 
+CONTINUOUS_DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
+    **DOCUMENTS,
+    "rba-audit": continuous.continuous_audit_document,
+    "rba-summary": continuous.continuous_calibration_document,
+}
+
 PLOT_NAMES = (
     *("shares", "shares-holdout", "worst-labels", "dataset-bias", "convergence", "rates", "gaps"),
-    *("joint", "magnitude", "prevalence", "sweep", "models", "monitor"),
+    *("joint", "magnitude", "prevalence", "sweep", "models", "monitor", "distributions"),
 )
 """Every plot that a command may save. Only these are removed from `plots/`, which may hold the user's too."""
 
@@ -125,7 +131,8 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
     whole = dict(check_format(summary, kind, 1, "the summary"))
     hidden = [] if show_small else hidden_groups(whole)
-    document = DOCUMENTS[kind](hide_small(whole) if hidden else whole)
+    documents = CONTINUOUS_DOCUMENTS if whole.get("before", whole).get("basis") == "continuous" else DOCUMENTS
+    document = documents[kind](hide_small(whole) if hidden else whole)
     return replace(
         document,
         findings=[*document.findings, *([hiding_notice(hidden)] if hidden else ())],

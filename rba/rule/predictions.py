@@ -14,7 +14,7 @@ import numpy as np
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted, spell
+from rba.core.names import Names, listing, lookup, quoted, spell
 from rba.rule.decoding import PartOutput
 from rba.structures import validation
 from rba.structures.base import Output
@@ -35,6 +35,11 @@ class Predictions:
     def labels(self) -> Array:
         """A name for each item, or with label sets a tuple of names. They are text: see `labels_like`."""
         return _joined([_label_names(each.output.decisions) for each in self._parts()])
+
+    @property
+    def scores(self) -> Floats:
+        """For continuous scores, each item's new score."""
+        raise InputError("these predictions are labels, and not continuous scores: use .labels")
 
     def labels_like(self, values: Any) -> Array:
         """The labels in the type of `values`: your own column of labels, or a classifier's `classes_`.
@@ -96,6 +101,46 @@ class Predictions:
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
         return f"<Predictions ({len(self):,}): {shown}>"
+
+
+class AdjustedScores(Predictions):
+    """The predictions of a calibration or a rule for continuous scores: new `scores`, in input order."""
+
+    def __init__(self, scores: Floats, group: Names, ids: Array) -> None:
+        self._scores, self._group, self._ids = scores, group, ids
+
+    @property
+    def scores(self) -> Floats:
+        return self._scores
+
+    @cached_property
+    def groups(self) -> Array:
+        return _named(self._group.values, self._group.codes)
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._columns()).set_index("id")
+
+    def _parts(self) -> Iterator[PartOutput]:
+        raise InputError("these predictions are continuous scores, and have no labels: use .scores")
+
+    def _columns(self) -> dict[str, Array]:
+        return {"id": self._ids, "score": self._scores, "group": self.groups}
+
+    def _write(self, predictions: Path, probabilities: Path | None = None) -> None:
+        from rba.files.csvfile import write_csv
+
+        write_csv(predictions, self._columns())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AdjustedScores, (self._scores, self._group, self._ids)
+
+    def __len__(self) -> int:
+        return len(self._scores)
+
+    def __repr__(self) -> str:
+        return f"<Predictions ({len(self):,}): {np.array2string(self._scores, threshold=6)}>"
 
 
 def _joined(names: list[Array]) -> Array:

@@ -20,7 +20,7 @@ from rba.inputs import kinds
 from rba.inputs.corpus import Part
 from rba.inputs.new_items import read_items, thresholded
 from rba.rule.decoding import decide, view_of
-from rba.rule.predictions import Predictions
+from rba.rule.predictions import AdjustedScores, Predictions
 from rba.rule.terms import Terms
 
 if TYPE_CHECKING:
@@ -95,6 +95,14 @@ class Rule(Terms):
         One item may come alone, as its scores and its one group. A batch may be empty.
         """
         self.require_met(allow_unmet)
+        if self.continuous:
+            from rba.inputs.continuous import read_scored, refuse_others
+
+            refuse_others(
+                {"labels": labels, "score_kind": score_kind, "membership": membership, "within": within}, ()
+            )
+            items = read_scored(scores, self, group=group, id=id)
+            return AdjustedScores(self.adjusted(items.scores, items.group.codes), items.group, items.ids)
         beside = {
             "group": ... if group is None else group,
             "within": within,
@@ -239,6 +247,13 @@ def as_text(rule: Terms) -> str:
     if (rule.requirements or {}).get("total"):
         limits = f"{limits} and totals" if limits else "totals"
     lines = [f"Rule for {limits}" if limits else "Rule"]
+    if rule.continuous:
+        lines += ["", "Each group's scores go through its own rising map, and then gain its offset:"]
+        points = [len((rule.maps or {}).get(group, [()])[0]) for group in rule.groups]
+        rows = [
+            [g, str(n), f"{x:+.6g}"] for g, n, x in zip(rule.groups, points, rule.offsets[0], strict=True)
+        ]
+        return _printable([*lines, *_table(["Group", "Points of the map", "Offset"], rows)])
     if found := cutoffs(rule):
         what, side = "score" if rule.points else "probability", "below" if rule.lower_is_better else "above"
         rows = [[group, "none" if value is None else f"{value:.4f}"] for group, value in found.items()]
@@ -258,7 +273,11 @@ def as_text(rule: Terms) -> str:
         ]
     if rule.temperature:
         lines += ["", f"Noise of size {rule.temperature:.2g}, drawn from each item's id, decides near ties."]
-    # Names are the user's text, and must not steer a terminal.
+    return _printable(lines)
+
+
+def _printable(lines: list[str]) -> str:
+    """Names are the user's text, and must not steer a terminal."""
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
 
 

@@ -28,6 +28,7 @@ FORMAT, FORMAT_VERSION = "rba-rule", 3
 MOST_BYTES = 256 << 20
 
 Offset = Annotated[float, msgspec.Meta(gt=-1e100, lt=1e100)]
+Knots = Annotated[list[Offset], msgspec.Meta(min_length=1)]
 Share = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,400}(/[1-9][0-9]{0,400})?$")]
 
 
@@ -45,6 +46,7 @@ _BY_NAME: dict[str, Any] = {
     "slopes": dict[Name, dict[Name, Offset]] | None,
     "ungrouped": dict[Name, Offset] | None,
     "reference": _StoredReference | None,
+    "maps": dict[Name, tuple[Knots, Knots]] | None,
 }
 """The fields that the file holds by label and group. All others are stored as `Terms` declares them."""
 
@@ -114,6 +116,8 @@ def _fields(stored: Any) -> dict[str, Any]:
     if values.get("ungrouped") is not None:
         column = {label: {"": offset} for label, offset in stored.ungrouped.items()}
         values["ungrouped"] = _table(column, "ungrouped", labels, ("",))[:, 0]
+    if values.get("maps"):
+        values["maps"] = {group: tuple(map(np.array, knots)) for group, knots in stored.maps.items()}
     if values.get("reference") is not None:
         values["reference"] = _reference(stored.reference, groups)
     return values

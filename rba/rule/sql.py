@@ -133,6 +133,7 @@ def rule_sql(
 
 
 def _require_exportable(rule: Terms) -> None:
+    rule.require_decisions("rba export")
     refusals = {
         "gives each item a set of labels": rule.multi_label,
         "is blind, and decides by the probability of each group": rule.blind,

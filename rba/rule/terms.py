@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
-from rba.core.arrays import Bools, Floats
+from rba.core.arrays import Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.errors import InputError
 from rba.core.names import intersect, listing, lookup, quoted, split_intersection
@@ -53,6 +53,8 @@ class Terms(Schema):
         objective: With "accuracy" the scores that gain them are probabilities, and not their logarithms.
         temperature, seed, draws: Of noise from a hash of each id, which splits ties and mixes thresholds.
         requirements, reference: What it was fitted for. Rules of version 1 have neither.
+        maps: Only for continuous scores. By group, rising scores and what each becomes; the group's one
+            offset is then added.
         scale: The median gap between an item's two best outputs.
     """
 
@@ -72,6 +74,7 @@ class Terms(Schema):
     requirements: Mapping[str, Any] | None = None
     reference: Reference | None = None
     prices: tuple[Price, ...] = ()
+    maps: Mapping[str, tuple[Floats, Floats]] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,6 +85,40 @@ class Terms(Schema):
             raise InputError(f"the offsets must be finite numbers of the shape labels x groups, {shape}")
         if len(self.common) not in (0, len(self.groups)):
             raise InputError('"common" must have a weight for each of the groups')
+
+        for group, (old, new) in (self.maps or {}).items():
+            places([group], self.groups, "group")
+            if len(old) != len(new) or (np.diff(old) <= 0).any() or (np.diff(new) < 0).any():
+                raise InputError(
+                    f"the map of {quoted(group)} must take rising scores to ones that never fall"
+                )
+
+    @property
+    def continuous(self) -> bool:
+        """Whether it maps continuous scores, and decides no label."""
+        return self.maps is not None
+
+    def require_decisions(self, use: str) -> None:
+        """Refuse a rule for continuous scores in a `use` that needs labels."""
+        if self.continuous:
+            raise InputError(f"a rule for continuous scores does not work with {use}: use plain rba apply")
+
+    def adjusted(self, scores: Floats, groups: Ints) -> Floats:
+        """New continuous scores. Between its points a map is linear, and beyond them it only keeps order."""
+        new, order = scores.copy(), np.argsort(groups, kind="stable")
+        ends = np.searchsorted(groups[order], np.arange(len(self.groups) + 1))
+        for name, offset, rows in zip(self.groups, self.offsets[0], np.split(order, ends)[1:], strict=False):
+            own = mapped = scores[rows]
+            if self.maps and name in self.maps:
+                old, target = self.maps[name]
+                # Rounding must not move a score where the map leaves it as it is.
+                mapped = np.where(
+                    np.interp(own, old, np.abs(target - old)) == 0, own, np.interp(own, old, target)
+                )
+                mapped = np.where(own < old[0], np.minimum(own, mapped), mapped)
+                mapped = np.where(own > old[-1], np.maximum(own, mapped), mapped)
+            new[rows] = mapped + offset
+        return new
 
     def require_met(self, allow_unmet: bool = False) -> None:
         """Refuse to decide by a rule whose calibration failed, unless that is allowed."""
@@ -108,6 +145,7 @@ class Terms(Schema):
 
     def charges(self, labels: Sequence[str], groups: Sequence[str]) -> tuple[Floats, Columns]:
         """All that the rule takes off, as a penalty on the totals of these names."""
+        self.require_decisions("a structure")
         columns = Columns(len(groups), self.ungrouped is not None, self.slopes is not None)
         penalty = np.zeros((len(labels), columns.width))
         penalty[:, columns.block("all")] = self.penalty(labels, groups)

@@ -1,4 +1,4 @@
-"""A scikit-learn meta-estimator, and scorers. Only this package needs scikit-learn."""
+"""scikit-learn meta-estimators, and scorers. Only this package needs scikit-learn."""
 
 try:
     import sklearn  # noqa: F401
@@ -8,6 +8,7 @@ except ImportError as error:
     ) from error
 
 from rba.sklearn.classifier import RBAClassifier
+from rba.sklearn.regressor import RBARegressor
 from rba.sklearn.scorers import scorer
 
-__all__ = ["RBAClassifier", "scorer"]
+__all__ = ["RBAClassifier", "RBARegressor", "scorer"]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
@@ -29,10 +29,10 @@ from rba.inputs.kinds import DECISION, PROBABILITY
 from rba.rule.predictions import Predictions
 from rba.rule.terms import Mode
 from rba.sklearn import features, probabilities
+from rba.sklearn.estimator import RuledEstimator
 
 MOSTLY = 0.9
 
-_ROUTED = {"sensitive_features": True}
 _LIMITS = (
     *("margin", "require", "total", "min_count", "min_predicted", "min_keep", "min_group", "max_growth"),
     *("no_amplification", "favorable", "adverse", "positive"),
@@ -40,7 +40,7 @@ _LIMITS = (
 _SETTINGS = ("aim", "min_probability", "objective", "against", "time_limit", "seed")
 
 
-class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class RBAClassifier(ClassifierMixin, RuledEstimator):
     """Wraps a classifier so that its predictions meet `require`, or by default keep the shares of training.
 
     `fit` calibrates the classifier's out-of-fold probabilities and keeps the rule, which aims inside the
@@ -79,11 +79,6 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         >>> model.fit(X, y).rule_.probability_met > 0.9
         True
     """
-
-    __metadata_request__fit = _ROUTED | {"sample_weight": True, "groups": True}
-    __metadata_request__predict = _ROUTED
-    __metadata_request__predict_proba = _ROUTED
-    __metadata_request__score = _ROUTED | {"sample_weight": True}
 
     def __init__(
         self,
@@ -193,33 +188,18 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         predicted = self.predict(X, sensitive_features=sensitive_features)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
-    @property
-    def n_features_in_(self) -> int:
-        return int(self.estimator_.n_features_in_)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        return np.asarray(self.estimator_.feature_names_in_)
-
     def __getstate__(self) -> dict[str, Any]:
         """Without any item's row: a `reference` that `fit` has read is kept as its counts."""
         state = dict(super().__getstate__())
-        state.pop("calibration_", None)
         given, counted = state.pop("_reference", (None, None))
         if given is not None and given is self.reference:
             state["reference"] = counted
         return state
 
     def __sklearn_tags__(self) -> Tags:
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
-        tags.input_tags, tags.classifier_tags = (
-            inner.input_tags,
-            inner.classifier_tags or tags.classifier_tags,
-        )
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags = get_tags(self.estimator).classifier_tags or tags.classifier_tags
         return tags
-
-    def _given(self, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
 
     def _check_parameters(self) -> None:
         """Before the long work."""
@@ -240,30 +220,11 @@ class RBAClassifier(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _seen(self, X: Any) -> Any:
         return features.without(X, self.sensitive_features) if self.blind else X
 
-    def _groups(self, X: Any, given: Any) -> features.Groups:
-        return features.read_groups(X, given, self.sensitive_features)
-
-    def _weights_for_estimator(self, weight: Floats) -> dict[str, Floats]:
-        if not self.prefit and (keyword := probabilities.weight_keyword(self.estimator)):
-            return {keyword: weight}
-        if not self.weighted:
-            why = (
-                "a prefit estimator is not fitted again" if self.prefit else "the estimator takes no weights"
-            )
-            raise InputError(
-                f"{why}: leave out sample_weight, or count it in the requirements with weighted=True"
-            )
-        return {}
-
     def _fit_estimator(
         self, X: Any, y: Array, groups: Any, params: dict[str, Any]
     ) -> tuple[Ints, Floats, list[Any]]:
         """Fit it. Returns the items that were scored out of fold, their scores, and the folds."""
-        if self.prefit and params:
-            raise InputError(f"a prefit estimator is not fitted again: leave out {min(params)}")
-        self.estimator_ = (
-            self.estimator if self.prefit else probabilities.fitted(self.estimator, X, y, params)
-        )
+        self.estimator_ = self._fitted(X, y, params)
         sets = y.ndim == 2
         self.classes_ = np.arange(y.shape[1]) if sets else np.asarray(self.estimator_.classes_)
         of = partial(probabilities.as_decided, classes=self.classes_, sets=sets)

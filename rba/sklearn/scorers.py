@@ -12,11 +12,12 @@ from sklearn.utils.multiclass import is_multilabel
 
 from rba.constraints.families import NEED_REFERENCE
 from rba.constraints.options import RATIOS, REQUIREMENTS
+from rba.constraints.families import RATES
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.sklearn.features import read_groups
 
-FIGURES = (*REQUIREMENTS, "amplification", "deviation")
+FIGURES = (*NEED_REFERENCE, *RATES, "amplification", "deviation")
 
 
 @dataclass(frozen=True, eq=False)

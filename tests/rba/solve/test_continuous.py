@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from rba.continuous.projection import nearest_distributions, nearest_means
+from rba.solve.continuous import nearest_distributions, nearest_means
 
 
 def distance(values, weights):

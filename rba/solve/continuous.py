@@ -28,9 +28,9 @@ def nearest_means(means: Floats, weights: Floats, radius: Floats) -> Floats:
 
 
 def nearest_distributions(
-    values: Sequence[Floats], weights: Sequence[Floats], radius: Floats
+    values: Sequence[Floats], weights: Sequence[Floats], radius: Sequence[Floats] | Floats
 ) -> list[Floats]:
-    """New values, in the same order, for each group's sorted distinct `values`.
+    """New values, in the same order, for each group's sorted distinct `values`. Each may have a radius.
 
     Let B be the centre's quantile function. A value that spans the part (a, b] of its group is within the
     radius r, in Kolmogorov-Smirnov distance, if it ends between the floor B(b - r) and the ceiling B(a + r).

@@ -15,7 +15,7 @@ from rba.inputs.arguments import is_table, with_columns
 from rba.inputs.groups import blank_reference, known_groups, read_groups
 from rba.inputs.kinds import Scale
 from rba.inputs.options import ReadOptions
-from rba.inputs.reading import read_table
+from rba.inputs.reader import read_table
 from rba.inputs.schema import Schema
 from rba.inputs.table import Table
 

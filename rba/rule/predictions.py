@@ -129,7 +129,7 @@ class AdjustedScores(Predictions):
         return {"id": self._ids, "score": self._scores, "group": self.groups}
 
     def _write(self, predictions: Path, probabilities: Path | None = None) -> None:
-        from rba.files.csvfile import write_csv
+        from rba.files.writers import write_csv
 
         write_csv(predictions, self._columns())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -221,7 +222,7 @@ class Tally:
             return self if self.tables else other
         if self.blind != other.blind:
             raise InputError("only some shards have true groups: give all the same columns")
-        total = self._plus(_Piece((name,), other.labels, other.groups, t) for name, t in other.tables.items())
+        total = self._plus(_Piece(names, other.labels, other.groups, t) for names, t in _shared(other.tables))
         blocks = None
         if self.blocks is not None and other.blocks is not None:
             places = positions(other.labels, total.labels), positions(other.groups, total.groups)
@@ -237,10 +238,8 @@ class Tally:
         )
 
     def mapped(self, function: Callable[[Array], Array]) -> Tally:
-        """The function of each table. Tables that are one array, as most are, are mapped once."""
-        distinct = {id(table): table for table in self.tables.values()}
-        results = {key: function(table) for key, table in distinct.items()}
-        return replace(self, tables={name: results[id(table)] for name, table in self.tables.items()})
+        results = [(names, function(table)) for names, table in _shared(self.tables)]
+        return replace(self, tables={name: table for names, table in results for name in names})
 
     def aligned(self, labels: Sequence[str], groups: Sequence[str]) -> Tally:
         """The counts of these labels and groups, in this order. Another group with items is refused."""
@@ -326,9 +325,18 @@ class Tally:
         for piece in pieces:
             own = Tally(piece.labels, piece.groups, {"counts": piece.padded})
             own = own if (labels, groups) == (own.labels, own.groups) else own.aligned(labels, groups)
-            for name in piece.tables:
-                tables[name] = tables[name] + own.tables["counts"] if name in tables else own.tables["counts"]
+            more = own.tables["counts"]
+            for names, table in _shared({name: tables.get(name) for name in piece.tables}):
+                tables |= dict.fromkeys(names, more if table is None else table + more)
         return replace(grown, tables=tables)
+
+
+def _shared(tables: Mapping[str, Any]) -> list[tuple[tuple[str, ...], Any]]:
+    """Each distinct array with its names. Most of a tally's tables are one array, which is worked on once."""
+    names = defaultdict(list)
+    for name, table in tables.items():
+        names[id(table)].append(name)
+    return [(tuple(same), tables[same[0]]) for same in names.values()]
 
 
 def merged_columns(table: Array, target: Ints) -> Array:

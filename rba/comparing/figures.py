@@ -32,7 +32,7 @@ from rba.metrics.tables import ratio
 from rba.structures import Candidates, Chain, Choice, Structure
 
 DRAWS = 1000
-FEWEST_BLOCKS, MOST_BLOCKS, BLOCK_CELLS = 64, 1024, 1 << 19
+FEWEST_BLOCKS, MOST_BLOCKS, BLOCK_CELLS = 64, 1024, 1 << 18
 CELLS_AT_ONCE = 512
 INFLATION = 1 / (2**0.5 - 1)
 """Noise inflates a gap that is truly 0 by this many times what resampling then adds to it."""

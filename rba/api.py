@@ -220,6 +220,9 @@ def audit(
         raise InputError("there is nothing to audit: pass predictions or scores")
     required, reading = _divided(dict(group=group, require=require, margin=margin, **options))
     how: dict[str, Any] = {"seed": seed, "against": against}
+    if rule is None and not isinstance(scores, Corpus | Structure):
+        # Someone whose race is unknown still counts in the table by sex.
+        reading["partial_groups"] = True
     if rule is not None:
         stated = [name for name, value in (required | {"reference": reference}).items() if _is_given(value)]
         clashing = [name for name in stated if name not in ("positive", "each_group")]

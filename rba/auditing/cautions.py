@@ -79,7 +79,7 @@ def coverage(audit: Audit, cells: Breakdown) -> str | None:
     counts, constraints = audit.coverage, cells.constraints
     checked, labels = counts["checked_labels"], counts["labels"]
     missed = 1 - counts["checked_predictions"] / counts["predictions"] if counts["predictions"] else 0
-    if rates_of_one_label(constraints):
+    if rates_of_one_label(audit.constraints):
         labels, missed = checked, (audit.ungrouped or 0) / (audit.items or 1)
     if not checked or not constraints.limits or (missed <= 0.2 and 2 * checked > labels):
         return None
@@ -93,7 +93,7 @@ def _why_uncovered(audit: Audit, cells: Breakdown) -> str:
     """The cause that leaves out the most predictions, and then the most labels."""
     scope, totals = cells.band.scope, cells.totals
     left_out = np.array([not label["requirements"] for label in audit.labels])
-    left_out &= not rates_of_one_label(cells.constraints)
+    left_out &= not rates_of_one_label(audit.constraints)
     banded = needs_reference(cells.constraints)
     causes = {
         "Only the labels of --labels are checked.": ~scope.chosen,

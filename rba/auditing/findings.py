@@ -117,9 +117,13 @@ def needs_truth(constraints: Constraints) -> bool:
     return constraints.any_of(NEED_TRUTH) is not None
 
 
-def rates_of_one_label(constraints: Constraints) -> bool:
-    """Whether all that is required is of the positive label."""
-    return constraints.positive is not None and all(name in RATES for name in constraints.limits)
+def rates_of_one_label(asked: Json) -> bool:
+    """Whether all that an audit's `constraints` require is of the rates of one named label."""
+    return all(
+        FAMILIES[name].on == "rates"
+        and (asked["positive"] or (asked["favorable"] and FAMILIES[name].is_sided))
+        for name in asked["require"]
+    )
 
 
 def _require_evidence(tally: Tally, constraints: Constraints) -> None:

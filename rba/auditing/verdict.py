@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
+from rba.auditing.findings import rates_of_one_label
 from rba.auditing.results import Audit
 from rba.constraints.families import FAMILIES, RATE_NAMES, family_of
 from rba.core.names import quoted
@@ -126,11 +127,7 @@ def _coverage(audit: Audit) -> str:
     text = f"{coverage['checked_labels']:,} of {plural(coverage['labels'], 'label')}"
     if not families:
         return f"Checked only the totals, among {items}, and no gap between groups."
-    if (
-        coverage["checked_labels"]
-        and audit.constraints["positive"]
-        and all(f.on == "rates" for f in families)
-    ):
+    if coverage["checked_labels"] and rates_of_one_label(audit.constraints):
         text = _rates_of(audit, [among for family in families for among in family.among])
     elif coverage["predictions"]:
         share = percent(coverage["checked_predictions"] / coverage["predictions"])

@@ -127,3 +127,18 @@ def test_the_command_gives_the_table_without_a_requirement(people, tmp_path):
     )
     assert summary["passed"] is None and "the impact ratio is" in summary["verdict"]["headline"]
     assert {"Female", "Black", "Female & Black"} < {row["group"] for row in summary["selection"]}
+
+
+def test_a_partly_known_group_counts_beside_a_reference_and_in_scores_too(people, tmp_path):
+    known = people[["sex", "race", "label"]]
+    partly = people.assign(race=people.race.mask(people.index % 7 == 0))
+    partly[["sex", "race", "p"]].to_csv(tmp_path / "scores.csv", index=False)
+    options = {"group": ("sex", "race"), "positive": "hired"}
+    audits = (
+        rba.audit(partly[known.columns], known, **options),
+        rba.audit(reference=known, scores=tmp_path / "scores.csv", score_column="p", **options),
+    )
+    complete = rba.audit(partly.dropna()[known.columns], known, **options)
+    for audit in audits:
+        assert table(audit, "sex").applicants.sum() == len(people)
+        assert (audit.amplification, audit.groups) == (complete.amplification, complete.groups)

@@ -191,3 +191,8 @@ def test_advice_on_unchecked_labels_names_the_true_cause(training, predicted, ad
     message = warnings(audit_counts(*tables))["coverage"]
     assert advice in message and message.count("--") == bool(cure)
     assert cure is None or audit_counts(*tables, **cure).constrained == 3
+
+
+def test_a_ratio_of_the_favorable_label_leaves_nothing_unchecked():
+    audit = audit_counts(EVEN, EVEN, favorable="approved", require={"impact": 0.8})
+    assert warnings(audit) == {} and "selection rate of 'approved' for 2 groups" in audit.verdict["coverage"]

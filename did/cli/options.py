@@ -14,8 +14,8 @@ from did.data.source import DATASETS
 from did.methods import METHODS
 from did.settings import AUGMENTATIONS, DEFAULT_METHOD, DESTRUCTIONS, WEIGHTS
 from did.words import TEXT_DESTRUCTIONS
-from rba.nn.cache import default_cache
 from rba.nn.device import PRECISIONS, device_option
+from rba.nn.extraction import default_cache
 
 Decorator = Callable[[Any], Any]
 

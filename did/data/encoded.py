@@ -20,10 +20,9 @@ from did.data.images import to_float
 from did.data.manifest import Manifest
 from did.words import TEXT_DESTRUCTIONS
 from rba.core.errors import InputError
-from rba.nn.cache import image_key
 from rba.nn.device import Device
 from rba.nn.encoders import ImageEncoder, TextEncoder, image_encoder, text_encoder
-from rba.nn.extraction import Extractor, ImageView
+from rba.nn.extraction import Extractor, ImageView, image_key
 
 USUAL_SIZE = 112
 USUAL_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,7 +31,7 @@ _LEAST_SAMPLED_SIZE = 64
 
 def open_encoder(name: str, reads: str, size: int | None) -> ImageEncoder | TextEncoder:
     """`reads` is "images", "text" or "pairs"."""
-    return image_encoder(name, size, usual=USUAL_SIZE) if reads == "images" else text_encoder(name)
+    return image_encoder(name, size, smaller=USUAL_SIZE) if reads == "images" else text_encoder(name)
 
 
 def reopen_encoder(stored: Mapping[str, Any]) -> ImageEncoder | TextEncoder:

@@ -20,10 +20,9 @@ from did.data.splits import Data
 from did.data.tables import Columns, list_table, text_columns
 from rba.core.errors import InputError
 from rba.nn.backbones import IMAGE_SIZES
-from rba.nn.cache import default_cache
 from rba.nn.device import open_device
 from rba.nn.encoders import TextEncoder
-from rba.nn.extraction import Extractor
+from rba.nn.extraction import Extractor, default_cache
 from rba.nn.images import SUFFIXES
 
 OWN = "images"

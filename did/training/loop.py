@@ -23,6 +23,7 @@ from did.settings import AUGMENTATIONS, DESTRUCTIONS, Settings, Transform
 from rba.core.arrays import Ints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
+from rba.nn.checkpoints import load_optimizer
 from rba.nn.device import Device
 
 AVERAGE_POWER = 8
@@ -165,11 +166,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self._stream = int(state["step"]), None
         self.method.load_state_dict(state["method"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        # The fused optimiser checks no shapes, and would read past the end of a short moment.
-        for parameter, moments in self.optimizer.state.items():
-            if any(moments[name].shape != parameter.shape for name in ("exp_avg", "exp_avg_sq")):
-                raise ValueError("the optimiser's state has another shape")
+        load_optimizer(self.optimizer, state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 

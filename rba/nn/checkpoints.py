@@ -22,7 +22,8 @@ from torch import Tensor
 from rba.core.errors import InputError
 from rba.files.output import staged_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Since version 2 a model holds its encoder's recipe, and neither training rows nor paths."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,22 @@ def load_checkpoint(path: Path, *, kind: str) -> Checkpoint:
     return Checkpoint(metadata, state)
 
 
+def load_optimizer(optimizer: torch.optim.Optimizer, stored: Mapping[str, Any]) -> None:
+    """Take Adam's moments and learning rates. The rest depends on the device and the torch version."""
+    fresh = optimizer.state_dict()["param_groups"]
+    groups = [
+        group | {"lr": float(old["lr"])} for group, old in zip(fresh, stored["param_groups"], strict=True)
+    ]
+    optimizer.load_state_dict({"state": stored["state"], "param_groups": groups})
+    # The fused step walks raw memory, so a moment must have its parameter's very shape and layout.
+    for parameter, moments in optimizer.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):
+            if moments[name].shape != parameter.shape:
+                raise ValueError("the optimiser's state has another shape")
+            moments[name] = torch.empty_like(parameter).copy_(moments[name])
+        moments["step"] = moments["step"].reshape(())
+
+
 def stored_kind(path: Path) -> str | None:
     """A checkpoint's `kind`; "" for another program's safetensors file, and None for anything else."""
     try:
@@ -109,9 +126,6 @@ def _outline(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
             name += "'"
         # Always a copy: safetensors refuses tied weights and strided memory.
         tensors[name] = value.detach().cpu().contiguous().clone()
-        # A fused optimiser walks raw memory, so its moments must come back in their parameter's layout.
-        if not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last):
-            return {"channels_last": name}
         return {"tensor": name}
     if isinstance(value, Mapping):
         prefix = f"{name}/" if name else ""
@@ -128,10 +142,8 @@ def _outline(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 
 def _fill(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
     match outline:
-        case {"tensor": name}:
+        case {"tensor": name} | {"channels_last": name}:
             return tensors[name]
-        case {"channels_last": name}:
-            return tensors[name].contiguous(memory_format=torch.channels_last)
         case {"dict": pairs}:
             return {key: _fill(item, tensors) for key, item in pairs}
         case {"tuple": items}:

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from rba.core.errors import InputError
 from rba.files.output import staged_file
-from rba.nn.images import list_images, read_image
+from rba.nn.images import ImageFile, list_images, read_image
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 MOST_PHOTOS = 200
@@ -26,7 +26,7 @@ _INK, _FAINT, _MAT = "#1a1a1a", "#6b6b6b", "#f0f0f0"
 class Tile:
     """`lines` stand under the photo, the first in bold, and `name` under them."""
 
-    photo: Path
+    photo: ImageFile
     name: str
     lines: Sequence[tuple[str, float | None]]
     """Each is a text and its probability, if it has one."""

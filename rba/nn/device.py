@@ -8,7 +8,7 @@ import importlib
 import inspect
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -64,11 +64,18 @@ def lay_out(module: M, layout: torch.memory_format = torch.channels_last) -> M:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Convolutions in float32, as on a CPU. By default CUDA rounds their inputs to TF32's 10 bits."""
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
+    cudnn = torch.backends.cudnn
+    newer = [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]
+    with ExitStack() as restore:
+        for part in newer:
+            restore.callback(setattr, part, "fp32_precision", part.fp32_precision)
+        # The older switch cannot even be read in a program that has set the newer ones.
+        with suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for part in newer:
+            part.fp32_precision = "ieee"
         yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,82 @@
-"""Run a frozen encoder over image files or texts, through the cache, so that a stopped run loses little."""
+"""Run a frozen encoder over images or texts, through a cache on disk, so that each is encoded once."""
 
 from __future__ import annotations
 
+import hashlib
+import os
+import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 from torch import Tensor
 
 from rba.core.arrays import Floats, Ints
-from rba.nn.cache import FeatureCache, derived_key, image_key
+from rba.core.errors import InputError
+from rba.files.output import staged_file
 from rba.nn.device import Device, full_float32
 from rba.nn.encoders import Encoder, ImageEncoder, TextEncoder
-from rba.nn.images import load_batches
+from rba.nn.images import ImageFile, load_batches
 
 _Blocks = Generator[tuple[list[int], Tensor], None, None]
 _BATCHES_A_CHUNK = 8
+
+
+def default_cache() -> Path:
+    """The folder that `vsrl` and `did` share. Another name would orphan the features that it holds."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vsrl"
+
+
+def image_key(path: ImageFile) -> bytes:
+    """A digest of the file's bytes: a moved image is still found, and an edited one is not."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read()).digest()[:16]
+    except (OSError, ValueError):
+        return b""  # Found in no chunk, so the image reader gets to name the fault.
+
+
+def derived_key(*parts: bytes) -> bytes:
+    """The key of a text, or of a view of an input: a digest of all that decides its features."""
+    return hashlib.sha256(b"\0".join(parts)).digest()[:16]
+
+
+class FeatureCache:
+    """A folder of chunks for one encoder. Chunks are only ever added, so processes can share the folder."""
+
+    def __init__(self, root: Path, fingerprint: str) -> None:
+        self.folder = root / fingerprint
+
+    def find(self, keys: Sequence[bytes]) -> Iterator[tuple[Ints, Floats]]:
+        """For each chunk that has some of the keys, their positions in `keys` and their features."""
+        wanted: dict[bytes, list[int]] = {}
+        for row, key in enumerate(keys):
+            wanted.setdefault(key, []).append(row)
+        for path in sorted(self.folder.glob("*.safetensors")):
+            # A damaged chunk only means that its inputs are encoded again.
+            with suppress(SafetensorError, ValueError, IndexError), safe_open(path, "np") as chunk:
+                stored = enumerate(chunk.get_tensor("keys"))
+                pairs = [(row, at) for at, key in stored for row in wanted.get(key.tobytes(), ())]
+                if pairs:
+                    rows, places = np.array(pairs).T
+                    yield rows, chunk.get_tensor("features")[places, :]
+
+    def add(self, keys: Sequence[bytes], features: Floats) -> None:
+        table = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(len(keys), -1)
+        try:
+            with staged_file(self.folder / f"{uuid.uuid4().hex}.safetensors", overwrite=False) as path:
+                path.write_bytes(save({"keys": table, "features": np.ascontiguousarray(features)}))
+        except (InputError, OSError) as error:
+            raise InputError(
+                f"cannot keep features in {self.folder.parent}: name a writable folder with free space as "
+                "--cache, or pass --no-cache"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -45,7 +102,7 @@ class Extractor:
     def images(
         self,
         encoder: ImageEncoder,
-        paths: Sequence[Path],
+        paths: Sequence[ImageFile],
         view: ImageView | None = None,
         skipped: dict[int, str] | None = None,
     ) -> Floats:
@@ -99,6 +156,8 @@ class Extractor:
 
         if cache:
             enter(cache.find(keys))
+        if self.cache and encoder.also_cached_as:
+            enter(FeatureCache(self.cache, encoder.also_cached_as).find(keys))
         if missing := order[~found[order]].tolist():
             enter(self._encode(encoder, missing, keys, cache, blocks))
         return features

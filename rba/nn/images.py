@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +18,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rba.core.arrays import Array
 from rba.core.errors import InputError
+from rba.inputs.table import Table
 
 _JPEG = {".jpg", ".jpeg", ".jpe", ".jfif"}
 # These cannot be read, but they are photos and no strays: they are listed, so that the reader names them.
@@ -23,6 +27,39 @@ SUFFIXES = frozenset({*_JPEG, *_UNREAD, ".png", ".webp", ".bmp", ".gif", ".tif",
 # Pillow knows more formats, among them EPS, which it hands to an interpreter.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _BATCHES_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class EmbeddedImage:
+    """An image file's bytes, from a cell of a table."""
+
+    name: str
+    content: bytes = field(repr=False)
+
+    def open(self, mode: str = "rb") -> BinaryIO:
+        return io.BytesIO(self.content)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ImageFile: TypeAlias = Path | EmbeddedImage
+
+
+def embedded_images(table: Table, column: str, folder: Path) -> list[ImageFile] | None:
+    """A column of image files' bytes, or of Hugging Face's `{bytes, path}`. None for any other column."""
+    cells = table.arrow.column(column)
+    if not re.match(r"struct<.*\bbytes: |(large_)?binary", str(cells.type)):
+        return None
+    images: list[ImageFile] = []
+    for row, cell in enumerate(cells.to_pylist()):
+        cell = cell if isinstance(cell, dict) else {"bytes": cell}
+        if not (cell["bytes"] or cell.get("path")):
+            raise InputError(f"{table.where(row)}: the image is empty: add it, or remove the row")
+        images.append(
+            EmbeddedImage(table.where(row), cell["bytes"]) if cell["bytes"] else folder / cell["path"]
+        )
+    return images
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -56,13 +93,13 @@ def _loops(folder: Path) -> bool:
     return any(above.resolve().is_relative_to(folder.resolve()) for above in folder.parents)
 
 
-def read_image(path: Path, *, size: int | None = None) -> Image.Image:
+def read_image(path: ImageFile, *, size: int | None = None) -> Image.Image:
     """The image upright and in RGB, whatever its suffix claims. Transparency shows white.
 
     With `size`, the whole image is resized to that square. Nothing is cropped, so nothing in it is lost.
     """
     try:
-        with Image.open(path, formats=_FORMATS) as file:
+        with path.open("rb") as content, Image.open(content, formats=_FORMATS) as file:
             if size:
                 file.draft(None, (2 * size, 2 * size))  # A large JPEG decodes faster at a reduced scale.
             image = _to_rgb(ImageOps.exif_transpose(file))
@@ -96,7 +133,7 @@ class ImageBatch:
 
 
 def load_batches(
-    paths: Sequence[Path],
+    paths: Sequence[ImageFile],
     batches: Iterable[Sequence[int]],
     *,
     size: int,

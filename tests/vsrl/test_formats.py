@@ -64,8 +64,8 @@ def test_a_stored_run_resumes(tmp_path):
 def test_a_newer_model_is_refused_by_name(tmp_path):
     path = STORED / "table/model.safetensors"
     with safe_open(path, "pt") as file:
-        save_file(load_file(path), tmp_path / path.name, file.metadata() | {"format_version": "2"})
-    assert "vsrl-model version 2" in refusal("eval", tmp_path)
+        save_file(load_file(path), tmp_path / path.name, file.metadata() | {"format_version": "3"})
+    assert "vsrl-model version 3" in refusal("eval", tmp_path)
 
 
 def test_newer_frames_or_those_of_other_items_are_refused(tmp_path):

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from rba.core.errors import InputError
-from rba.nn.cache import default_cache
 from rba.nn.device import device_option, precision_option
+from rba.nn.extraction import default_cache
 from vsrl.data.spaces import FrameSpace, Space
 from vsrl.scoring.scores import VERB_RULES
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -14,8 +13,8 @@ from torch import Tensor, nn
 
 from rba.core.errors import InputError
 from rba.nn.backbones import IMAGE_SIZES, Backbone, load_backbone, rebuild_backbone
-from rba.nn.encoders import image_encoder
-from rba.nn.hub import is_hub_name, loading, model_folder, read_config
+from rba.nn.encoders import Recipe, VisionEncoder, image_encoder, transformers_folder, vision_features
+from rba.nn.hub import loading
 
 # A stored config describes layers. It cannot name a download, a kernel or a file to load.
 _FETCHES = re.compile(r"^_|pretrained|backbone|timm|implementation|kernel_config|auto_map")
@@ -23,6 +22,8 @@ _FETCHES = re.compile(r"^_|pretrained|backbone|timm|implementation|kernel_config
 
 class _Pooled(nn.Module):
     """A transformers vision model with the interface of timm's."""
+
+    recipe: Recipe = MappingProxyType({})
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         from transformers import AutoConfig, AutoModel
@@ -36,15 +37,10 @@ class _Pooled(nn.Module):
         self.model, self.num_features = getattr(network, "vision_model", network).float(), config["width"]
         if not config["pooler"] and hasattr(self.model, "pooler"):
             self.model.pooler = None
-        resizing = "interpolate_pos_encoding"
-        self.options = (
-            {resizing: True} if resizing in inspect.signature(self.model.forward).parameters else {}
-        )
+        self.recipe = config.get("recipe", {})
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self.options)
-        pooled = getattr(output, "pooler_output", None)
-        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        return vision_features(self.model, images, self.recipe)
 
 
 class TransformersBackbone(Backbone):
@@ -63,15 +59,14 @@ class TransformersBackbone(Backbone):
 
 def open_backbone(name: str, size: int | None) -> Backbone:
     """A pretrained model by its timm name, its Hugging Face name or its folder."""
-    folder = model_folder(name) if is_hub_name(name) or Path(name).is_dir() else None
-    if folder is None or "architecture" in read_config(folder):
+    if transformers_folder(name) is None:
         return load_backbone(name, size=size)
-    encoder, pixels = image_encoder(name, size), read_config(folder, "preprocessor_config.json")
+    encoder = image_encoder(name, size)
+    assert isinstance(encoder, VisionEncoder)
     probe = torch.linspace(0, 1, 3 * encoder.size**2).view(1, 3, encoder.size, encoder.size)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         expected, network = encoder(probe), encoder.network
         settings = network.config.to_dict()
-        normalised = pixels.get("do_normalize", True)
         with loading(name):
             config = {
                 "transformers": settings.pop("model_type"),
@@ -79,8 +74,8 @@ def open_backbone(name: str, size: int | None) -> Backbone:
                 "pooler": getattr(network, "pooler", None) is not None,
                 "width": expected.shape[1],
                 "size": encoder.size,
-                "mean": torch.tensor(pixels["image_mean"] if normalised else 0.0).expand(3).tolist(),
-                "std": torch.tensor(pixels["image_std"] if normalised else 1.0).expand(3).tolist(),
+                **encoder.normalisation,
+                **({"recipe": encoder.recipe} if encoder.recipe else {}),
             }
             # Built as it will be from the model file, so that what could not be read back is refused now.
             backbone = TransformersBackbone(json.loads(json.dumps(config, allow_nan=False))).eval()

@@ -15,7 +15,6 @@ from torch import Tensor
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.nn.backbones import Backbone
-from rba.nn.cache import FeatureCache, image_key
 from rba.nn.device import Device
 from rba.nn.encoders import ImageEncoder
 from rba.nn.extraction import Extractor
@@ -60,21 +59,15 @@ class Encoder:
         """In this process alone."""
         if isinstance(self.extractor, FeatureFiles):
             return Encoded(split, self.extractor.of(split))
-        paths, frozen = image_paths(split, self.sources), _Frozen(self.extractor, self.device, self.cache)
-        features, found = np.zeros((len(paths), self.extractor.width), np.float32), np.zeros(len(paths), bool)
-        if self.cache and frozen.claimed:
-            claimed = FeatureCache(self.cache, frozen.claimed, self.extractor.width)
-            features, found = claimed.read([image_key(path) for path in paths])
-        rows, bad = np.flatnonzero(~found).tolist(), dict[int, str]()
+        skipped: dict[int, str] = {}
         progress = partial(self.progress, f"Encoding {Path(split.source).name}".strip())
-        block = Extractor(self.device, self.cache, self.workers, progress).images(
-            frozen, [paths[row] for row in rows], skipped=bad if self.skip_bad else None
+        features = Extractor(self.device, self.cache, self.workers, progress).images(
+            _Frozen(self.extractor, self.device, self.cache),
+            image_paths(split, self.sources),
+            skipped=skipped if self.skip_bad else None,
         )
-        if block.shape == features.shape:
-            features = block
-        elif block.size:
-            features[rows] = block
-        skipped = {rows[at]: reason for at, reason in bad.items()}
+        if len(skipped) == len(split):
+            features = np.zeros((len(split), self.extractor.width), np.float32)
         kept = [row for row in range(len(split)) if row not in skipped]
         notes = tuple(f"skipped {reason}" for reason in skipped.values())
         return Encoded(split.take(kept), features[kept] if skipped else features, notes)
@@ -93,17 +86,17 @@ class Encoder:
 
 
 class _Frozen(ImageEncoder):
-    """A backbone as it stands, in the device's precision. `claimed` is a cache to read and never to write."""
+    """A backbone as it stands, in the device's precision."""
 
     def __init__(self, backbone: Backbone, device: Device, cache: Path | None) -> None:
         self.network, self.device, self.size = backbone, device, backbone.size
         precision = "" if device.dtype == torch.float32 else f"-{device.dtype}".replace("torch.", "")
-        own, self.claimed = backbone.fingerprint() if cache else "", ""
+        own = backbone.fingerprint() if cache else ""
         if isinstance(backbone, TransformersBackbone) and backbone.origin[:1] == (own,):
             if backbone.verified:
                 own = backbone.origin[-1]
             else:
-                self.claimed = backbone.origin[-1] + precision
+                self.also_cached_as = backbone.origin[-1] + precision
         self.fingerprint = own + precision
 
     def _load(self) -> Backbone:

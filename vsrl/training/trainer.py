@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from rba.core.errors import InputError
-from rba.nn.checkpoints import load_checkpoint, reading, save_checkpoint
+from rba.nn.checkpoints import load_checkpoint, load_optimizer, reading, save_checkpoint
 from vsrl.crf.model import MODEL_FILE, Model, load_model, save_model
 from vsrl.scoring.encoding import Encoded, Encoder
 from vsrl.scoring.measures import summarise
@@ -109,7 +109,7 @@ class Trainer:
         if state is not None:
             with reading(self.folder / RESUME_FILE):
                 objective.load_state_dict(state["weights"])
-                _load_optimizer(optimizer, state["optimizer"])
+                load_optimizer(optimizer, state["optimizer"])
                 if state["scaler"]:
                     scaler.load_state_dict(state["scaler"])
             state.clear()
@@ -243,17 +243,3 @@ def _stored_epoch(entry: dict[str, Any]) -> Epoch:
     figures = float(entry["loss"]), float(entry["score"]), bool(entry["best"])
     held_out = entry.get("validation_loss")
     return Epoch(entry["stage"], int(entry["epoch"]), *figures, None if held_out is None else float(held_out))
-
-
-def _load_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
-    """Take the moments and learning rates. The rest depends on the device and the torch version."""
-    fresh = optimizer.state_dict()["param_groups"]
-    groups = [
-        group | {"lr": float(old["lr"])} for group, old in zip(fresh, stored["param_groups"], strict=True)
-    ]
-    optimizer.load_state_dict({"state": stored["state"], "param_groups": groups})
-    # The fused step reads raw memory, so a moment must have its parameter's very shape and layout.
-    for parameter, moments in optimizer.state.items():
-        for name in ("exp_avg", "exp_avg_sq"):
-            moments[name] = torch.empty_like(parameter).copy_(moments[name])
-        moments["step"] = moments["step"].reshape(())

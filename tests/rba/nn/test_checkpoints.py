@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 from safetensors.torch import save_file  # noqa: E402
 
 from rba.core.errors import InputError  # noqa: E402
-from rba.nn.checkpoints import load_checkpoint, save_checkpoint  # noqa: E402
+from rba.nn.checkpoints import load_checkpoint, load_optimizer, save_checkpoint  # noqa: E402
 
 HEADER = {"format": "toy", "format_version": "1", "metadata": "{}", "state": '{"dict": []}'}
 
@@ -33,10 +33,11 @@ def test_tied_strided_and_like_named_tensors(tmp_path):
     torch.testing.assert_close(round_trip(tmp_path / "c", state), state, rtol=0, atol=0)
 
 
-def test_fused_adam_goes_on_exactly_with_channels_last_weights(tmp_path):
-    def start():
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format], ids=["cpu", "mps"])
+def test_fused_adam_goes_on_from_the_state_of_any_device(tmp_path, layout):
+    def start(layout):
         torch.manual_seed(0)
-        layer = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        layer = torch.nn.Conv2d(3, 4, 3).to(memory_format=layout)
         return layer, torch.optim.Adam(layer.parameters(), fused=True)
 
     def step(layer, optimizer):
@@ -44,14 +45,15 @@ def test_fused_adam_goes_on_exactly_with_channels_last_weights(tmp_path):
         layer(torch.arange(75.0).view(1, 3, 5, 5).sin()).square().sum().backward()
         optimizer.step()
 
-    whole, resumed = start(), start()
+    whole, resumed = start(layout), start(torch.channels_last)
     step(*whole)
-    state = round_trip(tmp_path / "c", {"parts": [part.state_dict() for part in whole]})
-    for part, stored in zip(resumed, state["parts"], strict=True):
-        part.load_state_dict(stored)
+    weights, moments = round_trip(tmp_path / "c", {"parts": [part.state_dict() for part in whole]})["parts"]
+    resumed[0].load_state_dict(weights)
+    load_optimizer(resumed[1], moments)
     step(*whole)
     step(*resumed)
-    assert torch.equal(whole[0].weight, resumed[0].weight)
+    exact = layout == torch.channels_last
+    torch.testing.assert_close(whole[0].weight, resumed[0].weight, rtol=0, atol=0 if exact else 1e-6)
 
 
 def test_a_failed_save_keeps_the_last_checkpoint(tmp_path, monkeypatch):
@@ -73,7 +75,7 @@ def test_a_failed_save_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     [
         (None, "another program's"),
         (HEADER | {"format": "other"}, "a 'other' file"),
-        (HEADER | {"format_version": "2"}, "toy version 2.*upgrade"),
+        (HEADER | {"format_version": "3"}, "toy version 3.*upgrade"),
         (HEADER | {"state": '{"tensor": "gone"}'}, "damaged"),
         (HEADER | {"metadata": "[" * 100_000}, "damaged"),
     ],

@@ -162,3 +162,12 @@ def test_the_stand_in_counts_each_wait(wait):
     with stand_in_gpu() as gpu:
         wait(torch.ones(1, device="cuda") * 2)
     assert gpu.waits.total() == 1
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs torch's newer switches")
+def test_a_program_may_have_set_the_newer_precision_switch(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn.rnn, "fp32_precision", "ieee")
+    with open_device("cpu").autocast():
+        assert cudnn.conv.fp32_precision == "ieee"
+    assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("tf32", "ieee")

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -30,7 +31,7 @@ def paths(tmp_path):
 
 
 def test_a_timm_encoder_is_the_backbone_under_the_same_fingerprint(folder, paths):
-    backbone, encoder = load_backbone(folder, size=16).eval(), image_encoder(folder, usual=16)
+    backbone, encoder = load_backbone(folder, size=16).eval(), image_encoder(folder, smaller=16)
     assert encoder.fingerprint == backbone.fingerprint() != image_encoder(folder, 24).fingerprint
     np.testing.assert_allclose(Extractor().images(encoder, paths), backbone(IMAGES).detach(), atol=1e-5)
 
@@ -89,17 +90,20 @@ def test_a_hub_name_fetches_no_pickle_and_a_failure_is_one_line(folder, monkeypa
         image_encoder("owner/model")
 
 
-def test_a_downloaded_model_stays_as_it_is_when_the_hub_moves_on(folder, tmp_path, monkeypatch):
+def test_a_downloaded_model_stays_as_it_is_when_the_hub_moves_on(folder, tmp_path, monkeypatch, capsys):
     repository, local, commits = tmp_path / "models--owner--model", huggingface_hub.snapshot_download, []
 
     def download(name, **options):
         if options.get("local_files_only"):
             return local(name, cache_dir=tmp_path, **options)
+        if options.get("dry_run"):
+            return [SimpleNamespace(file_size=88e6, will_download=True)]
         commits.append(f"{len(commits):040}")
         return shutil.copytree(folder, repository / "snapshots" / commits[-1])
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     first = model_folder("owner/model")
+    assert "Downloading owner/model (88 MB)" in capsys.readouterr().err
     (repository / "refs" / "main").write_text(download("owner/model").name)  # By another program.
     assert model_folder("owner/model") == first and len(commits) == 2
     shutil.rmtree(first)

@@ -1,12 +1,16 @@
 # The public names. lazy_loader reads this file, and imports each on first use.
+from .api import compare as compare
 from .api import evaluate as evaluate
 from .api import predict as predict
 from .api import train as train
 from .classifier import Classifier as Classifier
 from .classifier import load as load
-from .data.datasets import from_datasets as from_datasets
 from .data.source import read_data as read_data
 from .data.splits import Data as Data
+from .data.splits import from_datasets as from_datasets
+from .losses import DifficultyWeights as DifficultyWeights
+from .losses import adjusted_cross_entropy as adjusted_cross_entropy
+from .losses import generalized_cross_entropy as generalized_cross_entropy
 from .methods.base import Batch as Batch
 from .methods.base import Loss as Loss
 from .methods.base import Method as Method

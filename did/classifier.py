@@ -1,9 +1,9 @@
-"""A trained classifier with what it knows of its training, and its file."""
+"""A trained classifier: what it knows of its training, its file, and its scores on a split."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from did.data.encoded import raw_features, reopen_encoder
-from did.data.features import Standardize
-from did.data.images import to_float
+from did.data.encoded import check_same_encoder, raw_features, reopen_encoder
+from did.data.features import Features, Standardize
+from did.data.images import Images, image_shape, to_float
+from did.data.source import PATH_OPTIONS, DataSource
+from did.data.splits import Data
 from did.methods import METHODS, Method, find_method
 from did.methods.base import Setup
 from did.networks import ANY_SHAPE, FROM_SCRATCH, Model, Networks
@@ -24,14 +26,23 @@ from did.plugins import is_plugin
 from rba.core.arrays import Array
 from rba.core.counts import Counts
 from rba.core.errors import InputError
-from rba.nn.checkpoints import load_checkpoint, reading
-from rba.nn.device import Device
+from rba.core.names import file_name
+from rba.files.jsonfile import read_versioned
+from rba.nn.checkpoints import load_checkpoint, locate, reading
+from rba.nn.device import Device, full_float32
 from rba.nn.encoders import ImageEncoder, TextEncoder
+from rba.nn.extraction import Extractor
 from rba.nn.feature_files import MOST_WIDTH
 
 FORMAT = "did-model"
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
+SETTINGS_FILE, SETTINGS_FORMAT, SETTINGS_VERSION = "settings.json", "did-settings", 2
+PLACED = (*PATH_OPTIONS, "encoder", "model")
+"""The options that may be paths."""
+OVERSHOOT = 0.25
+"""How far resizing or noise may take a pixel outside 0 to 1. Normalising takes it much further."""
+_BATCH_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +52,7 @@ class Origin:
     `counts` are its training set's classes by attribute value, and `kinds` says which of those cells are
     aligned, conflicting or neutral; it is None if training had no attribute. `digests` identify each split.
     On `frozen` features `shape` is theirs, and `encoder` names what computed them, unless the user did.
+    `normalised` says whether the images of training lay outside 0 to 1, and is None where that is not known.
     """
 
     settings: Mapping[str, Any]
@@ -53,11 +65,18 @@ class Origin:
     frozen: bool = False
     encoder: Mapping[str, Any] | None = None
     label_sets: bool = False
+    normalised: bool | None = None
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What `DataSource.read` needs to read data as training did."""
+        return {"like": self.encoder, "known": (*self.counts.labels, *self.counts.groups)}
 
     def to_dict(self) -> dict[str, Any]:
+        """As files hold it, with the names of the data's files and not their folders."""
         return {
-            "settings": self.settings,
-            "source": self.source,
+            "settings": without_folders(self.settings),
+            "source": without_folders(self.source),
             "shape": list(self.shape),
             "classes": list(self.counts.labels),
             "values": list(self.counts.groups),
@@ -66,8 +85,9 @@ class Origin:
             "digests": self.digests,
             "backbone": self.backbone,
             "frozen": self.frozen,
-            "encoder": self.encoder,
+            "encoder": without_folders(self.encoder, ["name"]),
             "label_sets": self.label_sets,
+            "normalised": self.normalised,
         }
 
     @classmethod
@@ -88,16 +108,44 @@ class Origin:
             dict(stored["digests"]),
             stored["backbone"],
             bool(stored.get("frozen")),
-            encoder and {name: encoder[name] for name in ("name", "fingerprint", "reads", "size", "fixed")},
+            encoder
+            and {name: encoder[name] for name in ("name", "fingerprint", "reads", "size", "fixed")}
+            | {"recipe": dict(encoder.get("recipe", {}))},
             bool(stored.get("label_sets")),
+            # Before version 2, only images that we read ourselves are known to have been plain pixels.
+            stored.get("normalised", False if source else None),
         )
 
 
-class Classifier(nn.Module):
-    """Images `[B, *shape]`, as bytes or as floats from 0 to 1, to a logit for each of `classes`.
+def without_folders(options: Mapping[str, Any] | None, names: Sequence[str] = PLACED) -> Any:
+    """The options with a file's name in place of each absolute path."""
+    return options and {
+        name: file_name(value) if name in names and isinstance(value, str) else value
+        for name, value in options.items()
+    }
 
-    One with a frozen encoder takes images of any size, or a list of texts or of pairs of them, or features.
-    `weights` says which of its run's weights it has, and `step` how far the run had come.
+
+def read_settings(folder: Path) -> dict[str, Any] | None:
+    """The options of the run in a folder, if any, with each path found again from its `locations`."""
+    if not (path := folder / SETTINGS_FILE).is_file():
+        return None
+    stored = read_versioned(path, SETTINGS_FORMAT, SETTINGS_VERSION)
+    with reading(path):
+        found = {name: str(locate(noted, folder)) for name, noted in stored.get("locations", {}).items()}
+        return {**(stored["source"] or {}), **stored["settings"], **found}
+
+
+class Classifier(nn.Module):
+    """A trained classifier, as a torch module from inputs to a logit for each class.
+
+    It takes images `[B, *shape]` as bytes or as floats from 0 to 1, and normalises them itself. With a frozen
+    encoder it takes images of any size, or a list of texts or of pairs of them, or features.
+
+    Attributes:
+        classes: The names of the classes, in the order of the logits.
+        shape: The shape of one input.
+        weights: Which of its run's weights it has: `average`, `last` or `best`.
+        step: How far the run had come.
     """
 
     def __init__(self, network: nn.Module, origin: Origin, weights: str, step: int) -> None:
@@ -121,10 +169,34 @@ class Classifier(nn.Module):
 
     def prepare(self, inputs: Any) -> Tensor:
         """What `network` reads."""
+        if isinstance(inputs, Tensor) and inputs.ndim == 4 and not torch.compiler.is_compiling():
+            self._check_range(inputs)
         if isinstance(inputs, Tensor) and (inputs.ndim == 2 or not self.origin.encoder):
             return to_float(inputs)
         device = Device(next(self.parameters()).device)
         return raw_features(self.encoder, self.origin.encoder or {}, inputs, device)
+
+    def _check_range(self, images: Tensor) -> None:
+        """Images on another scale than those of training would get wrong answers, and no error."""
+        if self.origin.normalised and images.dtype == torch.uint8:
+            raise InputError(
+                "this model was trained on normalised images, and these are bytes: transform them as in "
+                "training"
+            )
+        if self.origin.normalised is False and (span := unusual_range(images)):
+            raise InputError(
+                f"these images range from {span[0]:.3g} to {span[1]:.3g}, and the model takes bytes or "
+                "floats from 0 to 1, which it normalises itself: remove Normalize from your transform, or "
+                "divide by 255"
+            )
+
+
+def unusual_range(images: Tensor) -> tuple[float, float] | None:
+    """The least and the largest value, unless these are bytes or floats from about 0 to 1."""
+    if images.dtype == torch.uint8 or not images.numel():
+        return None
+    low, high = torch.stack(images.detach().float().aminmax()).tolist()
+    return (low, high) if low < -OVERSHOOT or high > 1 + OVERSHOOT else None
 
 
 def load(
@@ -135,15 +207,24 @@ def load(
     method: str | type[Method] | None = None,
     encoder: str | PathLike[str] | None = None,
 ) -> Classifier:
-    """The classifier in a run folder or checkpoint file, on the CPU, with the weights that the run chose.
+    """Load a trained classifier, on the CPU.
 
-    A file never makes code run, so a `model` of your own must be given again, as must a `method` of your own
-    whose classifier is more than one plain network. `encoder` says where the run's encoder is now.
+    A file never makes code run, so a model or a method of your own must be given again.
+
+    Args:
+        path: A run's folder, or its `model.safetensors` or `checkpoint.safetensors`.
+        weights: `average`, `last` or `best`. It defaults to those that the run chose.
+        model: Your own model, if the run had one.
+        method: Your own method, if its classifier is more than one plain network.
+        encoder: Where the run's encoder is now, if it has moved.
+
+    Returns:
+        The classifier, in evaluation mode.
     """
     file = _file(Path(path))
     checkpoint = load_checkpoint(file, kind=FORMAT)
     with reading(file), torch.random.fork_rng(devices=[]):
-        origin = Origin.from_dict(checkpoint.metadata["origin"])
+        origin = _located(Origin.from_dict(checkpoint.metadata["origin"]), file.parent)
         if encoder is not None:
             if not origin.encoder:
                 raise InputError(f"{file} was trained without an encoder: drop --encoder")
@@ -156,6 +237,19 @@ def load(
         network = _rebuild(file, origin, stored[weights], model, method)
         network.load_state_dict(stored[weights])
         return Classifier(network, origin, weights, int(checkpoint.metadata["steps"][weights]))
+
+
+def _located(origin: Origin, folder: Path) -> Origin:
+    """A model only names its data and its encoder. The settings beside it say where they are."""
+    options = read_settings(folder) or {}
+    source = {
+        name: options[name]
+        if name in PLACED and value and without_folders(options).get(name) == value
+        else value
+        for name, value in (origin.source or {}).items()
+    }
+    encoder = origin.encoder and {**origin.encoder, "name": source.get("encoder") or origin.encoder["name"]}
+    return replace(origin, source=source or None, encoder=encoder)
 
 
 def _file(path: Path) -> Path:
@@ -214,3 +308,71 @@ def _rebuild(
         origin.frozen,
     )
     return find_method(method or stored_method)(setup).classifier
+
+
+@torch.no_grad()
+def log_probabilities(
+    network: nn.Module,
+    images: Images,
+    device: Device,
+    workers: int | None = None,
+    prepare: Callable[[Tensor], Tensor] = to_float,
+) -> Array:
+    """`[N, classes]`, or `[N, 2, labels]` for label sets. Whatever training used, this is full float32."""
+    size = min(max(_BATCH_VALUES // math.prod(image_shape(images)), 8), 512)
+    training = network.training
+    network.eval()
+    try:
+        batches = images.read(torch.arange(len(images)).split(size), device, workers)
+        with full_float32():
+            parts = [network(prepare(batch)).float().log_softmax(1) for batch in batches]
+        return torch.cat(parts).cpu().numpy()
+    finally:
+        network.train(training)
+
+
+def read_as_in_training(data: Data, origin: Origin, extractor: Extractor) -> Data:
+    """`read_data` knows no model. Where it chose otherwise than this one's training did, read again."""
+    if not data.source:
+        return data
+    source, images = DataSource(**data.source), data.split(data.held_out).images
+    used = images.encoder if isinstance(images, Features) else None
+    if origin.encoder and data.undecided:
+        source = replace(source, encoder=origin.encoder["name"], image_size=None)
+    elif not set(data.markers) & set(origin.reading["known"]) and not (
+        origin.encoder and used and used["fingerprint"] != origin.encoder["fingerprint"]
+    ):
+        return data
+    return source.read(extractor=extractor, **origin.reading)
+
+
+def score(model: Classifier, images: Images, device: Device, workers: int | None = None) -> Array:
+    """Checked log-probabilities. The model ends on the device that it came from."""
+    shape, origin = image_shape(images), model.origin
+    if isinstance(images, Features):
+        check_same_encoder(origin.encoder, images.encoder)
+        if origin.frozen and shape != origin.shape:
+            raise InputError(
+                f"these items have {shape[0]:,} features, and those of training had {origin.shape[0]:,}: "
+                "compute them as in training"
+            )
+    if shape != origin.shape and not (origin.encoder and len(shape) == 3):
+        raise InputError(
+            f"the images have shape {list(shape)} and the model was trained on {list(origin.shape)}: read "
+            "them as in training"
+        )
+    home = next(model.parameters()).device
+    try:
+        scores = log_probabilities(device.place(model).network, images, device, workers, model.prepare)
+    finally:
+        model.to(home)
+    return check_scores(scores)
+
+
+def check_scores(scores: Array) -> Array:
+    if np.isnan(scores).any():
+        row = int(np.isnan(scores).reshape(len(scores), -1).any(axis=1).argmax())
+        raise InputError(
+            f"the model gives NaN for item {row + 1} of the split: check the item, or train again"
+        )
+    return scores

@@ -11,13 +11,11 @@ import numpy as np
 
 from did.classifier import Classifier, Origin
 from did.data.splits import Data, Split
-from did.scoring import score
 from rba import metrics
 from rba.core.arrays import Array, Ints
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
 from rba.core.names import listing, lookup
-from rba.nn.device import Device
 
 KINDS = ("aligned", "conflicting", "neutral")
 _LISTED = 5
@@ -70,8 +68,8 @@ def measure(origin: Origin, data: Data, name: str, predicted: Ints) -> dict[str,
         return cells
 
     totals, hits = table(labels), table(labels, predicted == labels)
-    # Without any attribute, the groups are the classes.
-    groups = slice(0, -1) if totals[:, :-1].any() else slice(-1, None)
+    grouped = totals[:, :-1].any()  # Without any attribute, the cells are the classes.
+    groups = slice(0, -1) if grouped else slice(-1, None)
     group_hits, group_totals, group_names = hits[:, groups], totals[:, groups], [*values, None][groups]
     cells = [
         {"label": classes[row], "group": group_names[column], "items": int(group_totals[row, column])}
@@ -84,15 +82,16 @@ def measure(origin: Origin, data: Data, name: str, predicted: Ints) -> dict[str,
         "rare": metrics.accuracy(hits, totals, favoured & np.isin(kinds, KINDS[1:])),
         "average": metrics.accuracy(hits, totals),
         "balanced": float(np.mean([cell["accuracy"] for cell in cells])),
-        "worst_group": metrics.worst_group_accuracy(group_hits, group_totals),
+        "worst_group": math.nan,
+        "worst_group" if grouped else "worst_class": metrics.worst_group_accuracy(group_hits, group_totals),
         **sets,
     }
     # Every class is expected with every value that training or this split has.
     expected = group_totals.sum(axis=0) > 0
-    if totals[:, :-1].any():
+    if grouped:
         expected[: len(origin.counts.groups)] |= origin.counts.table.any(axis=0)
     amplification = math.nan
-    if origin.counts.table.any() and totals[:, :-1].any() and not origin.label_sets:
+    if origin.counts.table.any() and grouped and not origin.label_sets:
         known = len(origin.counts.groups)
         sign = metrics.correlation_sign(origin.counts.table)
         amplification = metrics.group_to_label(sign, totals[:, :known], table(predicted)[:, :known])
@@ -109,6 +108,11 @@ def measure(origin: Origin, data: Data, name: str, predicted: Ints) -> dict[str,
     }
 
 
+def worst_kind(accuracy: Mapping[str, Any]) -> str:
+    """The key of the lowest accuracy: a group's, or without an attribute a class's."""
+    return "worst_class" if "worst_class" in accuracy else "worst_group"
+
+
 def empty_cell_notes(figures: Mapping[str, Any]) -> Iterator[str]:
     if empty := figures["empty_cells"]:
         names = (
@@ -119,7 +123,7 @@ def empty_cell_notes(figures: Mapping[str, Any]) -> Iterator[str]:
             f" and {len(empty) - _LISTED:,} more" * (len(empty) > _LISTED)
         )
         yield (
-            f"The {figures['split']} split has no item of {shown}, so the worst-group and balanced "
+            f"The {figures['split']} split has no item of {shown}, so the worst and the balanced "
             f"accuracies cover {len(figures['cells']):,} of {len(figures['cells']) + len(empty):,} cells. A "
             "missing cell is often one that breaks the shortcut, and would be the worst."
         )
@@ -136,16 +140,6 @@ def training_bias(origin: Origin) -> dict[str, Any]:
         "infinite": [value for value, nats in magnitudes.items() if math.isinf(nats)],
         "prevalence": metrics.prevalence(counts.table),
     }
-
-
-def report(
-    model: Classifier, data: Data, name: str, device: Device, workers: int | None = None
-) -> dict[str, Any]:
-    """All that `did eval` says of one split."""
-    figures = describe(
-        model, data, name, score(model, data.split(name).images, device, workers).argmax(axis=1)
-    )
-    return figures | {"notes": [*data.notes, *empty_cell_notes(figures)]}
 
 
 def describe(model: Classifier, data: Data, name: str, predicted: Ints) -> dict[str, Any]:
@@ -180,7 +174,7 @@ def _check_labelled(origin: Origin, data: Data, name: str, labels: Ints) -> None
         row = int(unknown.argmax())
         found = "no class" if given[row] == NONE else f"the class {data.classes[given[row]]!r}"
         raise InputError(
-            f"the image {split.ids[row]} has {found}, and the model's are {listing(classes)}: label it, or "
+            f"the item {split.ids[row]} has {found}, and the model's are {listing(classes)}: label it, or "
             "use did predict"
         )
 

@@ -1,15 +1,17 @@
-"""The settings of one training run, and where their defaults come from."""
+"""The settings of one training run, and the defaults that suit each kind of data."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from torch import Tensor
 
 from did import transforms
+from did.data import encoded
+from did.data.source import BENCHMARK_OPTIONS, DataSource, choose_source, stated
 from did.methods import Method, find_method
 from did.networks import ANY_SHAPE, Model, is_pretrained
 from did.plugins import is_plugin, load_plugin, plugin_name
@@ -18,11 +20,13 @@ from rba.core.errors import InputError
 Transform = Callable[[Tensor], Tensor]
 
 DEFAULT_METHOD = "adjusted"
+FROZEN_RIVALS = ("jtt", "afr", "xrm")
+"""What a comparison on frozen features tries besides."""
 DESTRUCTIONS = ("none", "pixel-shuffle", "patch-shuffle", "center-occlusion")
 AUGMENTATIONS = {"none": None, "crop": transforms.crop, "crop-flip": transforms.crop_flip}
 WEIGHTS = ("average", "last", "best")
 
-_DEFAULTS = {
+DEFAULTS = {
     "method": DEFAULT_METHOD,
     "model": "cnn",
     "destroy_size": None,
@@ -33,10 +37,11 @@ _DEFAULTS = {
     "weights": "average",
     "seed": 0,
     "precision": "auto",
+    "weight_decay": 0.0,
 }
-_PAPER = {"steps": 25_000, "batch_size": 256, "learning_rate": 1e-3, "weights": "last"}
-_FINE_TUNING = {"learning_rate": 1e-4, "batch_size": 32, "steps": 500}
-_FROZEN = {"model": "linear", "steps": 300, "batch_size": 512, "learning_rate": 0.01, "weight_decay": 0.01}
+PAPER = {"steps": 25_000, "batch_size": 256, "learning_rate": 1e-3, "weights": "last"}
+FINE_TUNING = {"learning_rate": 1e-4, "batch_size": 32, "steps": 500}
+FROZEN = {"model": "linear", "steps": 300, "batch_size": 512, "learning_rate": 0.01, "weight_decay": 0.01}
 # By what the features are of: the default method, and the destructions there are, with the default first.
 _FEATURES_OF = {
     "images": (DEFAULT_METHOD, ("patch-shuffle", "pixel-shuffle", "center-occlusion")),
@@ -45,6 +50,10 @@ _FEATURES_OF = {
     "views": (DEFAULT_METHOD, ("stored",)),
     "unknown": ("balanced", ()),
 }
+SOURCE_OPTIONS = [field.name for field in fields(DataSource)]
+PRETRAINED_SIZE = 224
+_LEAST_ENCODED_SIZE = 56
+"""Four of the usual encoder's patches a side. Whoever asks for less has images that are no photos."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +71,7 @@ class Settings:
     weights: str
     seed: int
     precision: str
-    weight_decay: float = 0.0
+    weight_decay: float
 
     def __post_init__(self) -> None:
         for name, least in (("steps", 1), ("batch_size", 2), ("seed", 0)):
@@ -96,16 +105,16 @@ def choose_settings(
     given: Mapping[str, Any], defaults: Mapping[str, Any], shape: tuple[int, ...]
 ) -> Settings:
     """Complete what was `given` (None is not given) from the data's `defaults`, for images of this shape."""
-    given = {name: value for name, value in given.items() if value is not None}
+    given = stated(given)
     if "features_of" in defaults:
         return _frozen_settings(given, defaults["features_of"])
-    chosen = {**_DEFAULTS, **defaults}
+    chosen = {**DEFAULTS, **defaults}
     if is_pretrained(given.get("model", chosen["model"])):
-        chosen |= _FINE_TUNING
+        chosen |= FINE_TUNING
     if (preset := given.pop("preset", None)) not in (None, "paper"):
         raise InputError(f"unknown preset {preset!r}: the only one is paper")
     if preset:
-        chosen |= _PAPER | {"model": "mlp" if chosen["model"] == "mlp" else "resnet18"}
+        chosen |= PAPER | {"model": "mlp" if chosen["model"] == "mlp" else "resnet18"}
     chosen |= given
     method = find_method(chosen["method"])
     if "destroy" not in given:
@@ -129,7 +138,7 @@ def usual_destruction(defaults: Mapping[str, Any]) -> str:
 def _frozen_settings(given: dict[str, Any], features_of: str) -> Settings:
     """A patch size that is not given stays open, as the run chooses it."""
     method, destructions = _FEATURES_OF[features_of]
-    chosen: dict[str, Any] = {**_DEFAULTS, **_FROZEN, "method": method, **given}
+    chosen: dict[str, Any] = {**DEFAULTS, **FROZEN, "method": method, **given}
     model = chosen["model"]
     if "preset" in given or chosen["augment"] != "none":
         raise InputError(
@@ -190,3 +199,58 @@ def destroy_size(destroy: str | Transform, size: int | None, shape: tuple[int, .
             f"{destroy} of size {size} does not fit images of {side} pixels: give 1 to {largest}"
         )
     return size
+
+
+_SETTINGS = [*(field.name for field in fields(Settings)), "preset"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: DataSource
+    settings: Settings
+
+    def options(self) -> dict[str, Any]:
+        return asdict(self.source) | self.settings.to_dict()
+
+
+def photo_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
+    """How to read the user's photos: through a pretrained encoder, unless an option is meant for pixels."""
+    given = stated(options)
+    if is_pretrained(given.get("model", "cnn")):
+        return {"image_size": PRETRAINED_SIZE}
+    small = given.get("image_size", _LEAST_ENCODED_SIZE) < _LEAST_ENCODED_SIZE
+    if small or given.keys() & {"model", "preset", "augment"}:
+        return {}
+    return {"encoder": encoded.USUAL_IMAGE_ENCODER}
+
+
+def make_plan(options: Mapping[str, Any]) -> Plan:
+    """Check and complete the options, before any data is read. None is not given."""
+    given = stated(options)
+    if given.get("preset"):
+        given.setdefault("dev_share", 0.0)
+    if unknown := given.keys() - {*SOURCE_OPTIONS, *_SETTINGS}:
+        raise InputError(f"there is no option {min(unknown)!r}: check its spelling")
+    source = choose_source(
+        for_photos=photo_defaults(given), **{name: given.get(name) for name in SOURCE_OPTIONS}
+    )
+    return Plan(
+        source, choose_settings({name: given.get(name) for name in _SETTINGS}, source.defaults, source.shape)
+    )
+
+
+def resumed_options(options: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, completed by those that the run was started with."""
+    given, stored = stated(options), dict(stored)
+    if "dataset" not in stored:
+        raise InputError(
+            "this run's data came from Python: resume it there, with did.train(..., resume=True)"
+        )
+    for name in ("method", "model", "destroy"):
+        if name not in given and is_plugin(str(stored.get(name))):
+            raise InputError(f"a stored file may not run code: pass --{name} {stored[name]} again")
+    # What follows from a given option must not be overruled by what followed from the stored one.
+    for name, followers in (("distribution", BENCHMARK_OPTIONS), ("destroy", ["destroy_size"])):
+        if name in given and given[name] != stored.get(name):
+            stored = {key: value for key, value in stored.items() if key not in followers}
+    return stored | given

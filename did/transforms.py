@@ -1,7 +1,9 @@
-"""Destruction and augmentation of whole batches `[B, C, H, W]`, on their device, drawn anew on each call."""
+"""Destruction and augmentation: of batches `[B, C, H, W]`, anew on each call, and of texts, always alike."""
 
 from __future__ import annotations
 
+import random
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -9,11 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rba.core.errors import InputError
+
 _SHARING = 16
 
 
 def pixel_shuffle(images: Tensor) -> Tensor:
-    """Put each image's pixels in a random order, a pixel's channels together. Only its colors survive."""
+    """Put each image's pixels in a random order, so that only its colours survive.
+
+    Args:
+        images: A batch `[B, C, H, W]` of any type, on any device. A pixel's channels stay together.
+
+    Returns:
+        A new batch of the same shape, drawn from torch's generator on each call.
+
+    Example:
+        >>> pixel_shuffle(torch.arange(4).view(1, 1, 2, 2)).flatten().sort().values.tolist()
+        [0, 1, 2, 3]
+    """
+    _check(images)
     pixels = images.flatten(2)
     count, _, length = pixels.shape
     if not images.is_cpu or images.requires_grad or count < _SHARING**2:
@@ -27,10 +43,24 @@ def pixel_shuffle(images: Tensor) -> Tensor:
 
 
 def patch_shuffle(images: Tensor, size: int) -> Tensor:
-    """Put each image's patches of `size` x `size` pixels in a random order. Textures survive too.
+    """Put each image's square patches in a random order, so that its colours and textures survive.
 
-    Where `size` does not divide a side, the strip that is left over stays in place.
+    Args:
+        images: A batch `[B, C, H, W]` of any type, on any device.
+        size: A patch's side in pixels. Where it does not divide the image's, the rest stays in place.
+
+    Returns:
+        A new batch of the same shape, drawn from torch's generator on each call.
+
+    Example:
+        >>> patch_shuffle(torch.rand(2, 3, 32, 32), 8).shape
+        torch.Size([2, 3, 32, 32])
     """
+    _check(images, size)
+    if size > min(images.shape[2:]):
+        raise InputError(
+            f"patches of {size} pixels do not fit images of {min(images.shape[2:])}: lower the size"
+        )
     count, channels, height, width = images.shape
     rows, columns = height // size, width // size
     grid = images[:, :, : rows * size, : columns * size].reshape(count, channels, rows, size, columns, size)
@@ -46,7 +76,20 @@ def patch_shuffle(images: Tensor, size: int) -> Tensor:
 
 
 def center_occlusion(images: Tensor, size: int) -> Tensor:
-    """Set the central `size` x `size` pixels to 0. The surroundings survive."""
+    """Black out the middle of each image, so that the surroundings survive.
+
+    Args:
+        images: A batch `[B, C, H, W]` of any type, on any device.
+        size: The side of the square that is set to 0, in pixels.
+
+    Returns:
+        A new batch of the same shape.
+
+    Example:
+        >>> center_occlusion(torch.ones(1, 1, 4, 4), 2).sum().item()
+        12.0
+    """
+    _check(images, size)
     top, left = (max(side - size, 0) // 2 for side in images.shape[2:])
     occluded = images.clone()
     occluded[:, :, top : top + size, left : left + size] = 0
@@ -77,6 +120,13 @@ def crop_flip(images: Tensor) -> Tensor:
     return torch.where(mirrored, cropped.flip(3), cropped)
 
 
+def _check(images: Tensor, size: int = 1) -> None:
+    if images.ndim != 4:
+        raise InputError(f"the images have shape {list(images.shape)}: give a batch [B, C, H, W]")
+    if size < 1:
+        raise InputError(f"the size is {size}: give a number of pixels, 1 or more")
+
+
 def _orders(count: int, length: int, device: torch.device) -> Tensor:
     """`count` permutations of `length` things, each uniformly random."""
     if length <= 64:
@@ -84,3 +134,26 @@ def _orders(count: int, length: int, device: torch.device) -> Tensor:
     # Sorting for every image would cost more than the step. Each starts at its own place in one shuffle.
     rotations = torch.randperm(length, device=device).repeat(2).unfold(0, length, 1)
     return rotations.index_select(0, torch.randint(length, (count,), device=device))
+
+
+def word_shuffle(text: str) -> str:
+    """The words in a random order. All that a bag of words knows survives."""
+    words = text.split()
+    random.Random(text.encode(errors="replace")).shuffle(words)
+    return " ".join(words)
+
+
+def function_words(text: str) -> str:
+    """Only the English stop words and the punctuation. Style, negation and pronouns survive."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    tokens = re.findall(r"\w+|[^\w\s]", text)
+    return " ".join(
+        token for token in tokens if token.lower() in ENGLISH_STOP_WORDS or not token[0].isalnum()
+    )
+
+
+TEXT_DESTRUCTIONS: dict[str, Callable[[str], str]] = {
+    "word-shuffle": word_shuffle,
+    "function-words": function_words,
+}

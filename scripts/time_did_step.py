@@ -25,7 +25,8 @@ from did.methods.disent import DisEnt
 from did.networks import Networks
 from did.settings import choose_settings
 from did.training.loop import Examples, Trainer
-from rba.nn.device import device_option, open_device, precision_option
+from rba.nn.cli import device_option, precision_option
+from rba.nn.device import open_device
 
 LIMIT = 1.3
 STEPS = 10

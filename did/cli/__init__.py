@@ -14,13 +14,14 @@ main = Program(
 
     \b
     Example:
-      did train --data photos/ --encoder facebook/dinov2-small --out run
+      did train --data photos/ --out run
     """,
     subcommands={
-        "train": ("did.cli.train:command", "Train on a benchmark or on your own images, texts or features."),
-        "eval": ("did.cli.eval:command", "Measure a trained model's accuracy on each kind of item."),
-        "predict": ("did.cli.predict:command", "Classify photos or texts, or write scores that rba reads."),
-        "compare": ("did.cli.compare:command", "Run a grid of methods, and compare them with ERM."),
+        "train": ("did.cli.train:train", "Train on a benchmark or on your own images, texts or features."),
+        "eval": ("did.cli.predict:evaluate", "Measure a trained model's accuracy on each kind of item."),
+        "predict": ("did.cli.predict:predict", "Classify photos or texts, or write scores that rba reads."),
+        "compare": ("did.cli.train:compare", "Run a grid of methods, and compare them with ERM."),
+        "paper": ("did.cli.paper:paper", "Reproduce a figure or table of the DiD paper."),
     },
     needs=("torch", "torchvision", "safetensors", "sklearn", "timm"),
 )

@@ -1,4 +1,4 @@
-"""Colored MNIST, Corrupted CIFAR-10, and a small offline stand-in for the first."""
+"""The DiD paper's biased distributions and benchmarks, and a small one that needs no download."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from did.data import cifar, mnist
+from did.data.benchmark_files import CIFAR_CLASSES, CIFAR_SHAPE, read_cifar, read_mnist
 from did.data.corruptions import CORRUPTIONS, corrupt
-from did.data.distributions import CLASSES, DISTRIBUTIONS, Distribution
 from did.data.images import TensorImages
 from did.data.splits import Data, Split, hold_out
-from rba.core.arrays import Array, Ints
+from rba.core.arrays import Array, Floats, Ints
+from rba.core.errors import InputError
 
+USUAL_DISTRIBUTION = "hmlp"
+CLASSES = 10
+"""Both benchmarks have ten classes and ten attribute values."""
 DIGITS = tuple("0123456789")
 COLORS = {
     "red": (255, 0, 0),
@@ -30,8 +33,63 @@ COLORS = {
     "teal": (0, 104, 104),
     "grey": (128, 128, 128),
 }
-
 Labelled = tuple[Array, Ints]
+_MLP = {"model": "mlp", "augment": "none", "destroy": "pixel-shuffle", "batch_size": 256, "steps": 3000}
+_SMALL = _MLP | {"batch_size": 128, "steps": 600}
+_CNN = {"model": "cnn", "augment": "crop-flip", "destroy": "patch-shuffle", "batch_size": 256, "steps": 3000}
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Attribute values 0 to `features` - 1 are biased: a share `correlation` of value i has class i.
+
+    Classes and attribute values are each uniform.
+    """
+
+    features: int
+    correlation: float
+
+    def __post_init__(self) -> None:
+        if self.features not in range(CLASSES + 1):
+            raise InputError(f"{self.features} biased features: give a whole number from 0 to {CLASSES}")
+        if not 1 / CLASSES <= self.correlation <= 1:
+            raise InputError(f"correlation {self.correlation}: give a fraction from 0.1 (none) to 1")
+
+    def joint(self) -> Floats:
+        """P(class, attribute value), `[10, 10]`."""
+        given_value = np.full((CLASSES, CLASSES), (1 - self.correlation) / (CLASSES - 1))
+        np.fill_diagonal(given_value, self.correlation)
+        joint = given_value / CLASSES
+        if neutral := CLASSES - self.features:
+            left = 1 / CLASSES - joint[:, : self.features].sum(axis=1, keepdims=True)
+            joint[:, self.features :] = left.clip(min=0) / neutral
+        return joint
+
+    def kinds(self) -> Array:
+        """Whether each (class, attribute value) is "aligned", "conflicting" or "neutral"."""
+        kinds = np.where(np.eye(CLASSES, dtype=bool), "aligned", "conflicting")
+        kinds[:, self.features :] = "neutral"
+        return kinds
+
+    def deal(self, labels: Ints, random: np.random.Generator) -> Ints:
+        """An attribute value for each label, by exact quotas within each class."""
+        values = np.empty(len(labels), dtype=np.int64)
+        for label, shares in enumerate(self.joint() * CLASSES):
+            rows = random.permutation(np.flatnonzero(labels == label))
+            wanted = np.round(shares * len(rows), 9)
+            quotas = np.floor(wanted).astype(np.int64)
+            largest_remainders = np.lexsort((random.random(CLASSES), quotas - wanted))
+            quotas[largest_remainders[: len(rows) - quotas.sum()]] += 1
+            values[rows] = np.repeat(np.arange(CLASSES), quotas)
+        return values
+
+
+DISTRIBUTIONS = {
+    "lmlp": Distribution(10, 0.5),
+    "hmlp": Distribution(1, 0.98),
+    "hmhp": Distribution(10, 0.98),
+    "unbiased": Distribution(0, 0.1),
+}
 
 
 @dataclass(frozen=True)
@@ -86,12 +144,8 @@ def _color(ink: Array, values: Ints, random: np.random.Generator) -> Array:
     return images
 
 
-_MLP = {"model": "mlp", "augment": "none", "destroy": "pixel-shuffle", "batch_size": 256, "steps": 3000}
-_SMALL = _MLP | {"batch_size": 128, "steps": 600}
-_CNN = {"model": "cnn", "augment": "crop-flip", "destroy": "patch-shuffle", "batch_size": 256, "steps": 3000}
-
 BENCHMARKS = {
     "colored-digits": Benchmark(_small_digits, _color, DIGITS, tuple(COLORS), (3, 8, 8), _SMALL),
-    "colored-mnist": Benchmark(mnist.read, _color, DIGITS, tuple(COLORS), (3, 28, 28), _MLP),
-    "corrupted-cifar10": Benchmark(cifar.read, corrupt, cifar.CLASSES, tuple(CORRUPTIONS), cifar.SHAPE, _CNN),
+    "colored-mnist": Benchmark(read_mnist, _color, DIGITS, tuple(COLORS), (3, 28, 28), _MLP),
+    "corrupted-cifar10": Benchmark(read_cifar, corrupt, CIFAR_CLASSES, tuple(CORRUPTIONS), CIFAR_SHAPE, _CNN),
 }

@@ -18,25 +18,41 @@ from did import transforms
 from did.data.features import Destroy, Features
 from did.data.images import to_float
 from did.data.manifest import Manifest
-from did.words import TEXT_DESTRUCTIONS
+from did.transforms import TEXT_DESTRUCTIONS
 from rba.core.errors import InputError
 from rba.nn.device import Device
 from rba.nn.encoders import ImageEncoder, TextEncoder, image_encoder, text_encoder
 from rba.nn.extraction import Extractor, ImageView, image_key
+from rba.nn.hub import Unreachable
 
 USUAL_SIZE = 112
+USUAL_IMAGE_ENCODER = "facebook/dinov2-small"
 USUAL_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _LEAST_SAMPLED_SIZE = 64
 
 
-def open_encoder(name: str, reads: str, size: int | None) -> ImageEncoder | TextEncoder:
-    """`reads` is "images", "text" or "pairs"."""
-    return image_encoder(name, size, smaller=USUAL_SIZE) if reads == "images" else text_encoder(name)
+def open_encoder(
+    name: str, reads: str, size: int | None, like: Mapping[str, Any] | None = None
+) -> ImageEncoder | TextEncoder:
+    """`reads` is "images", "text" or "pairs". `like` describes a trained model's encoder."""
+    recipe = None if like is None else like.get("recipe", {})
+    if reads != "images":
+        return text_encoder(name, recipe=recipe)
+    try:
+        encoder = image_encoder(name, size or (like or {}).get("size"), smaller=USUAL_SIZE, recipe=recipe)
+    except Unreachable as error:
+        if like:
+            raise
+        raise Unreachable(
+            f"{error} with --encoder; --model cnn needs no download, but is less accurate"
+        ) from error
+    encoder.fixed = like["fixed"] if like else encoder.fixed
+    return encoder
 
 
 def reopen_encoder(stored: Mapping[str, Any]) -> ImageEncoder | TextEncoder:
     """The encoder that `Features.encoder` describes."""
-    encoder = open_encoder(stored["name"], stored["reads"], stored["size"])
+    encoder = open_encoder(stored["name"], stored["reads"], None, stored)
     check_same_encoder(stored, {"name": encoder.name, "fingerprint": encoder.fingerprint})
     return encoder
 
@@ -135,4 +151,5 @@ def raw_features(
 def _described(encoder: ImageEncoder | TextEncoder, reads: str) -> dict[str, Any]:
     name = str(Path(encoder.name).absolute()) if Path(encoder.name).is_dir() else encoder.name
     size, fixed = (encoder.size, encoder.fixed) if isinstance(encoder, ImageEncoder) else (None, False)
-    return {"name": name, "fingerprint": encoder.fingerprint, "reads": reads, "size": size, "fixed": fixed}
+    described = {"name": name, "fingerprint": encoder.fingerprint, "reads": reads}
+    return described | {"size": size, "fixed": fixed, "recipe": dict(encoder.recipe)}

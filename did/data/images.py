@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from rba.core.errors import InputError
 from rba.nn.device import Device
-from rba.nn.images import load_batches
+from rba.nn.images import ImageFile, load_batches
 
 RESIDENT_BYTES = 2**31
 """Decoded images up to this size stay in memory. Larger sets are read again on each visit."""
@@ -58,7 +57,7 @@ class TensorImages:
 
 @dataclass(frozen=True, eq=False)
 class FileImages:
-    paths: Sequence[Path]
+    paths: Sequence[ImageFile]
     size: int
 
     def __len__(self) -> int:

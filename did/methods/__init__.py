@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from did.methods.adjusted import Adjusted
 from did.methods.base import Method
-from did.methods.disent import DisEnt
-from did.methods.ensemble import DisEntBE, LfFBE
-from did.methods.erm import ERM, Balanced
-from did.methods.known_groups import GroupAdjusted, GroupDRO
-from did.methods.last_layer import AFR, DFR
-from did.methods.lff import LfF
-from did.methods.mistakes import JTT, XRM
+from did.methods.baselines import ERM, Balanced, GroupAdjusted, GroupDRO
+from did.methods.disent import DisEnt, DisEntBE
+from did.methods.reweighting import LfF, LfFBE
+from did.methods.two_stage import AFR, DFR, JTT, XRM
 from did.plugins import is_plugin, load_plugin, plugin_name
 from rba.core.errors import InputError
 
@@ -29,6 +26,8 @@ METHODS: dict[str, type[Method]] = {
     "groupdro": GroupDRO,
     "group-adjusted": GroupAdjusted,
 }
+PLAIN = ("erm", "balanced")
+"""The methods that learn a shortcut as it is."""
 
 
 def find_method(method: str | type[Method]) -> type[Method]:

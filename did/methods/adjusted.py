@@ -6,15 +6,16 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, nll_loss
 
+from did.losses import adjusted_cross_entropy, balancing, item_losses, totals
 from did.methods.base import Batch, Loss, Method, Setup
-from did.methods.groups import balancing, item_losses, totals
 
 FOLDS = 3
 WEAK, STRONG = 0.4, 0.6
 """From one share of plain heads' skill to the other, the biased heads' scale grows from calibrated to 1."""
 _LEAST_SKILL = 0.5
+UNMOVED, MISLED = 0.15, 0.25
+"""As plain heads follow the biased ones from this often to that, the adjustment grows from none to full."""
 
 
 class Adjusted(Method):
@@ -39,9 +40,11 @@ class Adjusted(Method):
         if batch.step < 0:
             assert isinstance(self.biased, CrossFitted)
             return Loss(self.biased.loss(batch))
-        shortcut = self.biased_logits(batch).float().log_softmax(1)
-        biased = nll_loss(shortcut, batch.labels, reduction="none")
-        adjusted = cross_entropy(self.classifier(batch.images) + shortcut.detach(), batch.labels)
+        shortcut = self.biased_logits(batch)
+        biased = item_losses(shortcut, batch.labels)
+        if isinstance(self.biased, CrossFitted):
+            shortcut = self.biased.adjustment(batch.rows)
+        adjusted = adjusted_cross_entropy(self.classifier(batch.images), shortcut, batch.labels)
         # There is no explicit weight. Its counterpart is the probability that the shortcut leaves to explain.
         return Loss(adjusted + biased.mean(), 1 - (-biased.detach()).exp())
 
@@ -58,12 +61,18 @@ class CrossFitted(nn.Module):
 
     Heads that know little are overconfident, and adjusting by them only adds noise. So their logits are
     scaled to be calibrated, unless they explain much of what the same heads explain from intact inputs.
+
+    Heads that know much may have learnt the class itself, as when it is a texture, and adjusting by them
+    then discounts real evidence. A shortcut shows in their mistakes: there plain heads tend to give the same
+    wrong class. `followed` is the probability that they do, and it decides the adjustment's `strength`.
     """
 
     folds: Tensor
     log_prior: Tensor
     scale: Tensor
     logits: Tensor
+    followed: Tensor
+    strength: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -72,6 +81,8 @@ class CrossFitted(nn.Module):
         self.register_buffer("folds", torch.randperm(len(setup.labels)) % FOLDS)
         self.register_buffer("log_prior", (totals(setup.labels, setup.classes) + 1).log().log_softmax(0))
         self.register_buffer("scale", torch.ones(setup.labels.shape[1:]))
+        self.register_buffer("followed", torch.full_like(self.scale, torch.nan))
+        self.register_buffer("strength", torch.ones_like(self.scale))
         self.register_buffer("logits", torch.zeros(len(setup.labels), *self.log_prior.shape))
 
     def loss(self, batch: Batch) -> Tensor:
@@ -99,6 +110,12 @@ class CrossFitted(nn.Module):
         say = ((share - WEAK) / (STRONG - WEAK)).clamp(0, 1)
         self.scale.copy_(torch.maximum(scales[torch.stack(losses).argmin(0)], say))
         self.logits.copy_(self.gather(self.log_prior + self.scale * biased)[: len(labels)])
+        self.followed.copy_(self.gather(self._followed(biased, plain, labels)[None])[0])
+        self.strength.copy_(((self.followed - UNMOVED) / (MISLED - UNMOVED)).clamp(0, 1))
+
+    def adjustment(self, rows: Tensor) -> Tensor:
+        """What training adds to the classifier's logits. At strength 0 that only balances the classes."""
+        return self.log_prior + self.strength * (self.logits[rows] - self.log_prior)
 
     def forward(self, batch: Batch) -> Tensor:
         if self.training:
@@ -111,6 +128,13 @@ class CrossFitted(nn.Module):
         """The logits of the head that has not seen each item, less the classes' frequencies."""
         logits = torch.stack([head(inputs).float() for head in heads])
         return logits[self.folds[rows], torch.arange(len(rows), device=rows.device)] - self.log_prior
+
+    def _followed(self, biased: Tensor, plain: Tensor, labels: Tensor) -> Tensor:
+        """The plain heads' mean probability of the biased heads' wrong answers. Sure mistakes count most."""
+        biased, plain = ((self.log_prior + logits).softmax(1) for logits in (biased, plain))
+        top, answer = biased.max(1, keepdim=True)
+        sureness = top - biased.gather(1, labels[:, None])
+        return ((sureness * plain.gather(1, answer)).sum(0) / sureness.sum(0).clamp(min=1e-6))[0]
 
     def _skill(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The class-balanced accuracy, from 0 at chance to 1."""

@@ -12,15 +12,19 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Setup:
-    """What a method is built from.
+    """What a `Method` is built from.
 
-    `network()` gives a fresh classifier, and `encoder()` one without its last layer, with its width.
-    `labels[N]` are those of the whole training set. Under torchrun, `gather` joins a tensor over the
-    processes, for state that all must share; otherwise it returns its argument.
-
-    `attributes[N]` number the spurious attribute's `values` from 0, with -1 for unknown. `frozen` says that
-    the inputs are features, and the networks small heads. With label sets, `labels` are `[N, L]` of 0 and 1,
-    `classes` is 2, and a network gives logits `[B, 2, L]`, as torch's `cross_entropy` takes them.
+    Attributes:
+        classes: The number of classes. With label sets it is 2, and a network gives logits `[B, 2, L]`, as
+            torch's `cross_entropy` takes them.
+        labels: Those of the whole training set: `[N]`, or for label sets `[N, L]` of 0 and 1.
+        steps: The length of the run, without any warm-up.
+        network: Gives a fresh classifier on each call.
+        encoder: Gives a fresh classifier without its last layer, and the width of its features.
+        gather: Under torchrun, joins a tensor over the processes. Otherwise it returns its argument.
+        attributes: Each item's value of the spurious attribute, numbered from 0, or -1 where it is unknown.
+        values: The number of attribute values.
+        frozen: Whether the inputs are an encoder's features, and the networks small heads.
     """
 
     classes: int
@@ -36,9 +40,15 @@ class Setup:
 
 @dataclass(frozen=True)
 class Batch:
-    """`destroyed` is `images` after the destruction, if any. `rows` are their places in the training set.
+    """What `Method.loss` gets on each step.
 
-    `step` counts from 0, and is negative during a warm-up. `attributes` are as in `Setup`.
+    Attributes:
+        images: The inputs: images as floats from 0 to 1, or features.
+        destroyed: The same after the destruction, if the run has one.
+        labels: Their labels.
+        rows: Their positions in the training set.
+        step: It counts from 0, and is negative during a warm-up.
+        attributes: As in `Setup`.
     """
 
     images: Tensor
@@ -50,16 +60,31 @@ class Batch:
 
 
 class Loss(NamedTuple):
-    """The scalar to minimise, and for the plots the weight `[B]` that each example had in it."""
+    """What `Method.loss` returns.
+
+    Attributes:
+        total: The scalar to minimise.
+        weights: For the plots, the weight `[B]` that each item had in it.
+    """
 
     total: Tensor
     weights: Tensor | None = None
 
 
 class Method(nn.Module, ABC):
-    """Subclass this: build the networks in `__init__`, set `classifier`, and write `loss`.
+    """A debiasing method. Subclass it: build the networks in `__init__`, set `classifier`, and write `loss`.
 
     The loop trains every parameter with Adam, and stores every parameter and buffer for a resume.
+
+    Example:
+        >>> class Smoothed(Method):
+        ...     def __init__(self, setup):
+        ...         super().__init__(setup)
+        ...         self.classifier = setup.network()
+        ...
+        ...     def loss(self, batch):
+        ...         logits = self.classifier(batch.images)
+        ...         return Loss(nn.functional.cross_entropy(logits, batch.labels, label_smoothing=0.1))
     """
 
     classifier: nn.Module
@@ -84,7 +109,8 @@ class Method(nn.Module, ABC):
         super().__init__()
 
     @abstractmethod
-    def loss(self, batch: Batch) -> Loss: ...
+    def loss(self, batch: Batch) -> Loss:
+        """The loss of all the method's networks on one batch."""
 
     def after_warmup(self, batches: Iterable[Batch]) -> None:
         """Called once, in evaluation mode, with one pass over the training set."""

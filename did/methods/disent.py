@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
+from did.losses import item_losses
 from did.methods.base import Batch, Loss, Setup
-from did.methods.reweighting import Reweighting
+from did.methods.reweighting import BiasEnsemble, Reweighting
 
 SWAP_AFTER = 0.4
 # The two losses train separate parameters, so under Adam this weight (5 on CIFAR in the original) cancels.
@@ -32,29 +32,29 @@ class DisEnt(Reweighting):
     def loss(self, batch: Batch) -> Loss:
         intrinsic, bias = self.classifier.encoder(batch.images), self.bias_encoder(batch.destroyed)
         self.classifier.mean_bias.lerp_(bias.detach().float().mean(0), 0.1)
-        debiased, biased = self._losses(intrinsic, bias, batch.labels, batch.labels)
-        weights = self.weigh(batch, biased, debiased)
-        total = (weights * debiased).mean() + BIAS_WEIGHT * self.biased_loss(biased, batch.rows)
+        logits, biased = self._heads(intrinsic, bias)
+        labels, rows, losses = batch.labels, batch.rows, item_losses(logits, batch.labels)
+        weights = self.difficulty(rows, item_losses(biased.detach(), labels), losses)
+        total = (weights * losses).mean() + BIAS_WEIGHT * self.biased_loss(biased, labels, rows)
         if batch.step >= self.swap_from:
             donor = torch.randperm(len(bias), device=bias.device)
-            debiased, biased = self._losses(intrinsic, bias[donor], batch.labels, batch.labels[donor])
-            total = total + (weights * debiased).mean()
-            total = total + BIAS_WEIGHT * self.biased_loss(biased, batch.rows[donor])
+            logits, biased = self._heads(intrinsic, bias[donor])
+            total = total + (weights * item_losses(logits, labels)).mean()
+            total = total + BIAS_WEIGHT * self.biased_loss(biased, labels[donor], rows[donor])
         return Loss(total, weights)
 
     def biased_logits(self, batch: Batch) -> Tensor:
-        features = self.classifier.encoder(batch.images), self.bias_encoder(batch.destroyed)
-        return self.bias_head(torch.cat(features, dim=1))
+        return self._heads(self.classifier.encoder(batch.images), self.bias_encoder(batch.destroyed))[1]
 
-    def _losses(
-        self, intrinsic: Tensor, bias: Tensor, labels: Tensor, bias_labels: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        debiased = self.classifier.head(torch.cat([intrinsic, bias.detach()], dim=1))
-        biased = self.bias_head(torch.cat([intrinsic.detach(), bias], dim=1))
+    def _heads(self, intrinsic: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         return (
-            cross_entropy(debiased, labels, reduction="none"),
-            cross_entropy(biased, bias_labels, reduction="none"),
+            self.classifier.head(torch.cat([intrinsic, bias.detach()], dim=1)),
+            self.bias_head(torch.cat([intrinsic.detach(), bias], dim=1)),
         )
+
+
+class DisEntBE(BiasEnsemble, DisEnt):
+    """DisEnt with BiasEnsemble."""
 
 
 class _Classifier(nn.Module):

@@ -1,65 +1,90 @@
-"""What LfF and DisEnt share: the generalised cross-entropy, and the weights of the paper's equation 4."""
+"""LfF (Nam et al. 2020) and BiasEnsemble (Lee et al. 2023): weigh up what a biased network gets wrong."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from did.methods.base import Batch, Method, Setup
+from did.losses import DifficultyWeights, generalized_cross_entropy, item_losses
+from did.methods.base import Batch, Loss, Method, Setup
 
-Q = 0.7
-MEMORY = 0.7
-_TINY = 1e-8
-_BLOCK = 128
-
-
-def generalized_cross_entropy(cross_entropy: Tensor) -> Tensor:
-    """(1 - p^q) / q from -log p. Its gradient is that of the cross-entropy times p^q: easy examples lead."""
-    return (1 - (-Q * cross_entropy).exp()) / Q
+MEMBERS = 5
+VOTES = 3
+CONFIDENCE = 0.99
+WARMUP = 1000
 
 
 class Reweighting(Method):
-    """A method that weighs each example by how much harder the biased network finds it than the other."""
-
-    slots: Tensor
-    block_labels: Tensor
-    running: Tensor
-    seen: Tensor
+    """A method that weighs each item by how much harder the biased network finds it than the other."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.classes, self.gather = setup.classes, setup.gather
-        slots, block_labels = _blocks_by_class(setup.labels, setup.classes)
-        self.register_buffer("slots", slots, persistent=False)
-        self.register_buffer("block_labels", block_labels, persistent=False)
-        self.register_buffer("running", torch.zeros(2, len(block_labels) * _BLOCK))
-        self.register_buffer("seen", torch.zeros(len(setup.labels), dtype=torch.bool))
+        self.difficulty = DifficultyWeights(setup.labels, gather=setup.gather)
 
-    def biased_loss(self, cross_entropy: Tensor, rows: Tensor) -> Tensor:
-        """The biased network's loss, from its cross-entropy on these rows of the training set."""
-        return generalized_cross_entropy(cross_entropy).mean()
-
-    @torch.no_grad()
-    def weigh(self, batch: Batch, biased: Tensor, debiased: Tensor) -> Tensor:
-        """W = b / (b + d): each network's running cross-entropy, divided by the largest in the class."""
-        rows, losses = self.gather(batch.rows), self.gather(torch.stack([biased, debiased], dim=1)).T.float()
-        slots = self.slots[rows]
-        self.running[:, slots] = torch.lerp(losses, self.running[:, slots], MEMORY * self.seen[rows])
-        self.seen.index_fill_(0, rows, True)
-        in_blocks = self.running.view(2, -1, _BLOCK).amax(2)
-        largest = self.running.new_full((2, self.classes), _TINY)
-        largest.scatter_reduce_(1, self.block_labels.expand(2, -1), in_blocks, "amax")
-        b, d = self.running[:, self.slots[batch.rows]] / largest[:, batch.labels]
-        return b / (b + d + _TINY)
+    def biased_loss(self, logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        """The biased network's loss on these rows of the training set."""
+        return generalized_cross_entropy(logits, labels)
 
 
-def _blocks_by_class(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """A slot for each example, such that each block of slots holds one class; and each block's class.
+class LfF(Reweighting):
+    """A biased network learns the easy items, and the classifier is trained on those where it fails."""
 
-    A class's largest loss is then a dense maximum over blocks, where a scatter over all examples is slow.
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.classifier, self.biased = setup.network(), setup.network()
+
+    def loss(self, batch: Batch) -> Loss:
+        biased = self.biased_logits(batch)
+        losses = item_losses(self.classifier(batch.images), batch.labels)
+        weights = self.difficulty(batch.rows, item_losses(biased.detach(), batch.labels), losses)
+        return Loss((weights * losses).mean() + self.biased_loss(biased, batch.labels, batch.rows), weights)
+
+    def biased_logits(self, batch: Batch) -> Tensor:
+        return self.biased(batch.destroyed)
+
+
+class BiasEnsemble(Reweighting):
+    """The biased network trains only on items that surely follow the shortcut.
+
+    Five networks first train on intact images. An item is kept if three give its class over 0.99.
     """
-    sizes = torch.bincount(labels, minlength=classes)
-    padding = -sizes % _BLOCK
-    ranks = labels.argsort(stable=True).argsort()
-    slots = ranks + (padding.cumsum(0) - padding)[labels]
-    return slots, torch.arange(classes).repeat_interleave((sizes + padding) // _BLOCK)
+
+    kept: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.warmup, self.gather = min(WARMUP, setup.steps), setup.gather
+        self.members = nn.ModuleList(setup.network() for _ in range(MEMBERS))
+        self.register_buffer("kept", torch.zeros(len(setup.labels), dtype=torch.bool))
+
+    def loss(self, batch: Batch) -> Loss:
+        if batch.step < 0:
+            logits = torch.cat([member(batch.images) for member in self.members])
+            return Loss(generalized_cross_entropy(logits, batch.labels.repeat(MEMBERS)))
+        return super().loss(batch)  # type: ignore[safe-super]
+
+    def after_warmup(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            sure = (-self._member_losses(batch)).exp() > CONFIDENCE
+            self.kept[batch.rows] = sure.sum(0) >= VOTES
+        # Processes differ in their batch-norm statistics, so all take the first one's verdict.
+        self.kept.copy_(self.gather(self.kept)[: len(self.kept)])
+
+    def biased_loss(self, logits: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
+        kept = self.kept[rows]
+        on_kept = (item_losses(logits, labels) * kept).sum() / kept.sum().clamp(min=1)
+        return torch.where(self.kept.any(), on_kept, super().biased_loss(logits, labels, rows))
+
+    def notes(self) -> list[str]:
+        if not self.kept.any():
+            return ["BiasEnsemble was sure of no example, so the biased network trained on all of them."]
+        return [f"BiasEnsemble kept {int(self.kept.sum()):,} of {len(self.kept):,} training images."]
+
+    def _member_losses(self, batch: Batch) -> Tensor:
+        return torch.stack([item_losses(member(batch.images), batch.labels) for member in self.members])
+
+
+class LfFBE(BiasEnsemble, LfF):
+    """LfF with BiasEnsemble."""

@@ -8,24 +8,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from did.classifier import CHECKPOINT_FILE, FORMAT, MODEL_FILE
+from did.classifier import (
+    CHECKPOINT_FILE,
+    FORMAT,
+    MODEL_FILE,
+    PLACED,
+    SETTINGS_FILE,
+    SETTINGS_FORMAT,
+    SETTINGS_VERSION,
+    Origin,
+    read_settings,
+    without_folders,
+)
+from did.data.source import PATH_OPTIONS
 from did.data.splits import Data
-from did.training.intervals import Hits
+from rba.core.arrays import Bools, Ints
 from rba.core.errors import InputError
+from rba.core.names import file_name
+from rba.files.csvfile import write_csv
 from rba.files.jsonfile import read_versioned
 from rba.files.npz import read_npz
 from rba.files.output import check_writable, earlier_summary, locked, staged_file, staged_folder, to_json
-from rba.files.writers import write_csv
-from rba.nn.checkpoints import load_checkpoint, reading, save_checkpoint
+from rba.nn.checkpoints import load_checkpoint, location, reading, save_checkpoint
 from rba.nn.device import Device
 
-SETTINGS_FORMAT, SUMMARY_FORMAT = "did-settings", "did-summary"
+SUMMARY_FORMAT, SUMMARY_VERSION = "did-summary", 2
 PLOTS = ("curves.png", "weights.png", "samples.png", "typical.png")
 HITS_FILE = "hits.npz"
 _RESULTS = ("summary.json", MODEL_FILE, HITS_FILE, "typical.csv", *(f"plots/{name}" for name in PLOTS))
-_FILES = (*_RESULTS, CHECKPOINT_FILE, "log.csv", "settings.json")
+_FILES = (*_RESULTS, CHECKPOINT_FILE, "log.csv", SETTINGS_FILE)
 # Data may move, as the checkpoint's digest says whether it is the same. A run stores every kind of weights.
-_MAY_CHANGE = ("data", "images", "features", "weights")
+_MAY_CHANGE = (*PATH_OPTIONS, "weights")
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """Whether each item, or each label of each item, is right; and its cell, or -1 if it is in none."""
+
+    right: Bools
+    cells: Ints
 
 
 @dataclass(frozen=True)
@@ -47,25 +68,29 @@ class RunFolder:
         check_writable([self.path / name for name in _FILES], overwrite=True)
         earlier_summary(self.path, SUMMARY_FORMAT)
         taken = [name for name in _FILES if (self.path / name).exists()]
-        if taken and not (overwrite or (resume and "settings.json" in taken)):
-            way_out = "--resume to go on with it, or " if "settings.json" in taken else ""
+        if taken and not (overwrite or (resume and SETTINGS_FILE in taken)):
+            way_out = "--resume to go on with it, or " if SETTINGS_FILE in taken else ""
             raise InputError(
                 f"{self.path} holds {taken[0]} already: pass {way_out}--overwrite, or name another --out"
             )
 
     def options(self) -> dict[str, Any] | None:
         """The data options and settings of the run that is here, if any, under their options' names."""
-        if not (self.path / "settings.json").is_file():
-            return None
-        stored = read_versioned(self.path / "settings.json", SETTINGS_FORMAT)
-        if not (isinstance(stored.get("settings"), dict) and isinstance(stored.get("source"), dict | None)):
-            raise InputError(f"{self.path / 'settings.json'} is damaged: pass --overwrite to train again")
-        return (stored.get("source") or {}) | stored["settings"]
+        return read_settings(self.path)
+
+    def origin(self) -> Origin | None:
+        """What the run that is here knows of its data."""
+        for path in (self.checkpoint, self.path / MODEL_FILE):
+            if path.is_file():
+                metadata = load_checkpoint(path, kind=FORMAT).metadata
+                with reading(path):
+                    return Origin.from_dict(metadata["origin"])
+        return None
 
     def check_same(self, options: Mapping[str, Any]) -> None:
         """Refuse to go on with a run under other options, except for more steps."""
-        for name, was in (self.options() or {}).items():
-            now = options.get(name, was)
+        for name, was in without_folders(self.options() or {}).items():
+            now = without_folders(options).get(name, was)
             if (
                 now != was
                 and name not in _MAY_CHANGE
@@ -78,11 +103,8 @@ class RunFolder:
 
     def check_images(self, data: Data) -> None:
         """Refuse to pass off a finished run as one on these images."""
-        path = self.path / MODEL_FILE
-        metadata = load_checkpoint(path, kind=FORMAT).metadata
-        with reading(path):
-            digests = metadata["origin"]["digests"]
-        if digests != {name: data.digest(name) for name in data.splits}:
+        origin = self.origin()
+        if not origin or origin.digests != {name: data.digest(name) for name in data.splits}:
             raise InputError(f"{self.path} is a run on other images: pass --overwrite, or name another --out")
 
     def summary(self) -> dict[str, Any] | None:
@@ -90,10 +112,14 @@ class RunFolder:
         path = self.path / "summary.json"
         if not path.is_file():
             return None
-        summary = read_versioned(path, SUMMARY_FORMAT)
+        summary = read_versioned(path, SUMMARY_FORMAT, SUMMARY_VERSION)
         with reading(path):
-            finished = (summary["source"] or {}) | summary["settings"]
-        return summary if finished == self.options() else None
+            finished = without_folders((summary["source"] or {}) | summary["settings"])
+            # Version 1 called the worst class the worst group.
+            if summary["format_version"] == 1 and summary["cells"][0]["group"] is None:
+                for accuracy in (splits[summary["split"]] for splits in summary["by_weights"].values()):
+                    accuracy |= {"worst_class": accuracy["worst_group"], "worst_group": None}
+        return summary if finished == without_folders(self.options()) else None
 
     def hits(self, weights: str, split: str) -> Hits | None:
         """Which items a finished run gets right. Runs of the first release have no such file."""
@@ -108,8 +134,17 @@ class RunFolder:
         """Store the settings. An earlier run's results stay until `finishing` has whole new ones."""
         if not resume:
             self.checkpoint.unlink(missing_ok=True)
-        stored = {"format": SETTINGS_FORMAT, "format_version": 1, "settings": settings, "source": source}
-        with staged_file(self.path / "settings.json", overwrite=True) as stage:
+        paths = {name: value for name in PLACED if (value := {**(source or {}), **settings}.get(name))}
+        stored = {
+            "format": SETTINGS_FORMAT,
+            "format_version": SETTINGS_VERSION,
+            "settings": without_folders(settings),
+            "source": without_folders(source),
+            "locations": {
+                name: location(path, self.path) for name, path in paths.items() if file_name(path) != path
+            },
+        }
+        with staged_file(self.path / SETTINGS_FILE, overwrite=True) as stage:
             stage.write_text(to_json(stored), encoding="utf-8")
 
     def save(

@@ -165,7 +165,7 @@ class Trainer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step, self._stream = int(state["step"]), None
-        self.method.load_state_dict(state["method"])
+        self.method.load_state_dict(_upgraded(state["method"], self.method.state_dict()))
         load_optimizer(self.optimizer, state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
@@ -228,6 +228,13 @@ def seeded(seed: int, device: Device) -> Iterator[None]:
         yield
     finally:
         device.restore_random_state(before)
+
+
+def _upgraded(stored: dict[str, Tensor], fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A method's state of version 1, which kept LfF's losses at the top and always adjusted in full."""
+    moved = {name: f"difficulty.{name}" for name in ("running", "seen") if f"difficulty.{name}" in fresh}
+    added = {name: fresh[name] for name in ("biased.followed", "biased.strength") if name in fresh}
+    return added | {moved.get(name, name): tensor for name, tensor in stored.items()}
 
 
 def _floats(module: nn.Module) -> list[Tensor]:

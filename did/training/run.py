@@ -5,13 +5,12 @@ from __future__ import annotations
 import copy
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from did.classifier import Classifier, Origin
+from did.classifier import Classifier, Origin, read_as_in_training, unusual_range
 from did.data.features import Features, Standardize
 from did.data.images import image_shape, to_float
 from did.data.splits import Data
@@ -21,7 +20,7 @@ from did.plugins import plugin_name
 from did.settings import Settings
 from did.training.folder import RunFolder
 from did.training.loop import Examples, Trainer, seeded
-from did.training.results import finish
+from did.training.summary import finish
 from did.training.supervisor import Progress, Supervisor
 from did.training.views import Views
 from rba import metrics
@@ -30,11 +29,20 @@ from rba.core.errors import InputError
 from rba.core.limits import check_cells
 from rba.core.names import listing
 from rba.nn.device import Device
+from rba.nn.extraction import Extractor
+
+_SAMPLE = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The classifier with the chosen weights, on the CPU; what `did train --json` prints; and `log.csv`."""
+    """A finished training run.
+
+    Attributes:
+        model: The classifier with the chosen weights, on the CPU.
+        summary: What `did train --json` prints: the accuracies, the shortcut that was found, and notes.
+        log: The rows of `log.csv`: the loss, the items' weights and the dev accuracy over time.
+    """
 
     model: Classifier
     summary: dict[str, Any]
@@ -44,17 +52,18 @@ class Run:
 def run_training(
     data: Data,
     settings: Settings,
-    device: Device,
+    extractor: Extractor,
+    folder: RunFolder | None = None,
     *,
-    out: Path | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    workers: int | None = None,
     progress: Progress | None = None,
     plots: bool = True,
 ) -> Run:
-    """The caller holds `RunFolder(out).claimed`."""
-    started, folder = time.monotonic(), RunFolder(out) if out else None
+    """It computes on the device of `extractor`. The caller holds `folder.claimed`."""
+    started, device, workers = time.monotonic(), extractor.device, extractor.workers
+    if folder and resume and (origin := folder.origin()):
+        data = read_as_in_training(data, origin, extractor)
     check_data(data, settings)
     if folder:
         folder.check_free(resume=resume, overwrite=overwrite)
@@ -133,7 +142,7 @@ def _build(
         kinds = metrics.alignment(counts.table)
     digests = {name: data.digest(name) for name in data.splits}
     origin = Origin(settings.to_dict(), data.source, shape, counts, kinds, digests, networks.backbone)
-    origin, views = replace(origin, label_sets=data.label_sets), None
+    origin, views = replace(origin, label_sets=data.label_sets, normalised=_normalised(data, shape)), None
     if features:
         origin = replace(origin, frozen=True, encoder=features.encoder)
         views = Views(data, settings, origin, copy.copy(networks), device)
@@ -147,6 +156,19 @@ def _build(
     trainer = Trainer(train_examples, networks, settings, device, workers, dev=dev, values=len(data.values))
     _check_logits(trainer, [2, *[2] * data.label_sets, len(data.classes)])
     return Supervisor(trainer, data, origin, folder), views
+
+
+def _normalised(data: Data, shape: tuple[int, ...]) -> bool | None:
+    """Whether the images lie outside 0 to 1, by a sample of each split. None for other inputs."""
+    if data.source:
+        return False
+    if len(shape) != 3:
+        return None
+    cpu, unusual = Device(torch.device("cpu")), []
+    for split in data.splits.values():
+        rows = torch.arange(0, len(split), 1 + len(split) // _SAMPLE)
+        unusual += [unusual_range(batch) is not None for batch in split.images.read([rows], cpu, 0)]
+    return all(unusual) or (None if any(unusual) else False)
 
 
 @torch.no_grad()

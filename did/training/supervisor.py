@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from did.classifier import FORMAT, Classifier, Origin
+from did.classifier import FORMAT, Classifier, Origin, log_probabilities
 from did.data.splits import Data
-from did.evaluation import KINDS, measure, row_kinds
-from did.scoring import log_probabilities
+from did.evaluation import KINDS, measure, row_kinds, worst_kind
 from did.training.folder import RunFolder
 from did.training.loop import Stretch, Trainer
 from rba.core.decisions import NONE
@@ -31,7 +30,7 @@ SAVE_SHARE = 0.03
 
 
 class Diverged(ArithmeticError):
-    """The loss or the weights are no longer finite."""
+    """The loss or the weights are no longer finite. The last good checkpoint stays in the run's folder."""
 
 
 class Supervisor:
@@ -122,7 +121,9 @@ class Supervisor:
             network = self.classifiers()[name].network
             accuracy, score = self._on_dev(network)
             kinds = [
-                kind for kind in ("average", *KINDS, "rare", "worst_group") if accuracy[kind] is not None
+                kind
+                for kind in ("average", *KINDS, "rare", worst_kind(accuracy))
+                if accuracy[kind] is not None
             ]
             row |= {f"dev_{kind}_{name}": accuracy[kind] for kind in kinds}
             if score > self._best_score:

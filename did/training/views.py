@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from did.classifier import Origin
+from did.classifier import Origin, log_probabilities
 from did.data.features import Features, Standardize
 from did.data.splits import Data
 from did.evaluation import measure
 from did.networks import Networks
-from did.scoring import log_probabilities
 from did.settings import Settings, destroy_size
 from did.training.loop import Examples, Trainer, seeded
 from did.training.shortcut import class_survives, has_groups
+from rba.core.arrays import Ints
 from rba.core.errors import InputError
 from rba.nn.device import Device
 
@@ -34,7 +35,6 @@ class Views:
     device: Device
     size: int | None = None
     tried: list[dict[str, Any]] = field(default_factory=list)
-    _plain: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def choose_size(self) -> None:
         """The given size; else the largest patch that the class does not survive, or else the smallest.
@@ -51,8 +51,11 @@ class Views:
         self.size = sizes[-1]
         for size in sizes if has_groups(self.data, "dev") else ():
             self.size = size
-            biased = self._probe("dev", self.of("train"), self.of("dev"))
-            survives = class_survives(biased, self.erm("dev"), self.data)
+            answers = self._answers(self._fit(self.of("train")), self.of("dev"))
+            biased, erm = (
+                measure(self.origin, self.data, "dev", each) for each in (answers, self.erm("dev"))
+            )
+            survives = class_survives(biased, erm, self.data)
             self.tried.append(
                 {"size": self.size, "balanced": biased["accuracy"]["balanced"], "survives": survives}
             )
@@ -67,11 +70,13 @@ class Views:
         assert self.networks.frozen is not None and train is not None
         return self.networks.frozen.undo(Standardize(train)(views))
 
-    def erm(self, name: str) -> dict[str, Any]:
-        """The figures of plain training on a split."""
-        if name not in self._plain:
-            self._plain[name] = self._probe(name, self._features("train").values, self._features(name).values)
-        return self._plain[name]
+    def erm(self, name: str) -> Ints:
+        """What plain training predicts for a split."""
+        return self._answers(self._plain, self._features(name).values)
+
+    @cached_property
+    def _plain(self) -> nn.Module:
+        return self._fit(self._features("train").values)
 
     def _raw(self, name: str) -> Tensor | None:
         view, stored = self._features(name).view, self.settings.destroy == "stored"
@@ -86,8 +91,12 @@ class Views:
         assert isinstance(features, Features)
         return features
 
-    def _probe(self, name: str, train: Tensor | None, held_out: Tensor | None) -> dict[str, Any]:
-        assert train is not None and held_out is not None
+    def _answers(self, network: nn.Module, features: Tensor | None) -> Ints:
+        assert features is not None
+        return log_probabilities(network, Features(features, b""), self.device).argmax(axis=1)
+
+    def _fit(self, train: Tensor | None) -> nn.Module:
+        assert train is not None
         settings = replace(self.settings, method="erm", destroy="none", destroy_size=None)
         examples = replace(Examples.of(self.data.split("train")), inputs=Features(train, b""))
         # In this process alone, and from the run's seed, so that it is the very run that erm would be.
@@ -95,5 +104,4 @@ class Views:
         with seeded(settings.seed, device), torch.enable_grad():
             trainer = Trainer(examples, self.networks, settings, device)
             trainer.advance(settings.steps)
-        scores = log_probabilities(trainer.average, Features(held_out, b""), device)
-        return measure(self.origin, self.data, name, scores.argmax(axis=1))
+        return trainer.average

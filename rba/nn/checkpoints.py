@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -155,3 +156,17 @@ def _fill(outline: Any, tensors: Mapping[str, Tensor]) -> Any:
         case dict():
             raise ValueError("unknown kind of entry")
     return outline
+
+
+def location(path: str | Path, folder: Path) -> str:
+    """How a run's folder notes where its data lies. An absolute path would name the user."""
+    try:
+        return Path(os.path.relpath(Path(path).resolve(), folder.resolve())).as_posix()
+    except ValueError:  # On Windows, no path leads to another drive.
+        return Path(path).name
+
+
+def locate(noted: str, folder: Path) -> Path:
+    """Undo `location`. If the folder has moved away from its data, that is looked for in the working one."""
+    path = Path(os.path.normpath(folder.resolve() / noted))
+    return path if os.path.lexists(path) or not os.path.lexists(path.name) else Path(path.name).absolute()

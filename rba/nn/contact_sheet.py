@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
 from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from rba.core.errors import InputError
@@ -32,27 +31,12 @@ class Tile:
     """Each is a text and its probability, if it has one."""
 
 
-def _checked(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    if path is not None:
-        _format(path)
-    return path
-
-
-contact_sheet_option = click.option(
-    "--contact-sheet",
-    type=click.Path(path_type=Path),
-    callback=_checked,
-    metavar="FILE",
-    help=f"Draw the first {MOST_PHOTOS} photos with their answers, as a .png or .jpg.",
-)
-
-
 def write_contact_sheet(path: Path, tiles: Sequence[Tile], *, overwrite: bool) -> None:
     """The first `MOST_PHOTOS` of one or more tiles. The sheet itself says if there were more."""
     with staged_file(path, overwrite=overwrite) as stage:
         exif = Image.Exif()
         exif[ExifTags.Base.Software] = _MAKER
-        draw_contact_sheet(tiles).save(stage, _format(path), quality=90, exif=exif)
+        draw_contact_sheet(tiles).save(stage, picture_format(path), quality=90, exif=exif)
 
 
 def is_contact_sheet(path: Path) -> bool:
@@ -94,7 +78,7 @@ def draw_contact_sheet(tiles: Sequence[Tile]) -> Image.Image:
     return sheet
 
 
-def _format(path: Path) -> str:
+def picture_format(path: Path) -> str:
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path}: a contact sheet is a picture: end its name in .png or .jpg")
     return FORMATS[path.suffix.lower()]

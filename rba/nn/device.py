@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import click
 import torch
 from torch import Tensor, distributed, nn
 
@@ -25,21 +24,6 @@ MOST_PINNED_BYTES = 256 << 20
 """A larger tensor is a data set that moves once. Pinning it would lock that memory for the whole run."""
 LONGEST_WAIT = timedelta(days=1)
 """One process may evaluate or encode for hours while the others wait. If one dies, torchrun ends them all."""
-
-device_option = click.option(
-    "--device",
-    type=click.Choice(DEVICES),
-    default="auto",
-    show_default=True,
-    help="Where to compute. auto takes CUDA, then Apple's MPS, then the CPU.",
-)
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="auto is mixed precision on CUDA and float32 elsewhere. bfloat16 is faster on recent CPUs.",
-)
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -201,6 +185,11 @@ def open_device(name: str = "auto", precision: str = "auto") -> Device:
     if not _joined():
         _join("nccl" if target.type == "cuda" else "gloo")
     return Device(target, dtype, distributed.get_rank(), distributed.get_world_size())
+
+
+def is_main_process() -> bool:
+    """Whether this process is the one that prints, before any device is open."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
 def _join(backend: str) -> None:

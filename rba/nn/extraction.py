@@ -33,6 +33,11 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vsrl"
 
 
+def cache_folder(cache: str | os.PathLike[str] | bool | None) -> Path | None:
+    """A folder as it is, True for the usual one, and otherwise none."""
+    return default_cache() if cache is True else Path(cache) if cache else None
+
+
 def image_key(path: ImageFile) -> bytes:
     """A digest of the file's bytes: a moved image is still found, and an edited one is not."""
     try:

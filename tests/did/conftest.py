@@ -14,8 +14,8 @@ from did.cli import main  # noqa: E402
 def no_plots(request, monkeypatch):
     """Drawing takes longer than most runs here, so only tests that ask for `plots` draw."""
     if "plots" not in request.fixturenames:
-        monkeypatch.setattr("did.training.pictures.write_plots", lambda *arguments: None)
-        monkeypatch.setattr("did.plots.comparison.write_plot", lambda *arguments: None)
+        monkeypatch.setattr("did.training.plots.write_plots", lambda *arguments: None)
+        monkeypatch.setattr("did.comparison.write_plot", lambda *arguments: None)
 
 
 @pytest.fixture

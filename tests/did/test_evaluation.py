@@ -83,10 +83,11 @@ def test_new_data_aligns_by_name(pets):
     ]
 
 
-def test_without_an_attribute_the_groups_are_the_classes(pets):
+def test_without_an_attribute_the_worst_is_a_class(pets):
     data = did.from_datasets(test=items(("cat", None, 3), ("dog", None, 1)))
     figures = measure(pets.model.origin, data, "test", np.zeros(4, int))
-    assert [figures["accuracy"][kind] for kind in ("average", "balanced", "worst_group")] == [0.75, 0.5, 0]
+    assert [figures["accuracy"][kind] for kind in ("average", "balanced", "worst_class")] == [0.75, 0.5, 0]
+    assert figures["accuracy"]["worst_group"] is None
     assert figures["directional_amplification"] is None
 
 

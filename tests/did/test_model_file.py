@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import did
-from did.cli.trained import open_run
+from did.cli.predict import open_run
 from did.training.folder import RunFolder
 from rba.core.errors import InputError
 from rba.nn.checkpoints import load_checkpoint, save_checkpoint
@@ -52,6 +52,20 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert resumed.log[-1]["loss"] < resumed.log[0]["loss"]
 
 
+def test_a_model_refuses_images_on_another_scale_than_those_of_training(digits):
+    model, images = did.train(digits, steps=1).model, torch.rand(4, 3, 8, 8)
+    for other in ((images - 0.5) / 0.25, 255 * images):
+        with pytest.raises(InputError, match="bytes or floats from 0 to 1"):
+            model(other)
+        with pytest.raises(InputError, match="bytes or floats from 0 to 1"):
+            did.predict(model, list(other))
+    items = [((image - 0.5) / 0.25, row % 2) for row, image in enumerate(images)]
+    model = did.train(items, model="mlp", steps=1).model
+    assert did.predict(model, items).shape == (4, 2)
+    with pytest.raises(InputError, match="trained on normalised images"):
+        model((255 * images).byte())
+
+
 def test_a_version_1_cnn_opens():
     model = did.load(STORED.with_name("did-cnn-v1.safetensors"))
     assert did.predict(model, [torch.zeros(3, 8, 8), torch.ones(3, 8, 8)]).argmax(axis=1).tolist() == [0, 1]
@@ -85,7 +99,7 @@ def test_a_pretrained_model_loads_without_its_backbone(photos, tmp_path):
 def saved(photos, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("did.training.pictures.write_plots", lambda *arguments: None)
+        patch.setattr("did.training.plots.write_plots", lambda *arguments: None)
         did.train(did.read_data(photos / "table.csv", image_size=8), model="mlp", steps=1, out=out)
     return load_checkpoint(out / "model.safetensors", kind="did-model")
 
@@ -124,7 +138,9 @@ VALUES = st.sampled_from(
 
 
 @pytest.mark.slow
-def test_damaged_metadata_gives_figures_or_our_error(saved, tmp_path):
+def test_damaged_metadata_gives_figures_or_our_error(saved, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(photos)  # A model without its run looks for its data here.
+
     def accuracy(keys, value):
         options = dict.fromkeys(["split", "weights", "model", "method", "workers"])
         model, images, split = open_run(altered(saved, tmp_path / "m", keys, value), labelled=True, **options)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from rba.core.errors import InputError
-from rba.nn.device import device_option, precision_option
+from rba.nn.cli import device_option, precision_option
 from rba.nn.extraction import default_cache
 from vsrl.data.spaces import FrameSpace, Space
 from vsrl.scoring.scores import VERB_RULES
@@ -91,7 +91,7 @@ annotations_option: Any = path_option(
 )
 compute_options: Any = together(
     device_option,
-    precision_option,
+    precision_option(),
     click.option(
         "--workers",
         type=click.IntRange(1, 256),

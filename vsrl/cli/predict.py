@@ -15,13 +15,8 @@ from rba.core.words import plural
 from rba.files.output import STANDARD_STREAM, staged_file
 from rba.files.writers import write_csv
 from rba.nn.backbones import Backbone
-from rba.nn.contact_sheet import (
-    Tile,
-    contact_sheet_option,
-    is_contact_sheet,
-    list_photos,
-    write_contact_sheet,
-)
+from rba.nn.cli import contact_sheet_option
+from rba.nn.contact_sheet import Tile, is_contact_sheet, list_photos, write_contact_sheet
 from rba.nn.device import open_device
 from rba.rule import Rule
 from vsrl.cli import display, options

@@ -12,7 +12,8 @@ import torch
 from rba.cli.shell import json_option, overwrite_option
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
-from rba.nn.device import device_option, open_device
+from rba.nn.cli import device_option
+from rba.nn.device import open_device
 from vsrl.cli import display, options
 from vsrl.cli.outputs import input_files
 from vsrl.crf.frames import FrameCRF

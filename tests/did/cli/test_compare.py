@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageColor
 
-from did.training import grid
+from did import comparison as grid
 from rba.report.canvas import RED
 
 
@@ -72,7 +72,7 @@ def test_compare_gives_means_and_skips_finished_runs(command):
 @pytest.mark.parametrize("levels", ["--distribution hmhp", "--correlation 0.5,0.7,0.9"])
 @pytest.mark.slow
 def test_compare_draws_its_plot(command, plots, monkeypatch, levels):
-    monkeypatch.setattr("did.training.pictures.write_plots", lambda *arguments: None)
+    monkeypatch.setattr("did.training.plots.write_plots", lambda *arguments: None)
     command(f"compare --method erm --steps 1 {levels} --out grid")
     colors = {color for _, color in Image.open("grid/compare.png").convert("RGB").getcolors(10**6)}
     # Method by method, the worst group is drawn too.
@@ -103,4 +103,4 @@ def test_a_note_names_its_runs_unless_it_holds_for_all(command, photos):
     result = command.json(f"compare --data {photos} --model mlp --image-size 8 --steps 2 --out grid")
     assert result["notes"][0].startswith("The data names no split")
     [note] = [note for note in result["notes"] if "reward it" in note]
-    assert note.startswith(f"{Path('grid/images/lff/seed-0')} and 2 more: ")
+    assert note.startswith(f"{Path('images/lff/seed-0')} and 2 more: ")

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 import did
-from did.training.intervals import Hits, interval, resample
+from did.comparison import interval, resample
+from did.training.folder import Hits
 from rba.cli import main as rba
 from rba.core.errors import InputError
 from rba.nn.encoders import TimmEncoder
@@ -71,7 +72,9 @@ def test_the_patch_is_the_largest_that_the_class_does_not_survive(command, train
     Path("t.csv").write_text((photos / "table.csv").read_text().replace(",test", ",dev"))
     verdicts = iter([True, False])
     monkeypatch.setattr("did.training.views.class_survives", lambda *figures: next(verdicts))
-    chosen = command.json(f"{train} --data t.csv --images {photos}")["biased_network"]
+    chosen = command.json(f"{train.replace(str(photos / 'table.csv'), 't.csv')} --images {photos}")[
+        "biased_network"
+    ]
     assert chosen["destroy_size"] == 2 and [size["size"] for size in chosen["sizes_tried"]] == [4, 2]
     assert "give 1 to 8" in command.refused(f"{train} --destroy-size 9")
 
@@ -213,7 +216,146 @@ def test_a_table_of_text_trains_and_predicts_from_text(command, columns, monkeyp
     assert biased["learnt"] == ("class or shortcut" if first else "none")
 
 
-def test_a_command_of_the_first_release_points_to_the_encoder(command, photos):
-    summary = command.json(f"train --data {photos} --model mlp --image-size 8 --steps 1")
-    assert "--encoder" in summary["notes"][-1] and summary["encoder"] is None
-    assert command.json("predict runs/did-1", photos / "lying/00.png")["items"] == 1
+@pytest.fixture
+def usual_encoder(command, monkeypatch):
+    monkeypatch.setattr("did.data.encoded.USUAL_IMAGE_ENCODER", tiny_encoders.save_timm(Path("usual")))
+    monkeypatch.setattr("did.data.encoded.USUAL_SIZE", 16)
+
+
+def test_photos_get_the_usual_encoder_in_the_command_and_in_python(command, photos, usual_encoder):
+    summary = command.json(f"train --data {photos} --steps 5")
+    assert (summary["encoder"]["name"], summary["settings"]["model"]) == ("usual", "linear")
+    data = did.read_data(photos)
+    run = did.train(data, steps=5)
+    assert run.summary["by_weights"] == summary["by_weights"]
+    assert did.evaluate(run.model, data)["cells"] == summary["cells"]
+
+
+@pytest.mark.parametrize("option", ["--model mlp", "--augment none", "--image-size 8"])
+def test_an_option_for_pixels_and_a_resumed_run_keep_to_pixels(command, photos, usual_encoder, option):
+    assert (
+        command.json(f"train --data {photos} {option} --steps 1 --batch-size 4 --method erm --out run")[
+            "encoder"
+        ]
+        is None
+    )
+    assert command.json("train --out run --resume --steps 2")["encoder"] is None
+    assert command.json("predict run", photos / "lying/00.png")["items"] == 1
+
+
+def test_a_python_run_on_pixels_resumes_on_pixels(command, photos, usual_encoder):
+    data, options = did.read_data(photos), {"method": "erm", "batch_size": 4, "out": "run"}
+    did.train(data, model="cnn", steps=1, **options)
+    assert did.train(data, steps=2, resume=True, **options).summary["encoder"] is None
+
+
+def test_without_a_network_the_default_says_what_it_needs(command, photos, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nothing")
+    message = command.refused(f"train --data {photos} --out run")
+    assert "facebook/dinov2-small" in message and "--model cnn" in message and not Path("run").exists()
+
+
+def test_no_file_of_a_run_names_a_folder_and_the_run_moves_with_its_data(command, photos, tmp_path):
+    home = tmp_path / "home"
+    shutil.copytree(photos, home / "photos")
+    (home / "photos/table.csv").write_text((photos / "table.csv").read_text().replace(",train", ",0"))
+    tiny_encoders.save_timm(home / "encoder")
+    line = f"--data {home}/photos/table.csv --encoder {home}/encoder --image-size 16 --steps 2 --out {home}/"
+    summary = command.json(f"train {line}run")
+    command(f"compare --method erm {line}grid")
+    assert "table.csv: read the splits" in summary["notes"][0]
+    for path in [*home.glob("run/*.*"), *home.glob("grid/**/*.*")]:
+        assert tmp_path.name.encode() not in path.read_bytes(), path
+    shutil.move(home, "elsewhere")
+    assert command.json("eval elsewhere/run")["accuracy"] == summary["accuracy"]
+    assert command.json("train --out elsewhere/run --resume --steps 3")["step"] == 3
+    shutil.copy("elsewhere/run/model.safetensors", "alone.safetensors")
+    assert "not at table.csv: name it with --data" in command.refused("eval alone.safetensors")
+
+
+def test_a_folder_of_photos_takes_attributes_for_some_items(command, photos):
+    rows = [row.rsplit(",", 3) for row in (photos / "table.csv").read_text().splitlines()[61:]]
+    for path, label, _, split in (
+        row.split(",") for row in (photos / "table.csv").read_text().splitlines()[1:]
+    ):
+        Path("p", split, label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(photos / path, Path("p", split, path))
+    line = "train --data p --image-size 16 --batch-size 30 --steps 40 --destroy pixel-shuffle --dev-share 0"
+    printed = command(f"{line} --out run").out
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert "Worst class" in printed and "Worst group" not in printed and "Atypical" in printed
+    assert summary["accuracy"]["worst_group"] is None
+    assert summary["accuracy"]["worst_class"] == min(cell["accuracy"] for cell in summary["cells"])
+    Path("some.csv").write_text("path,colour\n" + "".join(f"p/test/{row[0]},{row[2]}\n" for row in rows))
+    grouped = command.json("eval run --attribute-file some.csv --attribute colour")
+    # The biased network reads the colour, so its slices are the true groups.
+    assert sorted((c["items"], c["accuracy"]) for c in grouped["cells"]) == sorted(
+        (c["items"], c["accuracy"]) for c in summary["slices"]
+    )
+    found = command.json(f"{line} --attribute-file some.csv --attribute colour")["shortcut"]
+    assert [(cue["label"], cue["group"]) for cue in found] == [("lying", "red"), ("standing", "blue")]
+    Path("some.csv").write_text("path,attribute\nnone.png,red\n")
+    assert "matches 0 items" in command.refused("eval run --attribute-file some.csv")
+
+
+@pytest.mark.parametrize("marker", ["-1", "-100"])
+def test_a_marker_is_no_class(command, marker):
+    label = simulated.arrays()["label"].astype("U4")
+    label[:30] = label[520:] = marker
+    summary = command.json(
+        "train --steps 2 --out run --features", simulated.save("f.npz", changes={"label": label})
+    )
+    assert did.load("run").classes == ("cat", "dog") and summary["images"] == {"train": 370, "dev": 120}
+    assert "Left out 430 items" in summary["notes"][0]
+    assert command.json("predict run")["items"] == 400
+    items = [(torch.zeros(2), each) for each in (0, 1, int(marker), 1)]
+    assert did.from_datasets(items).split("train").ids == ["0", "1", "3"]
+
+
+def test_minus_one_beside_one_is_a_class(command):
+    signs = np.where(simulated.arrays()["label"] == "cat", -1, 1)
+    assert did.read_data(features=simulated.save("f.npz", changes={"label": signs})).classes == ("-1", "1")
+    assert did.from_datasets([(torch.zeros(2), -1), (torch.zeros(2), 1)]).classes == ("-1", "1")
+
+
+def test_calibrating_a_debiased_models_scores_does_not_put_the_skew_back(command, capsys):
+    simulated.save("f.npz", sizes=(2000, 120, 400))
+    accuracy = command.json("train --features f.npz --steps 40 --learning-rate 0.1 --out run")["accuracy"]
+    command("predict run --out corpus")
+    with pytest.raises(SystemExit):
+        rba(["calibrate", "--data", "corpus", "--split", "test", "--margin", "0.05", "--json"])
+    assert json.loads(capsys.readouterr().out)["after"]["accuracy"] > accuracy["average"] - 0.03
+
+
+def test_images_inside_hugging_face_parquet_files_are_read(command, photos):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with (photos / "table.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    names = ["lying", "standing"]
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+    Path("hub/data").mkdir(parents=True)
+    for split in ("train", "test"):
+        cells = [
+            {
+                "image": {"bytes": (photos / row["path"]).read_bytes(), "path": None},
+                "label": names.index(row["label"]),
+            }
+            for row in rows
+            if row["split"] == split
+        ]
+        pq.write_table(
+            pa.Table.from_pylist(cells, metadata=metadata), f"hub/data/{split}-00000-of-00001.parquet"
+        )
+    packed, loose = (did.read_data(path, image_size=16) for path in ("hub", photos / "table.csv"))
+    assert packed.classes == loose.classes
+    for split in ("train", "dev", "test"):
+        assert packed.split(split).images.pixels.equal(loose.split(split).images.pixels)
+    tiny_encoders.save_timm(Path("encoder"))
+    command(
+        "train --data hub/data/train-00000-of-00001.parquet --encoder encoder --image-size 16 --steps 2 "
+        "--out run"
+    )
+    assert command.json("predict run --data hub --contact-sheet sheet.png")["items"] == 20

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import did
-from did.training.plan import make_plan
+from did.settings import make_plan
 
 OWN = """
 import did, torch
@@ -52,7 +52,7 @@ def test_plain_training_needs_no_options_and_overwrites_nothing(command):
 @pytest.mark.slow
 def test_a_run_on_the_users_images_shows_their_shortcut(command, photos, plots):
     options = "--image-size 16 --steps 40 --destroy pixel-shuffle --batch-size 30 --dev-share 0"
-    assert "Least typical" in command(f"train {options} --out run --data", photos / "table.csv").out
+    assert "red (100%)" in command(f"train {options} --out run --data", photos / "table.csv").out
     assert set(files("run")) == {
         *(
             "settings.json",
@@ -110,7 +110,7 @@ def test_a_full_disk_leaves_no_partial_result(command, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("did.training.pictures.write_plots", full)
+        patch.setattr("did.training.plots.write_plots", full)
         assert "No space" in command.refused("train --steps 2 --out run")
     assert set(files("run")) == {"settings.json", "log.csv", "checkpoint.safetensors"}
     assert command.json("train --out run --resume")["step"] == 2
@@ -191,7 +191,7 @@ def test_two_processes_train_as_one(command, photos, torchrun):
     line = "--image-size 8 --model mlp --method lff-be --augment none --steps 4 --batch-size 8 --data"
     options = line.split()
     Path("launch.py").write_text(
-        "import did.cli, did.training.pictures as p\np.write_plots = lambda *_: None\ndid.cli.main()\n"
+        "import did.cli, did.training.plots as p\np.write_plots = lambda *_: None\ndid.cli.main()\n"
     )
     two = json.loads(torchrun("launch.py", "train", *options, photos, "--device=cpu", "--out=two", "--json"))
     assert two["accuracy"] == command.json("train --device cpu --out one", *options, photos)["accuracy"]

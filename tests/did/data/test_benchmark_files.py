@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import did
-from did.data import cifar, mnist
+from did.data import benchmark_files
 from did.data.corruptions import CORRUPTIONS, corrupt
 from rba.core.errors import InputError
 
@@ -50,7 +50,7 @@ def binary_batch():
 
 def pictures():
     for split in ("train", "test"):
-        for name, photo in zip(cifar.CLASSES, PHOTOS, strict=True):
+        for name, photo in zip(benchmark_files.CIFAR_CLASSES, PHOTOS, strict=True):
             file = io.BytesIO()
             Image.fromarray(photo.transpose(1, 2, 0)).save(file, "PNG")
             yield f"{split}/{name}/0.png", file.getvalue()
@@ -85,14 +85,14 @@ def archive(files, mode="w:gz"):
 )
 def test_mnist_in_each_form(tmp_path, place, options):
     write_mnist(tmp_path / place, **options)
-    (images, labels), _ = mnist.read(tmp_path)
+    (images, labels), _ = benchmark_files.read_mnist(tmp_path)
     assert np.array_equal(images, DIGITS) and labels.tolist() == [*range(10)] * 2
 
 
 def test_an_idx_file_that_claims_too_much_is_refused(tmp_path):
     (tmp_path / "x").write_bytes(struct.pack(">4I", 0x803, 2**31, 28, 28))
     with pytest.raises(InputError, match="limit"):
-        mnist.read_idx(tmp_path / "x", 3)
+        benchmark_files.read_idx(tmp_path / "x", 3)
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -102,7 +102,7 @@ def test_cifar_in_each_form(tmp_path, layout, packed):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
-    for images, labels in cifar.read(tmp_path):
+    for images, labels in benchmark_files.read_cifar(tmp_path):
         assert np.array_equal(images, PHOTOS) and np.array_equal(labels, LABELS)
 
 
@@ -113,15 +113,15 @@ def test_a_pickled_batch_never_runs(tmp_path):
 
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps(Trap()))
     with pytest.raises(InputError, match="not a batch"):
-        cifar.read(tmp_path)
+        benchmark_files.read_cifar(tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
 def test_an_archive_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(cifar, "MAX_BYTES", 1000)
+    monkeypatch.setattr(benchmark_files, "MAX_BYTES", 1000)
     (tmp_path / "a.tgz").write_bytes(archive(LAYOUTS["binary"]))
     with pytest.raises(InputError, match="unpacks to over"):
-        cifar.read(tmp_path / "a.tgz")
+        benchmark_files.read_cifar(tmp_path / "a.tgz")
 
 
 @pytest.mark.parametrize("dataset, name", [("colored-mnist", "MNIST"), ("corrupted-cifar10", "CIFAR10")])
@@ -173,7 +173,9 @@ def test_damaged_files_give_images_or_our_error(tmp_path_factory):
         if name.startswith("data_batch"):
             (folder / "test_batch.bin").write_bytes(binary_batch())
         (folder / name).write_bytes(content)
-        for images, labels in (mnist if "idx" in name else cifar).read(folder):
+        for images, labels in getattr(benchmark_files, "read_mnist" if "idx" in name else "read_cifar")(
+            folder
+        ):
             assert len(images) == len(labels) and 0 <= labels.min() <= labels.max() <= 9
 
     for name, content in SAMPLES.items():

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import did
-from did.data.benchmarks import COLORS
-from did.data.distributions import DISTRIBUTIONS, Distribution
+from did.data.benchmarks import COLORS, DISTRIBUTIONS, Distribution
 from rba.core.errors import InputError
 
 

@@ -35,14 +35,14 @@ def gradients(loss, module):
 def test_gce_is_the_cross_entropy_scaled_by_p_to_the_q():
     logits = torch.randn(12, 3, requires_grad=True)
     losses = cross_entropy(logits, LABELS, reduction="none")
-    [ours] = torch.autograd.grad(generalized_cross_entropy(losses).sum(), logits, retain_graph=True)
+    [ours] = torch.autograd.grad(12 * generalized_cross_entropy(logits, LABELS), logits, retain_graph=True)
     [theirs] = torch.autograd.grad((losses * (-losses.detach()).exp() ** 0.7).sum(), logits)
     torch.testing.assert_close(ours, theirs)
 
 
 @pytest.mark.parametrize("block", [1, 3, 128])
 def test_lff_weights_follow_equation_4_with_running_losses(block, monkeypatch):
-    monkeypatch.setattr("did.methods.reweighting._BLOCK", block)
+    monkeypatch.setattr("did.losses._BLOCK", block)
     method, running = build("lff"), {}
     for rows in ([0, 1, 2, 3, 4, 5], [3, 4, 5, 6, 7, 8], [0, 3, 9, 10]):
         given = batch(rows)
@@ -61,12 +61,12 @@ def test_lff_weights_follow_equation_4_with_running_losses(block, monkeypatch):
         )
         torch.testing.assert_close(
             gradients(loss.total, method.biased),
-            gradients(generalized_cross_entropy(b).mean(), method.biased),
+            gradients(generalized_cross_entropy(method.biased(given.destroyed), given.labels), method.biased),
         )
 
 
 def test_weights_stay_finite_when_both_networks_are_perfect():
-    assert build("lff").weigh(batch(), torch.zeros(12), torch.zeros(12)).isfinite().all()
+    assert did.DifficultyWeights(LABELS)(torch.arange(12), torch.zeros(12), torch.zeros(12)).isfinite().all()
 
 
 def test_adjusted_adds_detached_log_probabilities():
@@ -93,8 +93,7 @@ def test_disent_trains_each_encoder_by_its_own_head(step, swaps):
         main += (
             loss.weights * cross_entropy(method.classifier.head(features), LABELS, reduction="none")
         ).mean()
-        losses = cross_entropy(method.bias_head(features), LABELS[donor], reduction="none")
-        biased += 10 * generalized_cross_entropy(losses).mean()
+        biased += 10 * generalized_cross_entropy(method.bias_head(features), LABELS[donor])
     torch.testing.assert_close(gradients(loss.total, method.classifier), gradients(main, method.classifier))
     torch.testing.assert_close(
         gradients(loss.total, method.bias_encoder), gradients(biased, method.bias_encoder)
@@ -118,13 +117,14 @@ def test_the_ensemble_keeps_what_three_members_are_sure_of(monkeypatch):
     monkeypatch.setattr(method, "_member_losses", lambda _: -torch.where(sure, 0.991, 0.989).log())
     method.after_warmup([batch()])
     assert method.kept.nonzero().flatten().tolist() == [3, 4, 5, 9, 10, 11]
-    losses = torch.tensor([1.0, 2.0, 4.0])
-    assert method.biased_loss(losses, torch.tensor([0, 3, 4])) == 3
-    assert method.biased_loss(losses, torch.tensor([0, 1, 2])) == 0
+    logits, labels = torch.randn(3, 3), LABELS[:3]
+    on_kept = cross_entropy(logits[1:], labels[1:])
+    torch.testing.assert_close(method.biased_loss(logits, labels, torch.tensor([0, 3, 4])), on_kept)
+    assert method.biased_loss(logits, labels, torch.tensor([0, 1, 2])) == 0
 
 
 def test_an_ensemble_that_keeps_nothing_falls_back_and_says_so():
-    method, losses = build("lff-be"), torch.tensor([1.0, 2.0])
+    method, given = build("lff-be"), (torch.randn(2, 3), LABELS[:2])
     method.after_warmup([batch()])
-    assert method.biased_loss(losses, torch.tensor([0, 1])) == generalized_cross_entropy(losses).mean()
+    assert method.biased_loss(*given, torch.tensor([0, 1])) == generalized_cross_entropy(*given)
     assert "no example" in method.notes()[0]

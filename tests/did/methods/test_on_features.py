@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import did
+from did.losses import balancing
 from did.methods import METHODS
-from did.methods.groups import balancing
-from did.methods.known_groups import WorstGroupLoss
-from did.methods.mistakes import XRM
+from did.methods.baselines import WorstGroupLoss
+from did.methods.two_stage import XRM
 from rba.core.errors import InputError
 from tests.did import simulated
 
@@ -74,7 +74,7 @@ def test_balanced_finds_a_rare_class_that_erm_gives_up(read):
         agreement=0.5, changes={"split": np.where(rare, "dev", found["split"])}, without=["attribute"]
     )
     erm, ours = (did.train(data, method=name, **QUICK).summary["accuracy"] for name in ("erm", "balanced"))
-    assert ours["worst_group"] > erm["worst_group"] + 0.2
+    assert ours["worst_class"] > erm["worst_class"] + 0.2
 
 
 @pytest.mark.slow
@@ -114,6 +114,17 @@ def test_only_a_run_whose_loss_still_falls_is_called_undertrained(read):
         for steps, rate in ((20, 0.03), (80, 0.1))
     )
     assert ["undertrained" in " ".join(run.summary["notes"]) for run in runs] == [True, False]
+
+
+def test_a_class_that_survives_destruction_is_not_discounted(read):
+    """The view is a noisy copy of the class, and the intact features a clear one."""
+    found = simulated.arrays(agreement=0.5, leak=1)
+    found["features"][:, 0] += 2 * (found["label"] == "dog")
+    data = read(agreement=0.5, leak=1, changes={"features": found["features"]}, without=["attribute"])
+    erm, default = (did.train(data, method=name, **QUICK).summary for name in ("erm", None))
+    assert default["biased_network"]["strength"] == 0 and "not adjusted" in " ".join(default["notes"])
+    assert default["accuracy"]["average"] == pytest.approx(erm["accuracy"]["average"], abs=0.005)
+    assert did.train(read(), **QUICK).summary["biased_network"]["strength"] == 1
 
 
 def test_an_empty_cell_is_named(read):

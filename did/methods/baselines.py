@@ -1,4 +1,4 @@
-"""Methods that read the attribute of the training items."""
+"""Methods with one network: plain training, class balancing, and those that read the attribute."""
 
 from __future__ import annotations
 
@@ -8,12 +8,38 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from did.methods.base import Batch, Loss, Setup
-from did.methods.erm import ERM
-from did.methods.groups import group_cells, item_losses, totals
+from did.losses import balancing, group_cells, item_losses, totals
+from did.methods.base import Batch, Loss, Method, Setup
 from rba.core.decisions import NONE
 
 STEP_SIZE = 0.01
+
+
+class ERM(Method):
+    """Empirical risk minimisation: the mean cross-entropy."""
+
+    uses_destruction, takes_label_sets = False, True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.classifier = setup.network()
+
+    def loss(self, batch: Batch) -> Loss:
+        return Loss(cross_entropy(self.classifier(batch.images), batch.labels))
+
+
+class Balanced(ERM):
+    """The mean over the classes of their mean cross-entropy."""
+
+    weights: Tensor
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.register_buffer("weights", balancing(setup.labels, setup.classes), persistent=False)
+
+    def loss(self, batch: Batch) -> Loss:
+        weights = self.weights[batch.rows]
+        return Loss((weights * item_losses(self.classifier(batch.images), batch.labels)).mean(), weights)
 
 
 class GroupAdjusted(ERM):

@@ -28,9 +28,9 @@ from rba.core.counts import Counts
 from rba.core.defaults import BIAS_THRESHOLD
 from rba.core.errors import InputError
 from rba.core.names import key
-from rba.files.csvfile import write_csv
 from rba.files.output import check_writable, staged_folder, to_json
-from rba.inputs.reading import read_table
+from rba.files.writers import write_csv
+from rba.inputs.reader import read_table
 from rba.inputs.rows import read_reference
 from rba.nn.extraction import Extractor
 from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, Panel, as_percent, inches, legend_below, save

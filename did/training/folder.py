@@ -25,10 +25,10 @@ from did.data.splits import Data
 from rba.core.arrays import Bools, Ints
 from rba.core.errors import InputError
 from rba.core.names import file_name
-from rba.files.csvfile import write_csv
 from rba.files.jsonfile import read_versioned
 from rba.files.npz import read_npz
 from rba.files.output import check_writable, earlier_summary, locked, staged_file, staged_folder, to_json
+from rba.files.writers import write_csv
 from rba.nn.checkpoints import load_checkpoint, location, reading, save_checkpoint
 from rba.nn.device import Device
 

@@ -27,8 +27,8 @@ from did.training.views import Views
 from rba.core.arrays import Array
 from rba.core.decisions import NONE
 from rba.core.names import file_name, listing
-from rba.files.csvfile import write_csv
 from rba.files.output import to_json
+from rba.files.writers import write_csv
 from rba.nn.checkpoints import save_checkpoint
 
 _LISTED = 5

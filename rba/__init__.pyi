@@ -17,11 +17,11 @@ from .inputs.corpus import Corpus as Corpus
 from .inputs.loader import load as load
 from .language.mentions import Mentions as Mentions
 from .language.mentions import mentions as mentions
-from .monitoring.monitor import monitor as monitor
-from .monitoring.result import Monitoring as Monitoring
 from .rule import Rule as Rule
 from .rule.predictions import Predictions as Predictions
-from .streaming.stream import Stream as Stream
+from .serving.monitor import Monitoring as Monitoring
+from .serving.monitor import monitor as monitor
+from .serving.stream import Stream as Stream
 from .structures import Candidates as Candidates
 from .structures import Chain as Chain
 from .structures import Choice as Choice

@@ -13,7 +13,7 @@ from rba.core.cautions import Caution, raised, ranked
 from rba.core.json_values import Json
 from rba.core.names import lookup
 from rba.core.words import listed, percent, plural
-from rba.streaming.servable import why_unservable
+from rba.serving.ledger import why_unservable
 
 MOVED, FEW_ITEMS = 0.05, 5
 """A total has moved when it changes by over this part of itself, and by this many items."""

@@ -16,6 +16,8 @@ main = Program(
         "sweep": ("rba.cli.calibrate:sweep", "Show what each of several limits gains and costs."),
         "check": ("rba.cli.check:check", "Verify calibrated predictions with OR-Tools."),
         "apply": ("rba.cli.apply:command", "Decide new items with a saved rule."),
+        "serve": ("rba.cli.serve:command", "Decide over HTTP, with a saved rule."),
+        "state": ("rba.cli.state:command", "Explain, override or erase a stored decision."),
         "monitor": ("rba.cli.monitor:command", "Raise an alarm once live decisions break a limit."),
         "compare": ("rba.cli.compare:command", "Audit several models on the same items."),
         "bias": ("rba.cli.audit:bias", "Measure how skewed a table of data is."),

@@ -1,4 +1,4 @@
-"""`rba apply`: use a saved rule on new items, in little memory."""
+"""`rba apply`: decide a file of new items by a saved rule, alone or as a stream, in little memory."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rba.cli.options import READING, options, stated
+from rba.cli.options import PATH, READING, options, stated
 from rba.cli.output import given_inputs
-from rba.cli.shell import EXIT_NOT_MET, console, json_option, overwrite_option, print_json, stages
+from rba.cli.shell import COMMON, EXIT_NOT_MET, console, print_json, section, stages
+from rba.cli.state import refuse_without_state, rule_argument, stream_options, take_stream_options
 from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable, staged_file
-from rba.inputs.new_items import stream_items
 
 if TYPE_CHECKING:
     from rba.inputs.options import ReadOptions
@@ -22,62 +22,48 @@ if TYPE_CHECKING:
     from rba.rule.decoding import PartOutput
     from rba.structures.base import Output
 
-_PATH = click.Path(path_type=Path)
+_NOT_CSV = "parquet pq jsonl json npz tsv gz xlsx feather arrow bz2 zst xz zip"
 
 
 @click.command()
-@click.argument("rule_file", metavar="RULE", type=_PATH)
-@click.option(
-    "--scores", required=True, type=_PATH, metavar="FILE", help="New scores, or a folder of shards."
+@rule_argument
+@section(
+    COMMON,
+    click.option(
+        "--scores", required=True, type=PATH, metavar="FILE", help="The new scores, or a folder of shards."
+    ),
+    click.option(
+        "--out",
+        required=True,
+        type=PATH,
+        metavar="FILE",
+        help="Write the decisions here as CSV; - prints them.",
+    ),
 )
-@click.option(
-    "--out",
-    required=True,
-    type=_PATH,
-    metavar="FILE",
-    help="Write the predictions here as CSV; - prints them.",
-)
+@stream_options
 @click.option(
     "--probabilities",
-    type=_PATH,
+    type=PATH,
     metavar="FILE",
-    help="For a rule of --mode distribution, write those here too.",
+    help="For a rule of --mode distribution, also write the adjusted probabilities here.",
 )
-@click.option(
-    "--state",
-    type=_PATH,
-    metavar="FILE",
-    help="Decide as a stream, which keeps the rule's limits after every item. This SQLite file remembers.",
-)
-@click.option(
-    "--period", metavar="NAME", help="With --state: count afresh, unless this is the current period."
-)
-@click.option(
-    "--max-loss", type=float, metavar="X", help="With --state: the most score that one item may give up."
-)
-@click.option(
-    "--unknown",
-    type=click.Choice(["error", "pass"]),
-    help="With --state: refuse a label or group that the rule lacks (the default), or let its item through.",
-)
-@options(*READING, "labels", but=("count",))
-@overwrite_option
-@json_option
+@options(*READING, "labels", "overwrite", "as_json", but=("count",))
 def command(
-    rule_file: Path,
+    rule_file: Path | None,
     scores: Path,
     out: Path,
     probabilities: Path | None,
-    state: Path | None,
+    state: str | None,
+    allow_unmet: bool,
     overwrite: bool,
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Decide for new items with the rule.json that `rba calibrate --out` wrote.
+    """Decide new items with the rule.json that `rba calibrate --out` wrote.
 
-    Without --state each item is decided alone, and no ratio is promised. With it an item's answer depends on
-    those before it, the limits hold after each, and the exit status is 3 if they do not at the end. The rule
-    knows its id, group and score columns, the kind of score and the decision thresholds.
+    Without --state, each item is decided alone. With it, the items join a stream that keeps the rule's limits
+    over all that it has decided, and the exit status is 3 if they do not hold at the end. A run that fails
+    counts nothing. The rule remembers how its scores were read, so name a column only if it differs.
 
     \b
     Examples:
@@ -86,41 +72,47 @@ def command(
     """
     from rba.calibration.outcome import Changes
     from rba.inputs.options import ReadOptions
-    from rba.report.summaries import apply_report, stream_report
+    from rba.report.summaries import terminal_report
     from rba.rule import Rule
 
-    streaming = {name: given.pop(name) for name in ("period", "max_loss", "unknown")}
-    options = ReadOptions(**stated(given))
-    rule, changes = Rule.load(rule_file), Changes()
-    targets = [out] if probabilities is None else [out, probabilities]
-    _check_targets(targets, overwrite, as_json)
+    streaming, changes = take_stream_options(given), Changes()
+    reading, targets = ReadOptions(**stated(given)), [out] if probabilities is None else [out, probabilities]
+    _check_targets(targets, state, overwrite, as_json)
+    if state is None:
+        refuse_without_state(rule_file, streaming)
+        rule = Rule.load(str(rule_file))
+    else:
+        from rba.serving.stream import rule_for
+
+        rule = rule_for(rule_file, state)
+    rule.require_met(allow_unmet)
     if probabilities is not None and rule.mode != "distribution":
         raise InputError(
-            f"{rule_file}: gives decisions, not probabilities: calibrate with --mode distribution"
+            "this rule gives decisions, and no probabilities: calibrate with --mode distribution"
         )
-    _check_state(state, targets, streaming)
 
-    with stages() as tell, ExitStack() as files:
+    with stages() as tell:
 
         def seen(own: Output, output: Output) -> None:
             changes.add(own, output)
             tell(f"{changes.items:,} items")
 
-        staged = [files.enter_context(staged_file(path, overwrite=overwrite)) for path in targets]
         if state is None:
-            notes, stream = _decide_alone(rule, scores, options, staged, seen), None
+            notes, stream = _decide_alone(rule, scores, reading, targets, seen, overwrite), None
         else:
-            from rba.streaming.applying import apply_stream
+            from rba.serving.batch import apply_stream
 
-            notes, stream = apply_stream(rule, state, scores, options, staged[0], seen, **streaming)
-            if rule.fitted.get("weighted"):
-                notes = [*notes, "The rule was fitted with weights, and a stream counts each item once"]
+            notes, stream = apply_stream(
+                rule, state, scores, reading, out, seen, overwrite=overwrite, **streaming
+            )
 
     summary: dict[str, Any] = {
         "format": "rba-apply",
         "format_version": 1,
         "items": changes.items,
         "ungrouped": changes.ungrouped,
+        "group_known": rule.group_known,
+        "positive": rule.positive,
         **changes.to_dict(),
         "stream": stream,
         "notes": notes,
@@ -128,16 +120,22 @@ def command(
     if as_json:
         print_json(summary)
     else:
-        screen, report = console(stderr=STANDARD_STREAM in targets), stream_report if stream else apply_report
-        screen.print(report(summary, group_known=rule.group_known, positive=rule.positive))
+        screen = console(stderr=STANDARD_STREAM in targets)
+        screen.print(terminal_report(summary))
         screen.print(f"\nWrote {' and '.join(map(str, targets))}")
     if stream and stream["met"] is False:
         click.get_current_context().exit(EXIT_NOT_MET)
 
 
 def _decide_alone(
-    rule: Rule, scores: Path, options: ReadOptions, staged: list[Path], seen: Callable[[Output, Output], None]
+    rule: Rule,
+    scores: Path,
+    options: ReadOptions,
+    targets: list[Path],
+    seen: Callable[[Output, Output], None],
+    overwrite: bool,
 ) -> list[str]:
+    from rba.inputs.new_items import stream_items
     from rba.rule.decoding import decide
     from rba.rule.predictions_file import write_outputs
 
@@ -151,42 +149,21 @@ def _decide_alone(
             first += len(part.structure)
             yield answer
 
-    write_outputs(decided(), staged[0], staged[1] if len(staged) > 1 else None)
+    with ExitStack() as files:
+        out, *more = (files.enter_context(staged_file(path, overwrite=overwrite)) for path in targets)
+        write_outputs(decided(), out, more[0] if more else None)
     return notes
 
 
-def _check_state(state: Path | None, targets: list[Path], streaming: dict[str, Any]) -> None:
-    if state is None:
-        if given := next((name for name, value in streaming.items() if value is not None), None):
-            raise InputError(
-                f"--{given.replace('_', '-')} is for a stream: add --state FILE, or leave it out"
-            )
-    elif state == STANDARD_STREAM or any(state.resolve() == path.resolve() for path in targets):
-        raise InputError(f"{state}: cannot be the state, which is a file of its own: name another")
-
-
-def _check_targets(targets: list[Path], overwrite: bool, as_json: bool) -> None:
+def _check_targets(targets: list[Path], state: str | None, overwrite: bool, as_json: bool) -> None:
     if as_json and STANDARD_STREAM in targets:
         raise InputError("--json and - would both write to standard output: name a file, or leave out --json")
     for i, path in enumerate(targets):
-        if path.suffix.lower() in (
-            ".parquet",
-            ".pq",
-            ".jsonl",
-            ".json",
-            ".npz",
-            ".tsv",
-            ".gz",
-            ".xlsx",
-            ".feather",
-            ".arrow",
-            ".bz2",
-            ".zst",
-            ".xz",
-            ".zip",
-        ):
-            raise InputError(f"{path}: would hold CSV: end its name in .csv")
+        if path.suffix.lower()[1:] in _NOT_CSV.split():
+            raise InputError(f"{path} would hold CSV: end its name in .csv")
         if any(path.resolve() == other.resolve() for other in targets[:i]):
-            raise InputError(f"{path}: is named twice, and one would replace the other: name another output")
+            raise InputError(f"{path} is named twice, and one would replace the other: name another output")
+        if state is not None and str(path.resolve()).removesuffix("-wal") == str(Path(state).resolve()):
+            raise InputError(f"{path} is named as an output and as the state, which is a file of its own")
     files = [path for path in targets if path != STANDARD_STREAM]
     check_writable(files, overwrite=overwrite, inputs=given_inputs())

@@ -30,13 +30,16 @@ def free_port() -> int:
 
 
 class Postgres:
-    """A server in a temporary folder, which runs for the length of a `with` block."""
+    """A server in a temporary folder, which runs for the length of a `with` block.
 
-    def __init__(self) -> None:
+    Without `fsync` it still survives a crash of its own, though not one of the machine.
+    """
+
+    def __init__(self, *, fsync: bool = False) -> None:
         programs = find_programs()
         if programs is None:
             raise FileNotFoundError("PostgreSQL is not installed: initdb is not on the path")
-        self._programs, self._numbers = programs, itertools.count(1)
+        self._programs, self._fsync, self._numbers = programs, fsync, itertools.count(1)
         self.port, self.password = free_port(), secrets.token_hex(12)
 
     def __enter__(self) -> Self:
@@ -57,6 +60,7 @@ class Postgres:
 
     def start(self) -> None:
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        options += f" -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
 
     def crash(self) -> None:

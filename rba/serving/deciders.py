@@ -1,0 +1,285 @@
+"""Behind the HTTP service: the items of a request, and a stream or a fixed rule to decide them."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any, Protocol, TypeAlias
+
+import msgspec
+import numpy as np
+
+from rba.auditing import Audit
+from rba.core.errors import InputError
+from rba.core.names import listing, lookup, quoted
+from rba.inputs import kinds
+from rba.rule import Rule
+from rba.rule.rule import yes_label
+from rba.serving.decided import DecidedPart
+from rba.serving.log import LiveLog, Log
+from rba.serving.records import PeriodTotals, Rows
+from rba.serving.state import Location, open_store, require_rule
+from rba.serving.stream import Stream
+from rba.serving.summary import audit_of, label_of
+
+MOST_ITEMS = 10_000
+"""In one request."""
+
+TIMEOUT = 10.0
+"""Seconds that a request waits for the state before it gets a 503."""
+
+Value: TypeAlias = str | int | float | bool | None
+Id: TypeAlias = str | int | float
+
+
+class Item(msgspec.Struct):
+    """One person or case."""
+
+    scores: Annotated[
+        float | dict[str, float] | list[float],
+        msgspec.Meta(
+            description="A number for a yes or no; else an object by label, or a list in the rule's order."
+        ),
+    ]
+    id: Annotated[
+        Id | None, msgspec.Meta(description="Required with a state, so that a retry counts once.")
+    ] = None
+    group: Annotated[
+        Value | list[Value] | msgspec.UnsetType,
+        msgspec.Meta(description="Required. A list for several group columns, and null for no group."),
+    ] = msgspec.UNSET
+    within: Annotated[
+        Value | list[Value] | msgspec.UnsetType,
+        msgspec.Meta(description="The stratum, for a rule with strata."),
+    ] = msgspec.UNSET
+    membership: Annotated[
+        dict[str, float] | None, msgspec.Meta(description="For a blind rule, each group's probability.")
+    ] = None
+
+
+class DecideRequest(msgspec.Struct):
+    """They are decided in order, and all are counted or none."""
+
+    items: Annotated[list[Item], msgspec.Meta(max_length=MOST_ITEMS)]
+
+
+class Decision(msgspec.Struct):
+    """`outside`: a limit did not hold after it. `repeated`: the id came before, and was not counted again.
+    `forced`: it was changed to keep a limit. `unknown`: it has a name that the rule lacks.
+    """
+
+    id: Id | None
+    label: str | list[str] | None
+    outside: bool = False
+    repeated: bool = False
+    forced: bool = False
+    unknown: bool = False
+
+
+class DecideResponse(msgspec.Struct):
+    """One for each item, in order."""
+
+    decisions: list[Decision]
+
+
+class Decider(Protocol):
+    """Any thread may call it. `StoreError` says that it cannot answer now."""
+
+    rule: Rule
+
+    def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
+        """Decide several requests in one commit. A bad one gets its refusal, and the others go on."""
+
+    def audit(self, period: str | None = None) -> Audit: ...
+
+    def log(self) -> Log: ...
+
+    def check(self) -> None:
+        """Raise `StoreError` unless it could decide now."""
+
+    def close(self) -> None: ...
+
+
+class StreamDecider(Stream):
+    """A stream. The health check and the monitor each have a connection, so that neither waits for it."""
+
+    def __init__(
+        self, rule: Rule | Location | None, state: Location, *, period: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(rule, state, timeout=TIMEOUT, **options)
+        # A state that cannot be written fails the start, and not the first request.
+        with self._state.transaction():
+            if period is not None:
+                self.start_period(period)
+        self._probe, self._reader = (open_store(state, patience=TIMEOUT) for _ in range(2))
+        self._log, self._reading = LiveLog(self.rule, self._reader.name, self._state.plan), threading.Lock()
+
+    def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
+        results: list[Any] = []
+        choosers = {}
+        for number, items in enumerate(requests):
+            try:
+                if missing := [i for i, item in enumerate(items) if item.id is None]:
+                    raise InputError(
+                        f"item {missing[0]} has no id: give each one, so that a retry counts once"
+                    )
+                [choosers[number]] = self._intake.choosers(
+                    **arguments_of(items, self.rule, self._intake.passing)
+                )
+                results.append(None)
+            except InputError as refusal:
+                results.append(refusal)
+        if choosers:
+            with self._state.transaction():
+                decided = self._state.decide_each(list(choosers.values()))
+            for number, part in zip(choosers, decided, strict=True):
+                results[number] = (
+                    part if isinstance(part, InputError) else self._decisions(requests[number], part)
+                )
+        return results
+
+    def log(self) -> Log:
+        with self._reading:
+            self._log.read(self._reader)
+            return self._log.log()
+
+    def check(self) -> None:
+        with self._probe.transaction(writes=False):
+            require_rule(self._probe, self._state.fingerprint)
+
+    def close(self) -> None:
+        for each in (self._probe, self._reader, super()):
+            each.close()
+
+    def _decisions(self, items: list[Item], part: DecidedPart) -> list[Decision]:
+        return [
+            Decision(
+                item.id, label_of(self.rule, each.output), each.outside, repeated, each.forced, each.unknown
+            )
+            for item, each, repeated in zip(items, part.records, part.repeated, strict=True)
+        ]
+
+
+class FixedDecider:
+    """The fixed rule. It keeps no record of anybody, only this process's counts since it started."""
+
+    def __init__(self, rule: Rule, *, allow_unmet: bool = False) -> None:
+        rule.require_met(allow_unmet)
+        self.rule, self._totals, self._log = rule, PeriodTotals(), LiveLog(rule, "the service")
+        self._lock = threading.Lock()
+
+    def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
+        results: list[list[Decision] | InputError] = []
+        for items in requests:
+            try:
+                results.append(self._decide(items))
+            except InputError as refusal:
+                results.append(refusal)
+        return results
+
+    def audit(self, period: str | None = None) -> Audit:
+        if period is not None:
+            raise InputError("the fixed rule has no periods: serve it with --state")
+        with self._lock:
+            totals = copy.deepcopy(self._totals)
+        return audit_of(self.rule, totals)
+
+    def log(self) -> Log:
+        with self._lock:
+            return self._log.log()
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _decide(self, items: list[Item]) -> list[Decision]:
+        rule, now = self.rule, time.time()
+        decided = rule.apply(**arguments_of(items, rule, passing=False), allow_unmet=True)
+        pairs = zip(decided.groups, decided.labels, strict=True)
+        outputs: list[Rows] = [
+            ((group, labels if rule.multi_label else (labels,)),) for group, labels in pairs
+        ]
+        with self._lock:
+            for rows in outputs:
+                self._totals.add(rows, rows)
+                self._log.add(rows, now)
+        return [Decision(item.id, label_of(rule, rows)) for item, rows in zip(items, outputs, strict=True)]
+
+
+def arguments_of(items: list[Item], rule: Rule, passing: bool) -> dict[str, Any]:
+    """The items of a request as the arguments of `Rule.apply` and `Stream.decide`."""
+    labels = rule.labels
+    if passing and rule.positive is None and isinstance(first := items[0].scores, dict):
+        labels += tuple(name for name, at in zip(first, lookup(first, labels), strict=True) if at < 0)
+    rows = [_scores(number, item.scores, rule, labels) for number, item in enumerate(items)]
+    arguments: dict[str, Any] = {"scores": np.array(rows)}
+    if labels != rule.labels:
+        arguments["labels"] = labels
+    if any(item.id is not None for item in items):
+        arguments["id"] = np.array(_field(items, "id", None), dtype=object)
+    if rule.blind:
+        shares = enumerate(_field(items, "membership", None))
+        arguments["membership"] = [_by_name(n, each, rule.groups, "membership") for n, each in shares]
+    else:
+        arguments["group"] = _field(items, "group", msgspec.UNSET)
+    if rule.within:
+        arguments["within"] = _field(items, "within", msgspec.UNSET)
+    return arguments
+
+
+def _field(items: list[Item], name: str, absent: object) -> list[Any]:
+    values = [getattr(item, name) for item in items]
+    if absent in values:
+        raise InputError(f'item {values.index(absent)} has no "{name}", which this rule needs of every item')
+    return [tuple(value) if isinstance(value, list) else value for value in values]
+
+
+def _scores(
+    number: int, given: float | dict[str, float] | list[float], rule: Rule, labels: tuple[str, ...]
+) -> Any:
+    """One item's scores as the rule's were: a number for its positive label, or else one for each label."""
+    yes, chances = (
+        rule.positive or (rule.requirements or {}).get("positive"),
+        rule.score_kind in (kinds.PROBABILITY, kinds.DECISION),
+    )
+    if (
+        isinstance(given, dict)
+        and len(given) == 1
+        and yes
+        and lookup(given, [yes])[0] == 0
+        and not rule.multi_label
+    ):
+        [given] = given.values()
+    if isinstance(given, float):
+        if rule.positive is not None:
+            return given
+        if yes is None or (yes := yes_label(rule)) is None:
+            raise InputError(
+                f"item {number} has one score: give an object with one for each of {listing(labels)}"
+            )
+        return [given if label == yes else 1 - given if chances else 0.0 for label in labels]
+    row = _by_name(number, given, labels, "scores") if isinstance(given, dict) else given
+    if len(row) != len(labels):
+        raise InputError(f"item {number} has {len(row):,} scores: give one for each of {listing(labels)}")
+    if rule.positive is None:
+        return row
+    at = labels.index(rule.positive)
+    if chances and not kinds.sums_to_one(np.array([row])).all():
+        raise InputError(
+            f"the probabilities of item {number} do not sum to 1: give that of {quoted(yes)} alone"
+        )
+    return row[at] if chances else row[at] - row[1 - at]
+
+
+def _by_name(number: int, given: dict[str, float], names: tuple[str, ...], field: str) -> list[float]:
+    if len(given) == len(names):
+        if all(name in given for name in names):
+            return [given[name] for name in names]
+        places = lookup(given, names).tolist()
+        if sorted(places) == list(range(len(names))):
+            return [value for _, value in sorted(zip(places, given.values(), strict=True))]
+    raise InputError(f'the "{field}" of item {number} name {listing(given)}: give exactly {listing(names)}')

@@ -26,7 +26,6 @@ KEY = np.dtype(
 """What tells a row from all others of its corpus. Each kind of row says what `first` and `second` are."""
 MOST_PAIRED = 16
 """A band with up to this many rows on each side is written pair by pair."""
-HALVINGS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,7 @@ class Rows:
         return _stacked(both)
 
     @staticmethod
-    def joined(each: Sequence[Rows], most_paired: float = MOST_PAIRED) -> Rows:
+    def joined(each: Sequence[Rows], most_paired: float | None = None) -> Rows:
         """All the rows, by label. The centres of one are not those of another."""
         apart, taken = [], 0
         for rows in each:
@@ -109,7 +108,7 @@ class Rows:
                 rows = replace(rows, centre=np.where(rows.lean != 0, rows.band_of + taken, NONE))
                 taken += rows.centres
             apart.append(rows)
-        rows = _stacked(apart)._paired(most_paired)
+        rows = _stacked(apart)._paired(MOST_PAIRED if most_paired is None else most_paired)
         return rows.take(np.argsort(rows.label, kind="stable"))
 
     def __len__(self) -> int:
@@ -141,7 +140,7 @@ class Rows:
     def centres(self) -> int:
         return int(self.band_of.max()) + 1 if self.lean.any() else 0
 
-    @property
+    @cached_property
     def leans(self) -> sparse.csr_array:
         """The rows over the centres."""
         from scipy import sparse
@@ -197,14 +196,24 @@ class Rows:
         """`lean * z`, for the centres z on which the forces `clip(start + rise * lean * z, low, high)` of the
         rows cancel. Where a range of centres does that, it is the middle one.
         """
-        ends = np.outer([0, 1], np.ones(2 * self.centres)).reshape(2, 2, -1)
-        pull = rise * self.lean
-        for _ in range(HALVINGS):
-            z = ends.mean(axis=0)
-            first, last = (self._by_centre(np.clip(start + pull * at[self.band_of], low, high)) for at in z)
-            past = np.stack([first >= 0, last > 0])
-            ends = np.where(past, [ends[0], z], [z, ends[1]])
-        return np.asarray(self.lean * ends.mean(axis=(0, 1))[self.band_of])
+        leans, pull, count = np.flatnonzero(self.lean), rise * self.lean, self.centres
+        # The sum of the forces rises in straight pieces, which bend where a force meets a bound.
+        bends = np.sort([(edge - start)[leans] / pull[leans] for edge in (low, high)], axis=0).clip(0, 1)
+        slope = (self.lean * pull)[leans]
+        at = np.concatenate([np.zeros(count), *bends, np.ones(count)])
+        band = np.concatenate([np.arange(count), *[self.band_of[leans]] * 2, np.arange(count)])
+        order = np.lexsort((at, band))
+        at, band = at[order], band[order]
+        slope = np.cumsum(np.concatenate([np.zeros(count), slope, -slope, np.zeros(count)])[order]).clip(0)
+        rises = slope * np.diff(at, append=0).clip(0)
+        sums = np.cumsum(rises) - rises
+        sums += (self._by_centre(np.clip(start, low, high)) - sums[segments.run_starts(band)])[band]
+        noise, ends = 1e-11 * np.bincount(band, rises)[band], []
+        for level in (-noise, noise):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                part = np.nan_to_num((level - sums) / rises).clip(0, 1)
+            ends.append(np.bincount(band, part * np.diff(at, append=0).clip(0)))
+        return np.asarray(self.lean * np.mean(ends, axis=0)[self.band_of])
 
     def carried(self, old: Multipliers | None) -> Floats:
         """The multipliers that these rows had among other rows of the corpus, and 0 for the new ones."""
@@ -226,7 +235,20 @@ class Rows:
     def _shift(self, excess: Floats) -> Floats:
         """Of the centres that leave the least squared excess, for each item of a group."""
         weight = 1 / np.maximum(np.abs(self.lean), np.finfo(float).tiny ** 0.25)
-        return self.balancing(excess * weight, weight, 0, np.inf)
+        least, most = (
+            -side
+            * segments.maximum(
+                np.where(side * self.lean > 0, excess * weight, -max(side, 0)), self.band_of, self.centres
+            )
+            for side in (-1, 1)
+        )
+        # Where the rows can hold, the centre is found exactly, so that none seems broken by rounding.
+        holds, middle = (least <= most)[self.band_of], self.lean * ((least + most) / 2)[self.band_of]
+        return (
+            middle
+            if holds.all()
+            else np.where(holds, middle, self.balancing(excess * weight, weight, 0, np.inf))
+        )
 
     def _times(self, factor: Floats) -> Rows:
         value = self.value * np.repeat(factor, np.diff(self.starts))

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rba.constraints.bounds import Total
+from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.options import RATIOS, Constraints
+from rba.core.arrays import Array
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.solve.problem import Problem
@@ -45,34 +47,42 @@ def conflicts(problem: Problem, effort: Effort) -> list[Json]:
 
 
 def gentlest(problem: Problem, solution: Solution, found: list[Json], effort: Effort) -> Solution:
-    """The answer at a nearest limit in place of this one, if it loses less.
+    """The answer at a nearest limit in place of this one, if it is nearer to the requirements in all, and
+    either loses less or takes the place of one that mended nothing.
 
-    Mending a few labels exactly can cost far more than bringing all of them near.
+    Mending a few labels exactly can cost far more than bringing all of them near. But one label that is far
+    off must not excuse the others.
     """
-    if problem.guesses:
-        return solution  # There the answer is the rule's own decisions.
-    constraints = problem.scope.constraints
+    constraints, required = problem.scope.constraints, problem.required
     effort = replace(effort, progress=None, gives_way=False, time_limit=effort.time_limit / 4)
+    unmended = len(solution.faults) >= problem.at_fault(problem.before).sum()
     for each in found:
         if each["name"] not in constraints.limits or each["nearest"] is None:
             continue
         eased = problem.under(_with_limit(constraints, each["name"], each["nearest"]))
         both = [*eased.required.requirements, *problem.no_worse.requirements]
-        eased.required = eased.required.with_requirements(both)
-        near = solve_problem(eased, effort)
-        faults = faults_of(problem.required, near.totals, timed_out=False)
-        if near.feasible and faults and near.score_lost < solution.score_lost:
+        near = solve_problem(eased.requiring(eased.required.with_requirements(both)), effort)
+        faults = faults_of(required, near.totals, timed_out=False)
+        nearer = _distance(required, near.totals) < _distance(required, solution.totals)
+        if near.feasible and faults and nearer and (unmended or near.score_lost < solution.score_lost):
             step = Step("repair", solution.seconds + near.seconds, len(faults), near.score_lost, None)
+            unmended, history = False, (*solution.history, step)
             solution = replace(
-                solution,
-                score_lost=near.score_lost,
-                totals=near.totals,
+                near,
+                status=solution.status,
+                score_lost_bound=solution.score_lost_bound,
+                required=required,
                 faults=faults,
-                history=(*solution.history, step),
+                history=history,
                 seconds=step.seconds,
-                _rebuild=near._rebuild,
+                scanned=None,
             )
     return solution
+
+
+def _distance(required: ConstraintSet, totals: Array) -> float:
+    """How far the labels are past their limits, summed."""
+    return sum(float(each.values(totals)[1][labels].sum()) for each, labels in required.broken(totals))
 
 
 def _with_limit(constraints: Constraints, name: str, limit: float) -> Constraints:

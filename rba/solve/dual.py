@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -25,15 +26,18 @@ COOLING = 3.0
 WIDENING = 3.0
 TEMPERATURES_A_WIDTH = 12
 """Options further down than the width of a pool are then too unlikely to matter."""
+KEPT_IN_COOLING = 7
+"""The next temperature works on the options within this many of the last one."""
 COLD = 2e-5
 """Cooling stops when smoothing costs this fraction of the score lost..."""
-FINEST_ITEM = 2e-3
+FINEST_ITEM = 6e-3
 """...or no more than this fraction of an item's slack in every row would."""
 
 MOST_STEPS = 25
 NEGLIGIBLE = 1e-2
 """Less likely options are left out of the Hessian, which only steers."""
-LARGEST_DENSE = 1000
+SMALL, LARGEST_DENSE = 400, 1000
+"""A Newton system is solved as a dense one if it is small, or neither sparse nor large."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +86,7 @@ class Schedule:
     width: of the first scan. Pools of fewer than `widen_below` options widen to follow the steps.
     radius: how far each multiplier may move in the first step.
     coldest: the lowest temperature.
+    resumed: the end of a descent over nearly the same rows, whose pool and temperature this one starts from.
     watch: sees each scan, and stops the descent by returning True.
     """
 
@@ -90,6 +95,7 @@ class Schedule:
     expired: Callable[[], bool]
     widen_below: int = 0
     coldest: float = 0.0
+    resumed: DualPoint | None = None
     most_scans: int = MOST_SCANS
     watch: Callable[[DualPoint], bool] = lambda point: False
 
@@ -103,13 +109,13 @@ def descend(dual: Dual, start: Floats, schedule: Schedule) -> DualPoint:
     scan, rows, total = dual.scan, dual.rows, dual.total
     width, coldest, expired = schedule.width, schedule.coldest, schedule.expired
     radii = np.broadcast_to(schedule.radius, start.shape).copy()
-    last = _Cooled(
-        start, max(width / TEMPERATURES_A_WIDTH, coldest), np.zeros(len(rows), dtype=int), -np.inf, 0
-    )
-    centre = None
+    known = schedule.resumed
+    warm = known.temperature / COOLING if known else width / TEMPERATURES_A_WIDTH
+    last, centre = _Cooled(start, max(warm, coldest), np.zeros(len(rows), dtype=int), -np.inf, 0), None
     for scans in range(1, schedule.most_scans + 1):
         at, temperature = last.multipliers, last.temperature
-        point = DualPoint(rows, at, scan(rows.penalty(at), width), width, temperature, last.pushed > 0)
+        pool = known.pool if known and scans == 1 else scan(rows.penalty(at), width)
+        point = DualPoint(rows, at, pool, width, temperature, last.pushed > 0)
         if schedule.watch(point) or expired() or scans == schedule.most_scans:
             break
         value = _value(point, temperature)
@@ -118,10 +124,11 @@ def descend(dual: Dual, start: Floats, schedule: Schedule) -> DualPoint:
             break
         small = len(point.pool) < schedule.widen_below
         if centre is not None and value > _value(centre, temperature) + last.tolerance:
-            radii = np.minimum(radii, np.maximum(np.abs(at - centre.multipliers) / 3, temperature))
             if small:
                 width *= WIDENING
                 centre = replace(centre, pool=scan(centre.penalty, width), width=width)
+            else:
+                radii = np.minimum(radii, np.maximum(np.abs(at - centre.multipliers) / 3, temperature))
         else:
             centre = point
             width *= WIDENING if small and radii[last.pushed != 0].max(initial=0) > WIDENING * width else 1
@@ -167,7 +174,7 @@ def _cool(
             continue
         if temperature <= coldest or (blur <= enough and items < 0.5):
             break
-        reach, cost = TEMPERATURES_A_WIDTH * temperature, work.unweighted(cost)
+        reach, cost = KEPT_IN_COOLING * temperature, work.unweighted(cost)
         temperature = max(temperature / COOLING, coldest)
         if np.count_nonzero(cost <= reach) < 0.8 * len(cost):
             work = work.around(segments.first_maximum(-cost, work.unit, len(work.best)), cost <= reach)[0]
@@ -239,8 +246,16 @@ def minimise(
         hessian = _covariance(pool, point, rows.matrix[free]) / temperature
         # Where the dual is flat, this damping alone sets the step, to `reach`.
         damping = (np.abs(excess[free]) + 1e-3) / reach[free]
-        step = np.zeros(len(rows))
-        step[free] = _boxed_step(hessian, damping, excess[free], (low - at)[free], (high - at)[free])
+        system = hessian + sparse.diags_array(damping + 1e-9 * np.abs(hessian.diagonal()))
+        step, room = np.zeros(len(rows)), ((low - at)[free], (high - at)[free])
+        if rows.centres:
+            step[free], moved = _joint_step(system, rows.leans[free], at @ rows.leans, excess[free], room)
+            point = _shifted(point, rows.lean * moved[rows.band_of])
+            excess = point.excess
+        else:
+            step[free] = _boxed_step(system, excess[free], *room, _definite)
+        if step @ excess <= 0:
+            step[free] = np.clip(excess[free] / system.diagonal(), *room)
         for length in (1.0, 0.4, 0.1, 0.02):
             trial = evaluate(pool, point.rows, np.clip(at + length * step, low, high), temperature)
             # The dual is convex, so a slope that still falls proves descent where rounding hides it.
@@ -264,10 +279,28 @@ def _recentred(
     curvature = rows.matrix**2 @ (doubt @ pool.counts**2) / temperature
     at, excess = point.multipliers, -rows.room(point.counts)
     give = 1 / (curvature + (np.abs(point.excess) + 1e-3) / reach)
-    shift = rows.balancing(at + give * excess, give, *box)
-    fixed = rows.fixed(shift)
-    value = point.value + float(at @ (fixed.limit - point.rows.limit))
-    return replace(point, value=value, excess=excess + shift, rows=fixed)
+    return _shifted(point, excess + rows.balancing(at + give * excess, give, *box) - point.excess)
+
+
+def _shifted(point: Point, shift: Floats) -> Point:
+    """With the centres taking up this much more of each limit."""
+    value = point.value - float(point.multipliers @ shift)
+    return replace(point, value=value, excess=point.excess + shift, rows=point.rows.fixed(shift))
+
+
+def _joint_step(
+    system: sparse.csr_array,
+    leans: sparse.csr_array,
+    force: Floats,
+    pull: Floats,
+    room: tuple[Floats, Floats],
+) -> tuple[Floats, Floats]:
+    """The Newton steps of the multipliers and of the centres, after which no `force` is left on those."""
+    give = 0.01 * (leans**2).T @ (1 / system.diagonal()) + np.abs(force) + 1e-9
+    joint = sparse.block_array([[system, leans], [leans.T, -sparse.diags_array(give)]], format="csr")
+    low, high = (np.append(edge, np.full(len(force), side)) for edge, side in zip(room, (-1, 1), strict=True))
+    step = _boxed_step(joint, np.append(pull, -force), low, high, _indefinite)
+    return step[: len(pull)], -step[len(pull) :]
 
 
 def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.csr_array:
@@ -306,31 +339,33 @@ def _gram(values: sparse.csr_array, weight: Floats) -> sparse.csr_array:
 
 
 def _boxed_step(
-    hessian: sparse.csr_array, damping: Floats, pull: Floats, low: Floats, high: Floats
+    system: sparse.csr_array, pull: Floats, low: Floats, high: Floats, solve: Callable[[Any, Floats], Floats]
 ) -> Floats:
     """Solve the Newton system, pinning the steps that leave the box and solving for the rest again."""
-    damping = damping + 1e-9 * np.abs(hessian.diagonal())
-    if len(pull) <= LARGEST_DENSE:
-        system = hessian.toarray() + np.diag(damping)
-    else:
-        system = (hessian + sparse.diags_array(damping)).tocsr()
+    dense = len(pull) <= LARGEST_DENSE and (len(pull) < SMALL or system.nnz > 0.02 * len(pull) ** 2)
+    matrix = system.toarray() if dense else system.tocsr()
     step, loose = np.zeros(len(pull)), np.arange(len(pull))
     for _ in range(4):
         step[loose] = 0
-        step[loose] = _solve(system, loose, (pull - system @ step)[loose])
+        step[loose] = (np.linalg.solve if dense else solve)(
+            matrix[loose][:, loose], (pull - matrix @ step)[loose]
+        )
         inside = ((step >= low) & (step <= high))[loose]
         step, loose = np.clip(step, low, high), loose[inside]
         if inside.all() or not len(loose):
             break
-    if step @ pull <= 0:
-        return np.clip(pull / system.diagonal(), low, high)
     return step
 
 
-def _solve(system: Floats | sparse.csr_array, chosen: Ints, right: Floats) -> Floats:
-    block = system[chosen][:, chosen]
-    if isinstance(block, np.ndarray):
-        return np.linalg.solve(block, right)
+def _definite(system: sparse.csr_array, right: Floats) -> Floats:
     from scipy.sparse.linalg import cg
 
-    return np.asarray(cg(block, right, rtol=1e-3, maxiter=200, M=sparse.diags_array(1 / block.diagonal()))[0])
+    return np.asarray(
+        cg(system, right, rtol=1e-3, maxiter=200, M=sparse.diags_array(1 / system.diagonal()))[0]
+    )
+
+
+def _indefinite(system: sparse.csr_array, right: Floats) -> Floats:
+    from scipy.sparse.linalg import splu
+
+    return np.asarray(splu(system.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(right))

@@ -8,17 +8,18 @@ from functools import partial
 
 import numpy as np
 
-from rba.constraints.bounds import Growth
+from rba.constraints.bounds import Bounds, Growth, Total
+from rba.constraints.constraint_set import ConstraintSet
 from rba.core import segments
-from rba.core.arrays import Bools, Floats, Ints
-from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Dual, DualPoint, Schedule, descend
+from rba.core.arrays import Array, Bools, Floats, Ints
+from rba.solve.dual import TEMPERATURES_A_WIDTH, WIDENING, Dual, DualPoint, Schedule, descend, evaluate
 from rba.solve.energies import BandEnergy, HingeEnergy, Lattice
 from rba.solve.local_search import Energy, Search, worth_keeping
 from rba.solve.pool import Pool, Sampler
 from rba.solve.problem import Thinning
 from rba.solve.programs import Found, solve_pool
 from rba.solve.relaxation import Relaxation
-from rba.solve.rounding import Singles, rounded
+from rba.solve.rounding import Singles, rounded, with_exact_totals
 from rba.solve.strategy import Incumbent, Prices, Rebuild, Scanned, Strategy
 from rba.structures.base import Output
 from rba.structures.choice import Choice
@@ -37,6 +38,10 @@ TINY = 100
 
 LAST_RESORT_POOL = 5000
 NODES = 300
+MOST_CELLS = 2000
+"""Up to this many labels x groups, whole totals may be chosen by an integer program."""
+LUMPY = 4
+"""Totals are met by subset sums where an item weighs this many times the room that they leave."""
 CONCESSIONS = 3
 """How often labels that the repair could not mend are given up, and the rest solved again."""
 
@@ -46,6 +51,15 @@ CROWD = 1_000_000
 """Fewer tied alternatives than this, in all, are quick to solve as they are."""
 OFFERED = 3
 """The alternatives of its block that an item offers, on average."""
+
+
+class _Cells(Bounds):
+    """Each label's total in each column, pinned."""
+
+    name = "cells"
+
+    def explain(self, totals: Array, label: int) -> tuple[str, str]:
+        return "its totals are not those that were chosen", "raise --time-limit"
 
 
 class General(Strategy):
@@ -58,16 +72,15 @@ class General(Strategy):
         state, point = self.state, self.relax()
         if point is None:
             return True
-        relaxation, last = self.relaxation, self._repair(point)
+        relaxation, last = self.relaxation, self._rescue(point, self._repair(point))
         if relaxation.proof is not None and self.problem.enumerates and not self._settled():
             self._finish_exactly(relaxation.proof)
-        if state.best.faults and not self._settled():
-            self._search_nearby(last)
         for _ in range(CONCESSIONS if self.effort.gives_way else 0):
             unmended = relaxation.target.at_fault(last.totals)
             if not state.best.faults or state.expired() or not relaxation.give_up(unmended):
                 break
-            last = self._repair(point := relaxation.solve(None))
+            point = relaxation.solve(None)
+            last = self._rescue(point, self._repair(point))
         if not (state.best.faults or state.content or state.expired() or relaxation.given_up.any()):
             self._spare_ties(point)
         scanned = Scanned(point.pool, point.width, relaxation.scale)
@@ -86,12 +99,16 @@ class General(Strategy):
         return None if state.infeasible and not effort.gives_way else point
 
     def energy_at(self, point: DualPoint) -> Energy:
-        relaxation, target = self.relaxation, self.relaxation.target
+        relaxation, target = self.relaxation, self._widened()
         if (band := self.problem.band(target)) is None:
             return HingeEnergy(target, point.rows.keyed(point.multipliers), point.penalty, point.pool.grain)
         keep = np.where(relaxation.given_up, target.keep, relaxation.least).astype(np.int64)
         caps = next(guard.most for guard in target.guards if isinstance(guard, Growth))
         return BandEnergy(Lattice(band, keep, target.eligible, caps), point.rows, point.multipliers)
+
+    @property
+    def _tiny(self) -> bool:
+        return self.problem.enumerates and self.relaxation.shortfalls.size(self.problem.items) <= TINY
 
     def _settled(self) -> bool:
         state = self.state
@@ -107,8 +124,8 @@ class General(Strategy):
         labels, floor = int(relaxation.target.eligible.sum()), relaxation.bound(point)
         attempts: list[tuple[int, Incumbent]] = []
         # What the exact search will settle, or nothing can, is not worth a long repair.
-        tiny = problem.enumerates and relaxation.shortfalls.size(problem.items) <= TINY
-        brief = tiny or (point.pressed.any() and state.infeasible)
+        brief = self._tiny or (point.pressed.any() and state.infeasible)
+        lumpy = self._widened() is not relaxation.target
         for attempt in range(1 if brief else ATTEMPTS):
             ways = max(WAYS, LEAST_WAYS // (labels * problem.shape[1])) * 2**attempt
             if attempt:
@@ -123,8 +140,11 @@ class General(Strategy):
             if rounds and not (brief or state.content or state.expired()):
                 search.anneal((lost - floor) / labels / pool.grain, rounds)
                 state.offer("repair", answer := self._answer(pool, penalty, search.best))
-            attempts.append((search.outside, answer))
-            if not search.outside or state.content or state.expired():
+            if lumpy and not search.outside:
+                choice = with_exact_totals(pool, search.best, relaxation.target, penalty, sampler)
+                state.offer("repair", answer := self._answer(pool, penalty, choice))
+            attempts.append((outside := int(relaxation.target.at_fault(answer.totals).sum()), answer))
+            if not outside or state.content or state.expired():
                 break
         return min(attempts, key=lambda each: each[0])[1]
 
@@ -161,19 +181,79 @@ class General(Strategy):
             state.offer("exact", self._answer(pool, penalty, found.x))
         state.expired()
 
-    def _search_nearby(self, start: Incumbent) -> None:
-        """Where single moves do not get there, an exact search over the cheapest of them may."""
-        state, problem = self.state, self.problem
+    def _rescue(self, point: DualPoint, last: Incumbent) -> Incumbent:
+        """Where single moves do not reach the target, exact searches may. Returns the nearest answer."""
+        state, relaxation = self.state, self.relaxation
+        if self._tiny and not relaxation.given_up.any():
+            return last
+        for search in (partial(self._pin_totals, point), partial(self._search_nearby, last)):
+            hopeless = point.pressed.any() if relaxation.given_up.any() else state.infeasible
+            if hopeless or state.expired() or not relaxation.target.at_fault(last.totals).any():
+                break
+            if (answer := search()) is not None:
+                state.offer("exact", answer)
+                last = min(answer, last, key=lambda each: relaxation.target.at_fault(each.totals).sum())
+        return last
+
+    def _pin_totals(self, point: DualPoint) -> Incumbent | None:
+        """Choose whole totals first, and then the items.
+
+        One item moves a small group's rate so far that whole numbers may only fit far from the dual's
+        solution: if one of 40 gets a label, then under an impact ratio 2% of every other group must.
+        """
+        state, problem, relaxation, target = self.state, self.problem, self.relaxation, self.relaxation.target
+        if relaxation.feasibility is None or problem.before.size > MOST_CELLS or problem.columns.truth:
+            return None
+        step = np.broadcast_to(problem.steps, problem.shape)
+        near = evaluate(point.pool, point.rows, point.multipliers, point.temperature).counts.ravel()
+        price, seconds = (
+            point.penalty.ravel() / relaxation.scale,
+            min(state.seconds_left, state.time_limit / 6),
+        )
+        found = relaxation.feasibility.whole_totals(self._widened(), near, price, step.ravel(), seconds)
+        if found.x is None:
+            state.infeasible |= found.bound == np.inf and problem.plain and not relaxation.given_up.any()
+            return None
+        room = np.where(target.relevant[:, None], 0 if problem.plain else step / 2, np.inf)
+        cells = _Cells(problem.scope, problem.shape[1], found.x - room, found.x + room)
+        pinned = target.with_requirements([cells] if problem.plain else [*target.requirements, cells])
+        trial = state.of(problem.requiring(pinned))
+        general = General(trial, replace(self.effort, gives_way=False))
+        if (start := general.relax()) is None:
+            return None
+        if not problem.plain:
+            # The pins have led the dual to the right place, and no sum of weights need meet them exactly.
+            general.relaxation.target = target
+        best = general._repair(start)
+        return replace(state.answer(best.totals, best.score_lost, best.rebuild), source=best.source)
+
+    def _widened(self) -> ConstraintSet:
+        """The target, with room for an item around each total that only a lucky sum of weights meets."""
+        target, grain = self.relaxation.target, float(self.problem.steps.mean())
+        requirements = list(target.requirements)
+        for i, each in enumerate(requirements):
+            if isinstance(each, Total) and (narrow := each.most - each.least + 1 < grain / LUMPY).any():
+                requirements[i] = wide = copy.copy(each)
+                wide.least, wide.most = each.least - narrow * grain, each.most + narrow * grain
+        return target if requirements == target.requirements else target.with_requirements(requirements)
+
+    def _search_nearby(self, start: Incumbent) -> Incumbent | None:
+        """An exact search over the cheapest moves."""
+        state, problem, target = self.state, self.problem, self.relaxation.target
         ways = LAST_RESORT_POOL // (4 * int(problem.required.relevant.sum()) * problem.shape[1])
-        if ways < 2 or start.source is None:
-            return
+        if ways < 2 or start.source is None or self._widened() is not target:
+            return None
         pool, penalty, choice = start.source
         part, origin = pool.around(choice, worth_keeping(pool, choice, penalty, ways, self.sampler))
-        if 0 < len(part) <= 2 * LAST_RESORT_POOL:
-            seconds = min(state.seconds_left, state.time_limit / 6)
-            found = solve_pool(part, problem.required, self.relaxation.scale * pool.grain, NODES, seconds)
-            if found.x is not None:
-                state.offer("exact", self._answer(pool, penalty, pool.with_options(choice, origin[found.x])))
+        if not 0 < len(part) <= 2 * LAST_RESORT_POOL:
+            return None
+        seconds = min(state.seconds_left, state.time_limit / 6)
+        found = solve_pool(part, target, self.relaxation.scale * pool.grain, NODES, seconds)
+        return (
+            None
+            if found.x is None
+            else self._answer(pool, penalty, pool.with_options(choice, origin[found.x]))
+        )
 
     def _spare_ties(self, start: DualPoint) -> None:
         """The same problem once more: over the options that score as the answer's do, each change costs 1."""
@@ -258,7 +338,7 @@ class Thinned(Strategy):
         return bool(size > 4 * OFFERED and size * problem.items > CROWD)
 
     def solve(self) -> bool:
-        state, trial = self.state, self.state.over(_thinned)
+        state, trial = self.state, self.state.of(self.problem.over(_thinned))
         (fewer := General(trial, replace(self.effort, gives_way=False), self.warm)).solve()
         if trial.best.faults:
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -50,6 +51,7 @@ class Survey:
     total: float
     magnitude: float
     lightest: float
+    members: Array
     exact: bool
     enumerates: bool
     plain: bool
@@ -78,12 +80,13 @@ def _survey(constraints: Constraints, reference: Reference, sample_size: int, it
         rows=len(output.decisions),
         repeats=bool(structure.item_arrays()) and _repeats(output.scores),
         totals=items.totals(output, columns),
-        sizes=items.sizes(output, columns),
+        sizes=(sizes := items.sizes(output, columns)),
         total=items.score(output),
         magnitude=items.score(replace(output, scores=np.abs(output.scores))),
         lightest=1.0
         if items.weight is None
         else float(items.weight.min(where=items.weight > 0, initial=np.inf)),
+        members=(sizes if items.weight is None else replace(items, weight=None).sizes(output, columns))[0],
         exact=structure.exact,
         enumerates=structure.enumerates,
         plain=items.is_plain,
@@ -120,6 +123,7 @@ class Problem:
     """`before` and `total` are the totals and the score without constraints, and `required` judges totals.
 
     lightest: the least weight above 0.
+    steps: the mean weight of an item in each column.
     plain: each label adds 1 to one column.
     guesses: what an output adds is only believed when deciding, and then measured.
     chargeable: each item's labels can be charged one by one, as noise needs.
@@ -147,6 +151,10 @@ class Problem:
         self.before, sizes = (
             np.sum([getattr(s, name) for s in surveys], axis=0) for name in ("totals", "sizes")
         )
+        members = np.sum([survey.members for survey in surveys], axis=0)
+        self.steps: Floats = np.where(
+            sizes[0] > 0, sizes[0] / np.maximum(members, 1e-9), sizes[0].sum() / members.sum()
+        )
         self.items, self.rows = sum(s.items for s in surveys), sum(s.rows for s in surveys)
         self.total = sum(survey.total for survey in surveys)
         # Sums of scores are not to be trusted more finely than this.
@@ -161,6 +169,13 @@ class Problem:
         other._require(replace(self.scope, constraints=constraints))
         return other
 
+    def requiring(self, required: ConstraintSet) -> Problem:
+        """The same corpus and guards, with other requirements."""
+        other = copy.copy(self)
+        vars(other).pop("no_worse", None)
+        other.required = required
+        return other
+
     def expecting(self, totals: Floats) -> Problem:
         """With the requirements on expected totals, where these are the model's own."""
         other = copy.copy(self)
@@ -168,12 +183,12 @@ class Problem:
         other._require(replace(self.scope, before=totals))
         return other
 
-    def over(self, parts: Shards, *, guesses: bool) -> Problem:
-        """The same problem, decided on another view of its items."""
-        other = copy.copy(self)
+    def over(self, change: Callable[[Items], Items]) -> Problem:
+        """The same problem with each shard changed, and no truth left to guess."""
+        other, parts = copy.copy(self), self.parts.changed(change)
         for cached in ("sample", "probes", "own_shortfalls", "spread"):
             vars(other).pop(cached, None)
-        other.parts, other.guesses = parts, guesses
+        other.parts, other.guesses = parts, False
         if parts.whole is None:
             other._surveys = _surveys(parts, self.scope.constraints, self.scope.reference)
         return other

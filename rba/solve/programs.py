@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -29,6 +29,9 @@ SLACK = 1e-5
 """Taken off the bound for the tolerances of HiGHS, in units of the objective's scale."""
 
 MOST_OPTIONS = 30_000
+TOTALS_NODES = 1000
+SLOPES = np.outer([-1, 1], 0.03 * 2.0 ** np.arange(8)).ravel()
+"""Of the tangents to the cost of a cell's total, in units of the scores' scale."""
 
 OPTIMAL, INFEASIBLE = 0, 2
 _ONE_AT_A_TIME = threading.Lock()
@@ -41,37 +44,46 @@ def solve_pool(pool: Pool, required: ConstraintSet, scale: float, nodes: int | N
 
     `scale` is the size of the differences in loss that matter. A limit on nodes keeps runs repeatable.
     """
-    size, units = len(pool), len(pool.best)
-    picked = sparse.csr_array((np.ones(size), (pool.unit, np.arange(size))), (units, size))
-    children = pool.children
-    picked -= sparse.csr_array((np.ones(len(children)), (children, pool.parent[children])), picked.shape)
-    once = (pool.parent == NONE).astype(float)
+    matrix, sides, switches = _constraints(pool, required, np.ones(len(pool.best)), pool.grain)
+    variables = np.arange(matrix.shape[1])
+    cost, whole = np.pad(pool.loss / scale, (0, len(variables) - len(pool))), variables < len(pool) + switches
+    found = integer_program(cost, matrix, sides, (0, 1), whole=whole, nodes=nodes, seconds=seconds)
+    choice = (
+        None if found.x is None else segments.first_maximum(found.x[: len(pool)], pool.unit, len(pool.best))
+    )
+    return Found(choice, (found.bound - SLACK) * scale)
 
-    # A rare label has a switch: off, it stays rare; on, it meets its limits.
+
+def _constraints(
+    pool: Pool, required: ConstraintSet, items: Floats, grain: float
+) -> tuple[sparse.csr_array, tuple[Floats, Floats], int]:
+    """A matrix and its sides, over the options, some switches and the centres; and the number of switches.
+
+    The options of unit u add up to `items[u]`. A rare label has a switch: off, it stays rare; on, it meets
+    its limits.
+    """
+    size, children = len(pool), pool.children
+    picked = sparse.csr_array((np.ones(size), (pool.unit, np.arange(size))), (len(items), size))
+    picked -= sparse.csr_array((np.ones(len(children)), (children, pool.parent[children])), picked.shape)
+    once = items * (pool.parent == NONE)
+
     optional = required.eligible & (required.keep == 0)
     rows = required.rows(required.eligible, optional)
-    usage, room = rows.matrix @ pool.counts.T / pool.grain, rows.room(pool.fixed) / pool.grain
-    most: Floats = np.maximum(usage.maximum(0).sum(axis=1) + rows.lean.clip(0) / pool.grain - room, 0)
+    usage, room = rows.matrix @ pool.counts.T / grain, rows.room(pool.fixed) / grain
+    most: Floats = np.maximum(usage.maximum(0).sum(axis=1) + rows.lean.clip(0) / grain - room, 0)
     caps, waived = rows.key["kind"] == "rare", required.optional(rows)
     switched = np.flatnonzero(caps | waived)
     column, count = (np.cumsum(optional) - 1)[rows.label[switched]], int(optional.sum())
     switches = sparse.csr_array(
         (np.where(caps, -most, most)[switched], (switched, column)), (len(rows), count)
     )
-    found = integer_program(
-        np.append(pool.loss / scale, np.zeros(count + rows.centres)),
-        sparse.block_array([[picked, None, None], [usage, switches, rows.leans / pool.grain]]),
-        (
-            np.append(once, np.full(len(rows), -np.inf)),
-            np.append(once, room + np.where(waived, most, 0) + 1e-9),
-        ),
-        (0, 1),
-        whole=np.repeat([1, 0], [size + count, rows.centres]),
-        nodes=nodes,
-        seconds=seconds,
+    usage = usage @ sparse.diags_array(1 / items[pool.unit])
+    matrix = sparse.block_array([[picked, None, None], [usage, switches, rows.leans / grain]], format="csr")
+    sides = (
+        np.append(once, np.full(len(rows), -np.inf)),
+        np.append(once, room + np.where(waived, most, 0) + 1e-9),
     )
-    choice = None if found.x is None else segments.first_maximum(found.x[:size], pool.unit, units)
-    return Found(choice, (found.bound - SLACK) * scale)
+    return matrix, sides, count
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +104,8 @@ class Feasibility:
         if not problem.enumerates:
             return None
         most = MOST_OPTIONS / len(problem.parts)
-        pools = problem.parts.map(partial(_allowed, problem.columns, problem.required.relevant, most))
+        few = problem.own_shortfalls.size(problem.items) <= MOST_OPTIONS / 3
+        pools = problem.parts.map(partial(_allowed, problem.columns, problem.required.relevant, most, few))
         found = [pool for pool in pools if pool is not None]
         return Feasibility(Pool.joined(found)) if len(found) == len(pools) else None
 
@@ -105,6 +118,42 @@ class Feasibility:
     def short(self, rows: Rows, soft: Bools) -> Floats:
         """By how many items each row is missed, when the `soft` ones give way before any other does."""
         return self._solved(rows, np.where(soft, 1.0, 1e3))[0]
+
+    def whole_totals(
+        self, required: ConstraintSet, near: Floats, price: Floats, step: Floats, seconds: float
+    ) -> Found:
+        """Totals in multiples of `step` that meet the requirements, at about the least cost.
+
+        The dual's solution `near` is in fractions. Moving a cell from there to t is taken to cost
+        `t log(t / near) - (1 + price) t`, as it does where the scores differ by Gumbel noise.
+        """
+        pool, cells = self.pool, np.flatnonzero(self.pool.counts.sum(axis=0))
+        assert pool.weight is not None
+        grain, step, each = float(step.mean()), step[cells], sparse.eye_array(len(cells))
+        own, sides, switches = _constraints(pool, required, pool.weight / grain, grain)
+        counted = pool.counts[:, cells].T @ sparse.diags_array(grain / pool.weight[pool.unit]) / step[:, None]
+        counted = sparse.csr_array(counted)
+        counted.resize(len(cells), own.shape[1])
+        # Then come each cell's total, and a height above the tangents of its cost.
+        tangents = [sparse.kron(column[:, None], each) for column in (SLOPES, -np.ones(len(SLOPES)))]
+        matrix = sparse.block_array([[own, None, None], [-counted, each, None], [None, *tangents]])
+        fixed, limits = pool.fixed[cells] / step, np.outer(np.expm1(SLOPES), near[cells] / step + 0.5).ravel()
+        sizes = [len(pool), switches, own.shape[1] - len(pool) - switches, len(cells), len(cells)]
+        found = integer_program(
+            np.concatenate([np.zeros(own.shape[1]), -price[cells] * step / grain, step / grain]),
+            matrix,
+            (np.concatenate([sides[0], fixed, limits - np.inf]), np.concatenate([sides[1], fixed, limits])),
+            (0, np.repeat([np.inf, 1, 1, np.inf, np.inf], sizes)),
+            whole=np.repeat([0, 1, 0, 1, 0], sizes),
+            nodes=TOTALS_NODES,
+            seconds=seconds,
+            gap=0.05,
+        )
+        if found.x is None:
+            return found
+        totals = pool.fixed.copy()
+        totals[cells] = np.rint(found.x[own.shape[1] :][: len(cells)]) * step
+        return Found(totals.reshape(required.shape), -np.inf)
 
     def _solved(self, rows: Rows, price: Floats) -> tuple[Floats, Floats]:
         pool, size = self.pool, len(self.pool)
@@ -121,15 +170,18 @@ class Feasibility:
         return x[size + rows.centres :], multipliers
 
 
-def _allowed(columns: Columns, relevant: Bools, most: float, items: Items) -> Pool | None:
-    if not items.structure.item_arrays():
+def _allowed(columns: Columns, relevant: Bools, most: float, few: bool, items: Items) -> Pool | None:
+    """Items whose copies cannot be merged are listed one by one, if they are `few`."""
+    weight = np.ones(len(items)) if items.weight is None else items.weight
+    if items.structure.item_arrays():
+        items = Items(items.structure.indifferent(), believed=items.believed)
+        items, weight = items.take(items.copies.first), np.bincount(items.copies.kind, weight)
+        few = len(items) * len(relevant) <= most
+    if not few:
         return None
-    bare = Items(items.structure.indifferent(), believed=items.believed)
-    copies = bare.copies
-    if len(copies.first) * len(relevant) > most:
-        return None
-    options = bare.take(copies.first).near(np.zeros((len(relevant), columns.width)), columns, np.inf)
-    return Pool.of(options, relevant, columns.width, np.bincount(copies.kind, items.weight).astype(float))
+    options = items.near(np.zeros((len(relevant), columns.width)), columns, np.inf)
+    pool = Pool.of(options, relevant, columns.width, weight)
+    return replace(pool, loss=0 * pool.loss) if pool.complete and not len(pool.children) else None
 
 
 @dataclass(frozen=True, eq=False)

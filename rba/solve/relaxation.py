@@ -69,8 +69,8 @@ class Relaxation:
             self.scale = collected.scale()
             self.width = 4 * self.scale
 
-        if not (gives_way or state.infeasible) and self._feasibility is not None:
-            state.infeasible = self._feasibility.refutes(self.rows())
+        if not (gives_way or state.infeasible) and self.feasibility is not None:
+            state.infeasible = self.feasibility.refutes(self.rows())
 
     def rows(self) -> Rows:
         keep = np.where(self.given_up, self.problem.keep, self.least)
@@ -81,10 +81,12 @@ class Relaxation:
         radius = np.full(len(self.least), self.width)
         if self.problem.enumerates and self.problem.units > 3 * SAMPLE_ITEMS:
             start, radius = self._from_sample(start)
+        resumed: DualPoint | None = None
         while True:
             rows, self._scans = self.rows(), 0
             schedule = Schedule(
-                width=self.width,
+                width=resumed.width if resumed else self.width,
+                resumed=resumed,
                 radius=radius[rows.label],
                 widen_below=POOL_SIZE if self.problem.enumerates else 0,
                 watch=self._watch,
@@ -96,8 +98,9 @@ class Relaxation:
             if point.pressed.any():
                 if not self._give_way(point):
                     return point
+                resumed = None
             elif self._take_on_rare_labels(point):
-                start = rows.keyed(point.multipliers)
+                start, resumed = rows.keyed(point.multipliers), point
             else:
                 return point
 
@@ -120,7 +123,7 @@ class Relaxation:
         return bool(labels.any())
 
     @cached_property
-    def _feasibility(self) -> Feasibility | None:
+    def feasibility(self) -> Feasibility | None:
         return Feasibility.of(self.problem)
 
     def _watch(self, point: DualPoint) -> bool:
@@ -159,8 +162,8 @@ class Relaxation:
 
         Multipliers that run away point along a ray. Far out on it the bound gets there, if it ever does.
         """
-        if self._feasibility is not None:
-            return self._feasibility.refutes(point.rows)
+        if self.feasibility is not None:
+            return self.feasibility.refutes(point.rows)
         most = self.problem.spread * (1 + 1e-6) + 2 * self.problem.rounding
         far = point.multipliers * max(
             1e4 * (most / point.pool.grain + self.scale) / point.multipliers.max(), 1
@@ -178,7 +181,7 @@ class Relaxation:
             return True
         if not self.gives_way:
             return False
-        if self._feasibility is not None and self._give_up_the_short(self._feasibility):
+        if self.feasibility is not None and self._give_up_the_short(self.feasibility):
             return True
         # Labels may only be in each other's way, so let the worst go first, and twice as many each time.
         rows, excess = point.rows, np.zeros(len(pressed))

@@ -1,4 +1,6 @@
-"""From the smoothed solution to one option for each item. Merged items are dealt out again first."""
+"""From the smoothed solution to one option for each item. Merged items are dealt out again first,
+and totals of large weights are met by subset sums last.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from rba.constraints.constraint_set import ConstraintSet
 from rba.core import segments
-from rba.core.arrays import Array, Floats, Ints
+from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.decisions import NONE
+from rba.solve.local_search import Moves
 from rba.solve.pool import Pool, Sampler
 
+HALF, TRIES, MOST_SUMS = 16, 8, 4000
+"""Subset sums: the moves in each half, the draws of them, and the matching sums that are looked at."""
 GOLDEN = (5**0.5 - 1) / 2
 
 FREE, LEAST_FREE = 6000, 4
@@ -178,3 +184,78 @@ def _running(values: Array, pool: Pool) -> Array:
     """The cumulative sums within each unit."""
     sums = np.cumsum(values)
     return np.asarray(sums - (sums - values)[segments.run_starts(pool.unit)][pool.unit])
+
+
+def with_exact_totals(
+    pool: Pool, choice: Ints, required: ConstraintSet, penalty: Floats, sampler: Sampler
+) -> Ints:
+    """A choice near this one whose totals are met to the last unit of weight, if one is found.
+
+    Label by label from the smallest, some cheap moves are drawn that touch no label before it. Of their
+    subsets, the cheapest one that makes up the difference and breaks no other row is made.
+    """
+    totals = pool.tally(choice)[0].reshape(required.shape)
+    rows = required.rows((required.keep > 0) | required.checked(totals)).pinned(totals)
+    is_total, done = rows.key["kind"] == "total", np.zeros(len(totals), dtype=bool)
+    for label in np.argsort(totals.sum(axis=1), kind="stable").tolist():
+        own = np.flatnonzero(is_total & (rows.label == label))
+        for attempt in range(TRIES):
+            room = rows.room(pool.tally(choice)[0]) + 1e-12 * np.abs(rows.limit)
+            if np.all(room[own] >= 0):
+                break
+            moves = Moves.away_from(pool, choice, sampler)
+            effects, cost = moves.change @ rows.matrix.T, moves.loss + moves.change @ penalty.ravel()
+            amount, others = effects[:, own[:1]].toarray()[:, 0], effects[:, ~is_total]
+            usable = np.flatnonzero(
+                (amount != 0) & (abs(effects[:, is_total & done[rows.label]]).sum(axis=1) == 0)
+            )
+            # Later draws reach further, and every other one favours the moves that break no row alone.
+            turn = 1.0 + segments.ranks((amount[usable] > 0).astype(int), cost[usable])
+            turn *= sampler.rng.uniform(1, 1 + 2 * attempt, len(turn))
+            turn *= 1 + attempt % 2 * 100 * _breaks(others[usable], room[~is_total])
+            drawn = usable[np.argsort(turn)]
+            drawn = drawn[np.sort(np.unique(moves.family[drawn], return_index=True)[1])][: 2 * HALF]
+            low = -room[own[1]] if len(own) > 1 else -np.inf
+            subsets = _subsets(amount[drawn], low, room[own[0]], cost[drawn])
+            subsets = subsets[
+                _breaks(sparse.csr_array(subsets) @ others[drawn], room[~is_total].clip(0)) == 0
+            ]
+            if len(subsets):
+                made = subsets[(subsets @ moves.loss[drawn]).argmin()]
+                choice = pool.with_options(choice, moves.option[drawn[made]])
+        done[label] = True
+    return choice
+
+
+def _breaks(effects: sparse.csr_array, room: Floats) -> Floats:
+    """How many rows each move would break."""
+    entries = effects.tocoo()
+    return np.bincount(entries.row, entries.data > room[entries.col], effects.shape[0]).astype(np.float64)
+
+
+def _subsets(amounts: Floats, low: float, high: float, cost: Floats) -> Bools:
+    """Cheap subsets whose sum is from `low` to `high`, by meeting in the middle. A row marks each one."""
+    halves = np.arange(0, len(amounts), 2), np.arange(1, len(amounts), 2)
+    (first, first_cost), (second, second_cost) = (
+        (_sums(amounts[half]), _sums(cost[half])) for half in halves
+    )
+    order = np.argsort(second)
+    start, end = (
+        np.searchsorted(second[order], low - first),
+        np.searchsorted(second[order], high - first, "right"),
+    )
+    left = np.repeat(np.arange(len(first)), (end - start).clip(0, 8))
+    right = order[start[left] + np.arange(len(left)) - np.searchsorted(left, left)]
+    best = np.argsort(first_cost[left] + second_cost[right])[:MOST_SUMS]
+    subsets = np.zeros((len(best), len(amounts)), dtype=bool)
+    for half, code in zip(halves, (left[best], right[best]), strict=True):
+        subsets[:, half] = code[:, None] >> np.arange(len(half)) & 1
+    return subsets
+
+
+def _sums(values: Floats) -> Floats:
+    """Of every subset. Bit i of a position says whether it has value i."""
+    sums = np.zeros(1)
+    for value in values.tolist():
+        sums = np.concatenate([sums, sums + value])
+    return sums

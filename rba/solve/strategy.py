@@ -134,9 +134,8 @@ class SolveState:
         self.best = Incumbent(problem.before, 0, faults, 0.0, _own, penalty=(np.zeros(problem.shape), 0.0))
         self.report("start", faults, 0.0)
 
-    def over(self, change: Callable[[Items], Items]) -> SolveState:
-        """A new solve on the same clock, with each shard changed."""
-        problem = self.problem.over(self.problem.parts.changed(change), guesses=False)
+    def of(self, problem: Problem) -> SolveState:
+        """A new solve of a related problem, on the same clock."""
         state = SolveState(problem, self.started, self.time_limit, None)
         state.any_answer = self.any_answer
         return state

@@ -56,7 +56,7 @@ class ClairvoyantBound(Strategy):
         return self.problem.guesses
 
     def solve(self) -> bool:
-        proof = self.state.over(Items.clairvoyant)
+        proof = self.state.of(self.problem.over(Items.clairvoyant))
         seeing = General(proof, replace(self.effort, gives_way=False))
         small = proof.problem.own_shortfalls.size(self.problem.items) <= SMALL_PROOF
         (seeing.solve if small else seeing.relax)()
@@ -166,9 +166,12 @@ class Thresholds(Strategy):
 
 @dataclass(frozen=True, eq=False)
 class _Points:
-    """One group's, by rising true positive rate. A point says yes where `gain - tilt * p + noise > cut`."""
+    """One group's, by rising true positive rate. A point says yes where `gain - tilt * p + noise > cut`,
+    which is to `given` items more than the model does.
+    """
 
     rates: Floats
+    given: Floats
     loss: Floats
     tilt: Floats
     cut: Floats
@@ -179,7 +182,7 @@ def _decides_by_group(items: Items) -> bool:
 
 
 def threshold_penalties(problem: Problem, temperature: float, scale: float) -> Iterator[Floats]:
-    """Penalties under which the error rates hold, about the cheapest first. The guards are not looked at."""
+    """Penalties under which the error rates hold, about the cheapest first."""
     scope, positive = problem.scope, problem.scope.constraints.positive
     yes = 1 if positive is None else scope.place(positive, "--positive")
     widths, counted = np.ones(2), np.zeros((2, len(scope.groups)), dtype=bool)
@@ -193,7 +196,8 @@ def threshold_penalties(problem: Problem, temperature: float, scale: float) -> I
     mixed = bool(temperature > MIXES_FROM * scale and (widths < 1).all())
     groups = np.flatnonzero(counted.any(axis=0))
     points = [_points(table[1:, table[0] == g], mixed, scale) for g in groups]
-    for picks in _boxes(points, widths, counted[:, groups]):
+    spare = scope.predicted(problem.before) - problem.keep
+    for picks in _boxes(points, widths, counted[:, groups], (-spare[yes], spare[1 - yes])):
         penalty = np.zeros(problem.shape)
         for g, own, pick in zip(groups, points, picks, strict=True):
             penalty[yes, g], penalty[yes, problem.columns.block("true").start + g] = (
@@ -225,7 +229,8 @@ def _points(table: Floats, mixed: bool, scale: float) -> _Points:
     free = np.isfinite(gain)
     counts = np.array(truths) * weight
     sizes, fixed = np.maximum(counts.sum(axis=1), np.finfo(float).tiny), counts[:, gain == np.inf].sum(axis=1)
-    gain, shift, p, counts, worth = gain[free], shift[free], p[free], counts[:, free], (gain * weight)[free]
+    gain, shift, p, counts, weight = gain[free], shift[free], p[free], counts[:, free], weight[free]
+    worth = gain * weight
     slope = float(np.polyfit(p, gain, 1)[0]) if mixed and len(p) and np.ptp(p) > 1e-9 else 0.0
     curves = []
     for tilt in (tilts := slope * (1 - STEEPNESS) if slope else np.zeros(1)):
@@ -237,16 +242,28 @@ def _points(table: Floats, mixed: bool, scale: float) -> _Points:
         reached = fixed[:, None] + np.pad(np.cumsum(counts[:, order], axis=1), ((0, 0), (1, 0)))[:, at]
         # The model's own threshold stays exactly where it is.
         cut = np.where((edges[at] > 0) & (edges[at + 1] <= 0), 0, (edges[at] + edges[at + 1]) / 2)
-        curves.append(np.vstack([reached / sizes[:, None], loss[at], np.full(len(at), tilt), cut]))
+        given = np.append(0, np.cumsum(weight[order]))[at] - weight[gain > 0].sum()
+        curves.append(np.vstack([reached / sizes[:, None], given, loss[at], np.full(len(at), tilt), cut]))
     every = np.hstack(curves)
     every = every[:, np.argsort(every[0], kind="stable")]
     return _Points(every[:2], *every[2:])
 
 
-def _boxes(points: list[_Points], widths: Floats, counted: Bools) -> Iterator[list[int]]:
-    """A point for each group. The cheapest for each range of true positive rates bounds the boxes in it."""
+def _boxes(
+    points: list[_Points], widths: Floats, counted: Bools, kept: tuple[float, float]
+) -> Iterator[list[int]]:
+    """A point for each group. The cheapest for each range of true positive rates bounds the boxes in it.
+
+    The guards let the points give from `kept[0]` to `kept[1]` items more than the model does.
+    """
     rates, losses = [each.rates[0] for each in points], [each.loss for each in points]
     starts, bounds = _ranges(rates, losses, widths[0], counted[0])
+    fewest, most = (
+        side * _summed(rates, [side * each.given for each in points], starts, widths[0], counted[0])
+        for side in (1, -1)
+    )
+    possible = (most >= kept[0]) & (fewest <= kept[1])
+    starts, bounds = starts[possible], bounds[possible]
     spacing = widths[0] / 20 if widths[1] < 1 else 0
     found: list[tuple[float, list[int]]] = []
     tried: list[float] = []
@@ -288,14 +305,20 @@ def _ranges(rates: list[Floats], losses: list[Floats], width: float, held: Bools
     The cheapest come first. Each group's `rates` rise.
     """
     starts = np.unique(np.concatenate([[0.0], *(own for own, yes in zip(rates, held, strict=True) if yes)]))
-    total = np.zeros(len(starts))
-    for own, loss, yes in zip(rates, losses, held, strict=True):
-        values, first = np.unique(own, return_index=True)
-        least = np.minimum.reduceat(loss, first)
-        low, high = np.searchsorted(values, [starts - EDGE, starts + width + EDGE])
-        total += _least(least, low, high) if yes else least.min()
+    total = _summed(rates, losses, starts, width, held)
     order = np.argsort(total, kind="stable")[: np.isfinite(total).sum()]
     return starts[order], total[order]
+
+
+def _summed(rates: list[Floats], values: list[Floats], starts: Floats, width: float, held: Bools) -> Floats:
+    """For each range, the sum over the groups of their least value in it."""
+    total = np.zeros(len(starts))
+    for own, value, yes in zip(rates, values, held, strict=True):
+        distinct, first = np.unique(own, return_index=True)
+        least = np.minimum.reduceat(value, first)
+        low, high = np.searchsorted(distinct, [starts - EDGE, starts + width + EDGE])
+        total += _least(least, low, high) if yes else least.min()
+    return total
 
 
 def _least(values: Floats, low: Ints, high: Ints) -> Array:

@@ -70,6 +70,7 @@ def audit_document(audit: Json) -> Document:
     tone: Tone = "outside" if is_clear(audit) else "inconclusive"
     if audit["passed"] and not (lifted or caveats(audit)):
         tone = "within"
+    overall = [row for row in audit.get("selection", ()) if row["stratum"] is None]
     margin_alone = audit["requirements"] == [margin_of(audit)]
     names = listed([group["group"] for group in audit["groups"]], 4)
     groups = (
@@ -77,8 +78,9 @@ def audit_document(audit: Json) -> Document:
         if audit["attribute"]
         else f"The groups are {names}."
     )
-    told = joined(words["coverage"], words["meaning"], groups if margin_alone and names else "")
-    overall = [row for row in audit.get("selection", ()) if row["stratum"] is None]
+    told = joined(
+        words["coverage"], words["meaning"], groups if margin_alone and names and not overall else ""
+    )
     fewest = audit["constraints"].get("min_group")
     small = any(finding.get("unchecked_groups") for finding in audit["requirements"])
     remark = f"The requirement's own figure leaves out groups of under {fewest}." * small
@@ -92,7 +94,7 @@ def audit_document(audit: Json) -> Document:
                 "result",
                 "Result",
                 [results("results", audits, remark=shares.in_scale(audit))],
-                spare=bool(overall) and not margin_of(audit),
+                spare=bool(overall) and not (margin_of(audit) and audit["constrained"]),
             ),
             strata(audits),
             Section("by-group", "Each group", [by_group, rates_figure(audits)]),
@@ -115,11 +117,13 @@ def sorted_out(cautions: Sequence[Json], audit: Json) -> tuple[list[Line], list[
 
 def _next_step(audit: Json) -> str:
     if audit["passed"] is None:
-        return ""
+        unasked = audit.get("selection") and not audit["constrained"] and margin_of(audit)
+        return "To hold the groups to a limit, add one such as --require impact=0.8." * bool(unasked)
     if audit["passed"]:
         return "Audit again whenever the model or the items change. --out DIR writes a page to share."
     return (
-        "To meet this at the least cost, run rba calibrate on the model's scores, with the same requirements."
+        "rba calibrate, given the model's scores and the same requirements, meets them at the least cost. "
+        "--fail-on-violation makes this audit exit with 3."
     )
 
 
@@ -188,7 +192,8 @@ def _categories(rows: Sequence[Json]) -> Json:
 
 
 def _ratio(row: Json, key: str, interval: str) -> Cell:
-    return Cell(figure(row[key], ".3f"), note=bounds(row[interval]))
+    ends = row[interval]
+    return Cell(figure(row[key], ".3f"), note="highest" if ends and ends[0] == 1 else bounds(ends))
 
 
 def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> ReportTable | None:
@@ -263,7 +268,11 @@ def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> R
     for caption, side in zip(captions, sides, strict=True):
         columns[caption] = [cell_of(side.get(row["stratum"])) for row in rows]
     pooled = [figure(finding["pooled"]["value"], ".3f") for finding in findings if finding["pooled"]]
-    caption = f"With all strata taken as one, it is {', and then '.join(pooled)}." if pooled else ""
+    caption = (
+        f"With all strata taken as one, it is {' before and '.join(pooled)}{' after' * (len(pooled) > 1)}."
+        if pooled
+        else ""
+    )
     title = f"The {kind.title} in each stratum"
     names = 2 + (first["checked"] > 1)
     return ReportTable(f"strata-{number}", columns, title, caption, names, ("Items",), "strata")
@@ -368,7 +377,7 @@ def _label_gaps(audits: Audits) -> ReportTable | None:
             own = (side.get(label, {}).get(finding["name"]) for label in labels)
             header = capital(family(finding).title) + f", {caption.lower()}" * (len(audits) > 1)
             columns[header] = [cell_of(each and asked | each) for each in own]
-    return ReportTable("gap-table", columns, noun="labels")
+    return ReportTable("gap-table", columns, "Each label, the furthest off first", noun="labels")
 
 
 def _every_cell(audits: Audits) -> ReportTable:

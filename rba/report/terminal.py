@@ -6,7 +6,7 @@ import io
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -19,10 +19,12 @@ from rba.report.document import (
     Cell,
     Definitions,
     Document,
+    Figure,
     Line,
     Points,
     ReportTable,
     Section,
+    joined,
     visible,
 )
 
@@ -32,22 +34,25 @@ SCREEN_LINES = 38
 STYLES = {"within": "green", "inconclusive": "yellow", "outside": "red", "quiet": "dim", None: ""}
 
 
+_Part: TypeAlias = Document | Section | Line | ReportTable | Points | Definitions
+"""What a paragraph is made from: a document gives its closing lines, and a section its title."""
+
+
 class _Room(NamedTuple):
     """How much is shown: the rows of a long table, the cautions, and the rows in a section that is spare."""
 
-    rows: int
-    cautions: int
-    spare_rows: int
+    rows: int = 2
+    cautions: int = 0
+    captions: bool = False
+    spare_rows: int = 0
 
 
-_EVERYTHING = _Room(sys.maxsize, sys.maxsize, sys.maxsize)
-_FIRST_SCREENS = (
-    *(_Room(20, cautions, spare) for cautions, spare in ((3, 12), (3, 5), (2, 4), (3, 0))),
-    *(_Room(rows, 2, 0) for rows in (20, 12, 8)),
-    *(_Room(rows, 1, 0) for rows in (8, 5, 3)),
-    _Room(2, 0, 0),
+_EVERYTHING = _Room(sys.maxsize, sys.maxsize, True, sys.maxsize)
+_WISHES: tuple[tuple[str, Any], ...] = (
+    *(("cautions", 1), ("rows", 4), ("captions", True), ("rows", 6), ("rows", 8), ("cautions", 2)),
+    *(("rows", 12), ("rows", 20), ("spare_rows", 4), ("cautions", 3), ("spare_rows", 12)),
 )
-"""The fullest first."""
+"""What a first screen adds to the least that it shows, in this order, wherever there is room."""
 
 
 class Printed:
@@ -57,63 +62,91 @@ class Printed:
         self.document, self.verbose = document, verbose
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        if self.verbose:
-            yield self._shown(_EVERYTHING)
-            return
+        room = _EVERYTHING if self.verbose else self._fullest(console, options)
+        yield stack(*(self._paragraph(*key) for key in self._paragraphs(room)))
+
+    def _fullest(self, console: Console, options: ConsoleOptions) -> _Room:
         # A narrow window wraps more lines, but is told no less.
         usual = options.update(width=max(options.max_width, 80), height=None)
-        for room in _FIRST_SCREENS:
-            shown = self._shown(room)
-            if len(console.render_lines(shown, usual, pad=False)) <= SCREEN_LINES:
-                break
-        yield shown
+        heights: dict[tuple[int, int, bool], int] = {}
 
-    def _shown(self, room: _Room) -> Group:
+        def height(part: _Part, kept: int, captions: bool) -> int:
+            if (key := (id(part), kept, captions)) not in heights:
+                heights[key] = len(
+                    console.render_lines(self._paragraph(part, kept, captions), usual, pad=False)
+                )
+            return heights[key]
+
+        room = _Room()
+        for name, wanted in _WISHES:
+            wider = room._replace(**{name: wanted})
+            if sum(height(*key) + 1 for key in self._paragraphs(wider)) - 1 <= SCREEN_LINES:
+                room = wider
+        return room
+
+    def _paragraphs(self, room: _Room) -> Iterator[tuple[_Part, int, bool]]:
+        """Each part that is printed, how many of its rows or cautions, and whether with its caption."""
         document = self.document
-        headline = plain(document.headline.text, f"bold {STYLES[document.headline.tone]}")
+        yield document.headline, 0, False
         details = list(document.details()) if self.verbose else []
-        cautions = document.cautions[: room.cautions]
-        folded = len(document.cautions) - len(cautions)
-        more = f"{plural(folded, 'more caution')} and " if folded else ""
-        folds = not self.verbose and (folded or document.details is not tuple)
-        return stack(
-            _together(headline, *(plain(text, STYLES[tone]) for text, tone in document.findings if text)),
-            *(_section(each, room.spare_rows if each.spare else room.rows) for each in document.sections),
-            *(_section(section, room.rows, titled=True) for section in details),
-            _together(
-                warning_lines(cautions),
-                marked("Next:", [document.next_step], "bold") if document.next_step else None,
-                plain(f"Add --verbose to see {more}the details.", "dim") if folds else None,
-                notes(_merged(document.notes)),
-            ),
-            _terms(Definitions(document.record)) if self.verbose and document.record else None,
+        for place, section in enumerate([*document.sections, *details]):
+            rows = room.spare_rows if section.spare else room.rows
+            blocks = [block for block in section.blocks if not isinstance(block, Figure)]
+            if rows and blocks and not section.page_only:
+                yield from [(section, 0, False)] * (place >= len(document.sections))
+                yield from ((block, _kept(block, rows), room.captions) for block in blocks)
+        if document.cautions or document.next_step or document.notes or self._folds:
+            yield document, min(room.cautions, len(document.cautions)), False
+        if self.verbose and document.record:
+            yield Definitions(document.record), 0, False
+
+    @property
+    def _folds(self) -> bool:
+        return not self.verbose and self.document.details is not tuple
+
+    def _paragraph(self, part: _Part, kept: int, captions: bool) -> RenderableType:
+        if part is self.document.headline:
+            findings = (plain(text, STYLES[tone]) for text, tone in self.document.findings if text)
+            return Group(plain(part.text, f"bold {STYLES[part.tone]}"), *findings)
+        if isinstance(part, Document):
+            return self._closing(kept)
+        if isinstance(part, Section):
+            return plain(part.title, "bold underline")
+        if isinstance(part, Line):
+            return plain(part.text, STYLES[part.tone])
+        if isinstance(part, Definitions):
+            return Group(*(plain(f"{name}: {text}", "dim") for name, text in part.entries))
+        return _rows(part, kept, captions=captions)
+
+    def _closing(self, cautions: int) -> Group:
+        document = self.document
+        folded = len(document.cautions) - cautions
+        more = [plural(folded, "more caution")] * bool(folded) + ["the details"] * self._folds
+        return _together(
+            warning_lines(document.cautions[:cautions]),
+            marked("Next:", [document.next_step], "bold") if document.next_step else None,
+            plain(f"Add --verbose to see {' and '.join(more)}.", "dim") if more else None,
+            notes(_merged(document.notes)),
         )
 
 
-def _section(section: Section, rows: int, *, titled: bool = False) -> RenderableType | None:
-    wanted = section.blocks if rows and not section.page_only else ()
-    if not (blocks := [shown for block in wanted if (shown := _block(block, rows)) is not None]):
-        return None
-    return Group(plain(section.title, "bold underline"), stack(*blocks)) if titled else stack(*blocks)
-
-
-def _block(block: Block, rows: int) -> RenderableType | None:
-    if isinstance(block, Line):
-        return plain(block.text, STYLES[block.tone])
-    if isinstance(block, Definitions):
-        return _terms(block)
+def _kept(block: Block, rows: int) -> int:
     if not isinstance(block, ReportTable | Points):
-        return None
+        return 0
     # To say that one row is left out takes as much room as the row.
-    kept = rows if block.noun and len(block) > rows + 1 else len(block)
+    return rows if block.noun and len(block) > rows + 1 else len(block)
+
+
+def _rows(block: ReportTable | Points, kept: int, *, captions: bool) -> Group:
     body: RenderableType | None
+    remarks = [f"--verbose lists {len(block) - kept:,} more {block.noun}."] * (len(block) > kept)
     if isinstance(block, ReportTable):
         columns = {header: cells[:kept] for header, cells in block.filled().items()}
-        body, caption = Fitted(columns, left=block.names, optional=block.optional), block.caption
+        body = Fitted(columns, left=block.names, optional=block.optional)
+        remarks += [block.caption] * captions
     else:
-        body, caption = marked("-", block.lines[:kept], STYLES[block.tone], repeat=True), ""
-    rest = f"--verbose lists {len(block) - kept:,} more {block.noun}." if len(block) > kept else ""
-    remark = f"{rest} {caption}".strip()
+        body = marked("-", block.lines[:kept], STYLES[block.tone], repeat=True)
+    remark = joined(*remarks)
     return _together(
         plain(block.title, "bold") if block.title else None, body, plain(remark, "dim") if remark else None
     )
@@ -128,13 +161,8 @@ def _merged(lines: Sequence[str]) -> list[str]:
     return [f"{' and '.join(names)}: {rest}" if names else rest for rest, names in files.items()]
 
 
-def _terms(terms: Definitions) -> RenderableType:
-    return Group(*(plain(f"{name}: {text}", "dim") for name, text in terms.entries))
-
-
-def _together(*parts: RenderableType | None) -> Group | None:
-    shown = [part for part in parts if part is not None]
-    return Group(*shown) if shown else None
+def _together(*parts: RenderableType | None) -> Group:
+    return Group(*(part for part in parts if part is not None))
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -76,7 +76,7 @@ def _objects(value: Any) -> Iterator[Mapping[str, Any]]:
         for key, each in value.items():
             if key == "attributes":
                 yield from _objects(list(each.values()))
-            elif key not in (*_BY_GROUP, "labels", "offsets", "constraints"):
+            elif key not in (*_BY_GROUP, "cells", "labels", "offsets", "constraints"):
                 yield from _objects(each)
     elif isinstance(value, list | tuple):
         for each in value:
@@ -85,8 +85,8 @@ def _objects(value: Any) -> Iterator[Mapping[str, Any]]:
 
 def _parts(table: Mapping[str, Any]) -> dict[Part, float]:
     """The people in each part that a report may show: each column, their intersection, and so by stratum."""
-    entries = table.get("groups") or table.get("values")
-    strata = len((table.get("constraints") or {}).get("within") or ())
+    entries = table.get("cells") or table.get("groups") or table.get("values")
+    strata = len(table["constraints"]["within"]) if table.get("cells") else 0
     crossed = bool(strata or table.get("attributes"))
     sizes: dict[Part, float] = defaultdict(float)
     for entry in entries if isinstance(entries, list) else ():

@@ -168,3 +168,36 @@ def test_the_command_hides_unless_asked(tmp_path, lifted):
     assert {row["selected"] for row in summary_of(asked)["selection"]} == {300, 101, 17, 1}
     for file in (tmp_path / "out").iterdir():
         assert str(tmp_path) not in file.read_text(encoding="utf-8")
+
+
+def test_a_cell_that_is_small_in_one_stratum_is_hidden_there_and_in_another(words):
+    jobs = {"cook": ((1, 0), (20, 41)), "maid": ((13, 30), (25, 31)), "pilot": ((90, 110), (120, 90))}
+    counts = {
+        (sex, job): each for job, both in jobs.items() for sex, each in zip(("Fe", "Ma"), both, strict=True)
+    }
+    result = rba.audit(
+        people(counts, ("sex", "job")), group="sex", within="job", positive="yes", require={"parity": 0.1}
+    ).to_dict()
+    assert hidden_groups(result) == ["Fe & cook", "Fe & maid", "Ma & cook", "Ma & maid"]
+    parsed = words(result)
+    assert {row[0]: row[-1].split()[0] for row in parsed.tables["strata-1"][1:]} == {
+        "maid": "hidden",
+        "pilot": "0.121",
+        "cook": "not",
+    }
+    assert "45.0%" in parsed.text and not any(
+        rate in parsed.text for rate in ("100.0%", "32.8%", "30.2%", "0.144")
+    )
+
+
+def test_a_sweep_and_a_comparison_hide_a_gap_that_a_hidden_group_makes(words):
+    counts, asked = {"Aa": (500, 500), "Cc": (9, 64), "Dd": (1, 1)}, {"require": {"parity": 0.2}}
+    table = people(counts)
+    for result in (
+        rba.sweep(scored(counts), require={"parity": [0.2]}),
+        rba.compare(
+            {"a": table, "b": {**table, "label": table["label"][::-1]}}, group="race", positive="yes", **asked
+        ),
+    ):
+        assert "0.377" in str(result) and "hides the figures of 2 groups" in words(result.to_dict()).text
+        assert "0.377" not in words(result.to_dict()).text

@@ -186,9 +186,10 @@ def _largest_first(rows: Sequence[Json]) -> list[Json]:
 def _categories(rows: Sequence[Json]) -> Json:
     """The columns that name a row of the selection table."""
     columns: Json = {"Stratum": [row["stratum"] or "All" for row in rows]} if rows[-1]["stratum"] else {}
+    columns["Group"] = [_group(row, starred=row["under_two_percent"]) for row in rows]
     if rows[0]["attribute"] != rows[-1]["attribute"]:
         columns["Attribute"] = [row["attribute"] for row in rows]
-    return columns | {"Group": [_group(row, starred=row["under_two_percent"]) for row in rows]}
+    return columns
 
 
 def _ratio(row: Json, key: str, interval: str) -> Cell:

@@ -29,7 +29,7 @@ Values: TypeAlias = tuple[str, ...]
 Part: TypeAlias = frozenset[tuple[int, str]]
 """Some of the items, by the places of some columns and their values there. The empty part is all items."""
 
-_SENTENCES = ("message", "headline", "meaning", "verdict", "warnings", "reason", "proved")
+_SENTENCES = ("message", "meaning", "verdict", "warnings", "reason", "proved")
 _BY_GROUP = ("groups", "cutoffs", "joint", "magnitude")
 _OF_THE_CHECK = ("limit", "checked", "violations", "conclusive", "alarms", "unknown", "strata")
 _FROM_SHARES = ("amplification", "deviation", "directional", "skew", "intervals", "comparisons")
@@ -166,6 +166,8 @@ class _Redaction:
         self.telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)|interval (of )?\d")
 
     def of(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, str) and key == "headline":
+            return " ".join(dict.fromkeys(self.of(each, "message") for each in re.split(r"(?<=\.) ", value)))
         if isinstance(value, str):
             return HIDDEN_SENTENCE if key in _SENTENCES and self.telling.search(value) else value
         if isinstance(value, list | tuple):
@@ -188,7 +190,7 @@ class _Redaction:
         if "name" in entry and "interval" in entry:
             # The interval of a gap rests on every group, whichever two make the gap.
             entry["interval"] = None
-        if entry.get("constrained", 3) <= 2:
+        if entry.get("constrained", entry.get("labels")) in (0, 1, 2):
             # A mean over so few labels gives their shares away.
             entry |= {name: _blank(entry[name]) for name in _FROM_SHARES if name in entry}
         return _marked(entry) if self._is_about(value) else entry

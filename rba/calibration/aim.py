@@ -7,8 +7,9 @@ Capped multipliers make the narrowed rows soft, so they may ask for more than an
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -21,10 +22,13 @@ from rba.core import segments
 from rba.core.arrays import Array, Bools, Floats
 from rba.solve.dual import COOLING, TEMPERATURES_A_WIDTH, minimise
 from rba.solve.line_search import Measured
-from rba.solve.problem import Problem
+from rba.solve.pool import Pool
+from rba.solve.problem import Problem, Scanner
 from rba.solve.relaxation import POOL_SIZE, Relaxation
+from rba.solve.shards import Shards
 from rba.solve.solver import Solution
 from rba.solve.strategy import SolveState
+from rba.structures import Choice
 
 STANDARD_ERRORS = 1.645
 """How far inside each edge the rule aims. One estimate then errs past that edge 5% of the time."""
@@ -43,7 +47,7 @@ WARMTH, LOT_COOLINGS, MOST_COOLINGS = 0.1, 3, 8
 AGREED, TIED = 0.15, 0.5
 """In standard errors: how near the smoothed rates plain offsets should come, and beyond what they fail."""
 
-RATE_POOL, MOST_SCANS, DECODER_SCANS, CORRECTIONS = 30_000, 6, 3, 6
+RATE_POOL, MOST_SCANS, DECODER_SCANS, CORRECTIONS = 20_000, 6, 3, 6
 NOISE_ERRORS = 3
 """How many standard errors of the noise a count is kept from its guard."""
 DIGITS = 6
@@ -61,7 +65,9 @@ def fit_inside(problem: Problem, solution: Solution, population: Population, sec
     if not problem.scope.constraints.limits or (problem.guesses and not solution.feasible):
         return measured(population.problem, fit_on_edge(problem, solution, seconds))
     aim = Aim(population, solution, STANDARD_ERRORS)
-    if population.rates is None:
+    if aim.is_reached(population.problem.before):
+        fit = Fit(np.zeros(problem.shape), known=population.problem.before)
+    elif population.rates is None:
         fit = aim.smoothed()
     else:
         fit = aim.exact(SHARE_REACH if population.has_shares else RATE_REACH)
@@ -113,6 +119,10 @@ class Aim:
         sized = np.where(problem.keep[:, None] > 0, problem.before, solution.totals)
         self._shares = population.share_rows(sized, errors)
 
+    def is_reached(self, totals: Array) -> bool:
+        """Whether these totals lie far enough inside already."""
+        return bool(np.all(self._rows(self._other_rows(firm=False), totals).excess(totals) <= 1e-9))
+
     def smoothed(self) -> Fit:
         """Plain offsets from the warm dual, which averages over near ties."""
         expected, _ = next(self._cooling(SHARE_REACH, roams=False))
@@ -147,24 +157,10 @@ class Aim:
         problem, solution, others = self.problem, self.solution, self._other_rows(roams)
         start = solution.multipliers if solution.feasible else None
         rows = self._rows(others, problem.before if problem.guesses else solution.totals)
-        at, known = rows.carried(start), None if problem.guesses else solution.scanned
-        if known is not None and not (roams and self.population.rates):
-            scans, width, scale = 1, known.width, known.scale
-            scan = lambda penalty, width: known.pool  # noqa: E731
-        else:
-            relaxation = Relaxation(SolveState(problem, 0.0, np.inf, None), np.random.default_rng(0))
-            scan, scale = replace(relaxation.scan, measured=problem.guesses), relaxation.scale
-            scans, width = DECODER_SCANS, relaxation.width
-            if problem.enumerates and roams:
-                scans, width = (
-                    MOST_SCANS,
-                    problem.shortfalls(rows.penalty(at)).width(RATE_POOL / problem.units),
-                )
-            elif problem.enumerates:
-                scans, width = 1, min(width, relaxation.shortfalls.width(POOL_SIZE / problem.units))
-        highest = at + reach * scale * (
-            FROM_NOTHING if start is None and problem.at_fault(problem.before).any() else 1
-        )
+        at = rows.carried(start)
+        scan, scans, width, scale = self._scanner(rows.penalty(at), roams)
+        from_nothing = start is None and problem.at_fault(problem.before).any()
+        highest = at + reach * scale * (FROM_NOTHING if from_nothing else 1)
         lowest = 0 * at if roams else (2 * at - highest).clip(0)
         for left in reversed(range(scans)):
             centre, temperature = rows.penalty(at), min(WARMTH * scale, width / TEMPERATURES_A_WIDTH)
@@ -184,6 +180,27 @@ class Aim:
             yield Fit(penalty, temperature, totals), plain.reshape(problem.shape)
             temperature /= COOLING
             rows, at, totals = self._minimised(pool, others, rows, at, box, temperature)
+
+    def _scanner(
+        self, penalty: Floats, roams: bool
+    ) -> tuple[Callable[[Floats, float], Pool], int, float, float]:
+        """What gives pools, how often it may be asked, the first width, and the scores' scale."""
+        problem = self.problem
+        if (known := self.solution.scanned) is not None and not (roams or problem.guesses):
+            return lambda penalty, width: known.pool, 1, known.width, known.scale
+        relaxation = Relaxation(SolveState(problem, 0.0, np.inf, None), np.random.default_rng(0))
+        scan, width, scale = (
+            replace(relaxation.scan, measured=problem.guesses),
+            relaxation.width,
+            relaxation.scale,
+        )
+        if not problem.enumerates:
+            return scan, DECODER_SCANS, width, scale
+        if not roams:
+            return scan, 1, min(width, relaxation.shortfalls.width(POOL_SIZE / problem.units)), scale
+        width = problem.shortfalls(penalty).width(RATE_POOL / problem.units)
+        screens = problem.binary and problem.parts.whole is not None and problem.units > 2 * RATE_POOL
+        return partial(_near_cutoffs, scan) if screens else scan, MOST_SCANS, width, scale
 
     def _minimised(
         self, pool: Measured, others: Rows, rows: Rows, at: Floats, box: tuple[Floats, Floats], warmth: float
@@ -226,6 +243,23 @@ class Aim:
         # Never past the model's own counts, which meet the guards.
         room = np.clip(-0.8 * rows.excess(self.problem.before), 0, NOISE_ERRORS * abs(rows.limit) ** 0.5)
         return rows.inside(room * (rows.key["kind"] != Total.name))
+
+
+def _near_cutoffs(scan: Scanner, penalty: Floats, width: float) -> Pool:
+    """A scan of a large yes or no, in which the items far from their cutoff are only counted."""
+    items, cells = scan.parts.whole, penalty.shape[1]
+    assert items is not None and isinstance(items.structure, Choice)
+    scores, group = items.structure.scores, items.structure.item_groups()
+    # An item without a group reads the last entry.
+    cutoffs = np.append(penalty[1] - penalty[0], [] if scan.columns.ungrouped else 0)
+    lead = scores[:, 1] - scores[:, 0] - cutoffs[group]
+    near = np.abs(lead) <= width
+    near[0] = True
+    # The slots of each group: a no, a yes, and the items that are listed.
+    slot = (group.astype(np.int32) + 1) * 3 + np.where(near, np.int8(2), lead > 0)
+    far = np.roll(np.bincount(slot, minlength=3 * len(cutoffs)).reshape(-1, 3), -1, axis=0)[:cells, :2].T
+    pool = replace(scan, parts=Shards(items.take(np.flatnonzero(near))))(penalty, width)
+    return replace(pool, fixed=pool.fixed + far.ravel())
 
 
 def _rounded(penalty: Floats) -> Floats:

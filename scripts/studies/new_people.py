@@ -51,7 +51,7 @@ def scored(features: pd.DataFrame, true: pd.Series, model: Any, groups: dict[str
 
 
 def simulated(mix: list[float], shift: list[float], sharpness: float = 1, unseen: float = 0) -> peers.Split:
-    """The model's log-odds are `sharpness` times the true ones, less `unseen` for each group after the first."""
+    """The model misses `unseen` of the second group's log-odds, and is `sharpness` times too sure."""
     rng = np.random.default_rng(1)
     group = rng.choice(len(mix), 60_000, p=mix)
     odds = 1.5 * rng.normal(size=len(group)) + np.array(shift)[group]

@@ -16,6 +16,7 @@ from rba.auditing.results import Audit
 from rba.constraints.families import family_of
 from rba.core.arrays import Array
 from rba.core.cautions import Caution, raised, ranked
+from rba.core.names import quoted
 from rba.core.words import listed, percent, plural
 from rba.metrics.intervals import ONE_SIDED_95
 from rba.metrics.tables import ROUNDING, ratio
@@ -111,19 +112,22 @@ def _why_uncovered(audit: Audit, cells: Breakdown) -> str:
 
 
 def small_groups(audit: Audit, cells: Breakdown) -> str | None:
-    every = (audit, *audit.attributes.values())
-    absent = {group["group"] for each in every for group in each.groups if not group["items"]}
+    """Under `--within` a name has its stratum with it, and so no size of its own."""
+    sizes = {group["group"]: group["items"] for each in (audit, *audit.attributes.values()) for group in each.groups}
     named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
-    small = [group for group in dict.fromkeys(named) if group not in absent]
-    if not small or audit.passed is None:
+    unheld, least = [group for group in dict.fromkeys(named) if sizes.get(group, 1)], cells.constraints.min_group
+    if not unheld or audit.passed is None:
         return None
-    numeric = len(small) > FEW and all(group.replace(".", "", 1).isdecimal() for group in small)
-    cure = (
-        "Band such numbers with --edges." if numeric else "Merge groups, or lower --min-group, to check more."
-    )
+    if large := [group for group in unheld if sizes.get(group, 0) >= least]:
+        return (
+            f"A required rate is undefined for {listed(large)}, where every item, or none, truly has the "
+            "label. The verdict says nothing about that rate."
+        )
+    has, fails = ("has", "it fails") if len(unheld) == 1 else ("have", "they fail")
+    numeric = len(unheld) > FEW and all(group.replace(".", "", 1).isdecimal() for group in unheld)
     return (
-        f"There are too few items to check the rate of {listed(small)} (under {cells.constraints.min_group}, "
-        f"or none that the rate is taken among). Only a gap that chance cannot explain fails there. {cure}"
+        f"{listed(unheld)} {has} under {least} items, so {fails} only by a gap that chance cannot explain. "
+        + ("Band such numbers with --edges." if numeric else "Merge groups, or lower --min-group.")
     )
 
 
@@ -294,7 +298,7 @@ def shut_out(audit: Audit, cells: Breakdown) -> str | None:
         now = table[i, g] / max(tally.predicted.group_items[g], 1)
     also = [f"{tally.groups[g]} in {tally.labels[i]}" for i, g in others]
     return (
-        f"A group is losing out where the margin cannot catch it: the {measure} of {tally.labels[i]} is "
+        f"A group is losing out where the margin cannot catch it: the {measure} of {quoted(tally.labels[i])} is "
         f"{percent(now)} for {group}, against {percent(then)} in {audit.reference_name}. "
         + (f"The same holds for {listed(also)}. " if also else "")
         + ("Narrow --margin." if cells.adverse[i] else f"Add {_option('lost share')} beside --margin.")
@@ -358,7 +362,7 @@ def selection_gap(audit: Audit, cells: Breakdown) -> str | None:
         source = "the truth" if audit.against == "truth" else "training"
         rates += f" (in {source}, {' and '.join(map(percent, training.tolist()))})"
     return (
-        f"The groups fare differently: the selection rate of {audit.focus} is {rates}. {_cure(cells, harm)}"
+        f"The groups fare differently: the selection rate of {quoted(audit.focus)} is {rates}. {_cure(cells, harm)}"
     )
 
 
@@ -376,7 +380,7 @@ def error_gap(audit: Audit, cells: Breakdown) -> str | None:
     if found:
         rates = ", and ".join(f"the {kind} rate is {figures}" for kind, figures in found.items())
         cure = _cure(cells, next(iter(found)))
-        return f"The errors fall unevenly: for the label {audit.focus}, {rates}. {cure}"
+        return f"The errors fall unevenly: for the label {quoted(audit.focus)}, {rates}. {cure}"
     if needs_truth(cells.constraints) or not (pair := _far_apart(cells, *cells.errors)):
         return None
     return f"The error rate is {_rates(cells, *cells.errors, pair[::-1])}. {_cure(cells, 'false positive')}"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from rba.auditing.breakdown import pairs
 from rba.auditing.intervals import with_intervals
 from rba.auditing.tally import Tally
 from rba.constraints.constraint_set import ConstraintSet
@@ -15,7 +16,7 @@ from rba.constraints.families import FAMILIES, NEED_REFERENCE, NEED_TRUTH, RATES
 from rba.constraints.findings import Finding, Standing, unchecked_finding
 from rba.constraints.options import KEEP, Constraints
 from rba.constraints.scope import Scope, columns_for
-from rba.core.arrays import Bools
+from rba.core.arrays import Bools, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import Json, numbers
 from rba.core.reference import Reference
@@ -25,17 +26,28 @@ SHARES_AS_ITEMS = 1e6
 MANY_FRACTIONS = 20
 _OF_A_GAP = (
     *("name", "title", "at_least", "value", "interval", "label", "attribute"),
-    *("groups", "rates", "among", "stratum", "strata", "pooled"),
+    *("groups", "rates", "among", "stratum", "strata", "pooled", "message"),
 )
+
+
+class Judged(NamedTuple):
+    """One requirement's finding, the standing behind it, and the ends `[2, L]` of each label's interval."""
+
+    finding: Finding
+    standing: Standing | None = None
+    ends: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """An audit's `requirements`, the standings behind any that were judged, and the labels checked."""
+    """Each requirement as it was judged, and the labels that were checked."""
 
-    findings: list[Finding]
-    standings: list[Standing]
+    each: list[Judged]
     checked: Bools
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each.finding for each in self.each]
 
     @property
     def passed(self) -> bool | None:
@@ -44,11 +56,13 @@ class Judgement:
 
     def by_label(self) -> list[Json]:
         entries: list[Json] = [{} for _ in self.checked]
-        for finding, standing in zip(self.findings, self.standings, strict=False):
-            broken = standing.broken.any(axis=0)
-            for i, value in enumerate(numbers(standing.by_label)):
+        for finding, standing, ends in self.each:
+            if standing is None or ends is None:
+                continue
+            figures = numbers(standing.by_label), pairs(*ends), standing.broken.any(axis=0)
+            for entry, value, interval, broken in zip(entries, *figures, strict=True):
                 if value is not None:
-                    entries[i][finding["name"]] = {"value": value, "met": not broken[i]}
+                    entry[finding["name"]] = {"value": value, "interval": interval, "met": not broken}
         return entries
 
 
@@ -73,17 +87,12 @@ def judge(
     if not (by_true_group and tally.group_predicted and tally.has_true_groups):
         return own
     true = _judge(tally, reference, constraints, model, actual=True)
-    sides = [
-        true
-        if a["name"] in RATES or (a["name"] in NEED_REFERENCE and a["met"] and b["met"] is False)
-        else own
-        for a, b in zip(own.findings, true.findings, strict=True)
-    ]
-    return Judgement(
-        [side.findings[i] for i, side in enumerate(sides)],
-        [side.standings[i] for i, side in enumerate(sides)],
-        own.checked | true.checked,
-    )
+
+    def deciding(by_own: Judged, by_true: Judged) -> Judged:
+        name, met = by_own.finding["name"], (by_own.finding["met"], by_true.finding["met"])
+        return by_true if name in RATES or (name in NEED_REFERENCE and met == (True, False)) else by_own
+
+    return Judgement(list(map(deciding, own.each, true.each)), own.checked | true.checked)
 
 
 def gaps(tally: Tally, reference: Reference, constraints: Constraints, focus: str | None) -> list[Json]:
@@ -155,7 +164,7 @@ def _unchecked(tally: Tally, constraints: Constraints) -> Judgement:
     ]
     for finding in findings:
         finding.update({"interval": None, "conclusive": 0, "by": tally.measured_by(actual=False)})
-    return Judgement(findings, [], np.zeros(len(tally.labels), dtype=bool))
+    return Judgement(list(map(Judged, findings)), np.zeros(len(tally.labels), dtype=bool))
 
 
 def _judge(
@@ -168,8 +177,8 @@ def _judge(
     before = model.totals(columns, actual=actual)[0] if model is not None and constraints.total else None
     scope = Scope(reference, constraints, tally.labels, tally.groups, sizes, before)
     required = ConstraintSet(scope, whole=totals.dtype.kind != "f")
-    standings = required.standings(totals)
-    findings = [with_intervals(required.finding(standing), standing, tally) for standing in standings]
-    for finding in findings:
-        finding["by"] = tally.measured_by(actual=actual)
-    return Judgement(findings, standings, required.checked(totals))
+    judged = []
+    for standing in required.standings(totals):
+        finding, ends = with_intervals(required.finding(standing), standing, tally)
+        judged.append(Judged(finding | {"by": tally.measured_by(actual=actual)}, standing, ends))
+    return Judgement(judged, required.checked(totals))

@@ -39,11 +39,11 @@ CELLS_AT_ONCE = 256
 FIGURES = ("amplification", "deviation", "violation_rate")
 
 
-def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> Finding:
-    """The finding with its `interval`, those of its strata, and the violations that are `conclusive`."""
+def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> tuple[Finding, Floats]:
+    """The finding with its intervals and its `conclusive` violations, and each label's ends `[2, L]`."""
     parts, broken, first = standing.parts, standing.broken, standing.parts[0]
     if not (isinstance(first, Band | RateLimit) and tally.counted):
-        return finding | {"interval": None, "conclusive": finding["violations"]}
+        return finding | {"interval": None, "conclusive": finding["violations"]}, np.full((2, broken.shape[1]), np.nan)
     checked, at_least = ~np.isnan(standing.figures), finding["at_least"]
     if isinstance(first, RateLimit):
         limits = cast("Sequence[RateLimit]", parts)
@@ -54,20 +54,23 @@ def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> Findin
     else:
         ends, clear = _of_shares(cast("Sequence[Band]", parts), checked, standing.totals, tally, at_least)
 
+    worse = np.fmin if at_least else np.fmax
+
     def worst(value: float | None, chosen: list[int] | slice) -> list[float] | None:
-        low, high = (np.fmin if at_least else np.fmax).reduce(ends[:, chosen], axis=(1, 2)).tolist()
+        low, high = worse.reduce(ends[:, chosen], axis=(1, 2)).tolist()
         return None if value is None or math.isnan(low) else [min(low, value), max(high, value)]
 
     places = defaultdict(list)
     for i, part in enumerate(parts):
         places[part.stratum].append(i)
+    (low, high), values = worse.reduce(ends, axis=1), standing.by_label
     return finding | {
         "interval": worst(finding["value"], slice(None)),
         "conclusive": int((broken & clear).any(axis=0).sum()),
         "strata": [
             row | {"interval": worst(row["value"], places[row["stratum"]])} for row in finding["strata"]
         ],
-    }
+    }, np.array([np.minimum(low, values), np.maximum(high, values)])
 
 
 def _of_rates(

@@ -7,6 +7,7 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from rba.constraints.families import family_of
 from rba.constraints.findings import Finding
 from rba.core.cautions import Caution
 from rba.core.errors import InputError
@@ -14,13 +15,12 @@ from rba.core.json_values import Json
 from rba.files.writers import write_csv
 from rba.report.findings import reference_name
 from rba.report.privacy import hide_small
-from rba.report.summaries import Reported
+from rba.report.summaries import SELECTION_FILE, Reported
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-SELECTION_FILE = "selection.csv"
 _INTERVALS = {
     "rate_interval": "selection_rate",
     "interval": "impact_ratio",
@@ -169,10 +169,18 @@ class Audit(_Result):
         """What the shares were compared with, as it stands in a sentence."""
         return reference_name(vars(self))
 
+    @property
+    def nothing_required(self) -> bool:
+        """Whether there was neither a requirement nor a reference, so that the audit only measures."""
+        unreferenced = all(label["reason"] == "without a reference" for label in self.labels)
+        return bool(self.labels) and unreferenced and all(family_of(each["name"]).is_margin for each in self.requirements)
+
     def require_checked(self) -> None:
         """Raise an `InputError` that says why, if nothing is broken and something could not be checked."""
         if self.passed is None:
             why = self.verdict["meaning"].removesuffix(".")
+            if self.nothing_required:
+                why = "there is no reference and no requirement; give --reference, or say --require impact=0.8"
             raise InputError(f"no label can be checked: {why[0].lower()}{why[1:]}")
 
     def to_frame(self) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
         headline, meaning = _required(audit)
     elif first["by"] == "true group" and audit.basis == "predicted":
         headline, meaning = _regrouped(audit)
-    elif audit.gaps and all(label["reason"] == "without a reference" for label in audit.labels):
+    elif audit.gaps and audit.nothing_required:
         headline, meaning = _measured(audit)
         coverage = f"Measured {_rates_of(audit, ['all'])}{_left_out(audit)}."
     elif not audit.constrained:
@@ -47,17 +47,13 @@ def _required(audit: Audit) -> tuple[str, str]:
 
 
 def _measured(audit: Audit) -> tuple[str, str]:
-    """Without a requirement or a reference there is still the selection table."""
-    gaps = [
-        f"the {gap['title']} is {gap['value']:.3f} (95% interval {gap['interval'][0]:.3f} to "
-        f"{gap['interval'][1]:.3f})"
-        for gap in audit.gaps
-        if gap["among"] in ("all", "spared")
-    ]
-    return (
-        f"Nothing was required, so this is neither a pass nor a failure: {' and '.join(gaps)}.",
-        "There is no reference and no requirement; give --reference, or say --require impact=0.8.",
+    """Without a requirement or a reference there are still the gaps in the selection rate."""
+    gaps = [gap for gap in audit.gaps if gap["among"] in ("all", "spared")]
+    figures = " and ".join(
+        "the {title} is {value:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})".format_map(gap)
+        for gap in gaps
     )
+    return f"Nothing was required, so this is neither a pass nor a failure: {figures}.", gaps[0]["message"]
 
 
 def _regrouped(audit: Audit) -> tuple[str, str]:
@@ -160,7 +156,7 @@ def _why_not(audit: Audit) -> str:
         return "There are no predictions."
     if audit.items is not None and audit.ungrouped == audit.items:
         return "No prediction has a group; fill in the group column, or name another with --group."
-    if all(label["reason"] == "without a reference" for label in audit.labels):
+    if audit.nothing_required:
         return "There is no reference and no requirement; give --reference, or say --require parity=0.05."
     reasons = Counter(label["reason"] for label in audit.labels)
     parts = []

@@ -285,8 +285,8 @@ def _resampled(
     # A figure that rests on a small group's exact interval has no bootstrap.
     standings = [
         standing
-        for finding, standing in zip(judged.findings, judged.standings, strict=False)
-        if isinstance(standing.parts[0], RateLimit)
+        for finding, standing, _ in judged.each
+        if standing and isinstance(standing.parts[0], RateLimit)
         and finding["met"] is not None
         and not finding["small_groups"]
     ]

@@ -80,6 +80,7 @@ def test_a_miss_is_conclusive_when_its_interval_is_beyond_the_limit(selected, co
         conclusive,
         conclusive,
     )
+    assert audit.labels[1]["requirements"]["impact"]["interval"] == finding["interval"]
     assert {gap["name"]: gap["interval"] for gap in audit.gaps}["impact"] == finding["interval"]
 
 

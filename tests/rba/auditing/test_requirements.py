@@ -154,8 +154,8 @@ def test_false_positives_that_differ_are_named_though_the_error_rates_do_not():
 
 
 def test_an_adverse_label_turns_the_warnings_round():
-    assert "flag is 24% for woman and 45% for man" in warnings(flagged())["selection_gap"]
-    assert "flag is 45% for man and 24% for woman" in warnings(flagged(adverse="flag"))["selection_gap"]
+    assert "'flag' is 24% for woman and 45% for man" in warnings(flagged())["selection_gap"]
+    assert "'flag' is 45% for man and 24% for woman" in warnings(flagged(adverse="flag"))["selection_gap"]
     spared = flagged(adverse="flag", positive="flag", require={"impact": 0.8}).requirements[0]
     assert (spared["among"], spared["value"]) == ("spared", pytest.approx(0.55 / (580 / 760)))
 
@@ -177,7 +177,7 @@ def test_an_even_target_that_is_missed_leads_with_the_deviation():
 def test_a_small_group_is_said_to_be_unchecked():
     table, groups = {"yes": [50, 50, 3], "no": [50, 50, 6]}, ("a", "b", "c")
     audit = audit_counts(table, table, groups, require={"parity": 0})
-    assert audit.passed and "too few items to check the rate of c" in warnings(audit)["small_groups"]
+    assert audit.passed and "c has under 30 items" in warnings(audit)["small_groups"]
     assert audit_counts(table, table, groups, require={"parity": 0}, min_group=9).passed is False
 
 

@@ -20,7 +20,7 @@ def test_a_pass_is_not_called_fair_and_shows_the_gap_in_rates():
     audit = audit_counts(LOANS, LOANS)
     assert audit.passed and audit.verdict["headline"].startswith("Every checked label is within 5")
     assert "not the same as fair" in audit.verdict["meaning"]
-    assert "approved is 10% for woman and 43% for man" in warnings(audit)["selection_gap"]
+    assert "'approved' is 10% for woman and 43% for man" in warnings(audit)["selection_gap"]
     assert warnings(audit_counts(EVEN, EVEN)) == {}
 
 
@@ -59,7 +59,7 @@ def test_a_small_group_can_be_shut_out_and_pass_but_not_quietly():
     audit = audit_counts(training, {"approved": [1000, 0], "denied": [1880, 120]})
     assert audit.passed and entry(audit, "approved")["groups"]["woman"]["unprotected"]
     assert audit.verdict["headline"].endswith("but a group is losing out inside that margin.")
-    assert "approved is 0% for woman, against 33%" in warnings(audit)["shut_out"]
+    assert "'approved' is 0% for woman, against 33%" in warnings(audit)["shut_out"]
     assert warnings(audit_counts(training, training)).keys() == {"unprotected"}
     assert warnings(audit_counts(training, training, margin=0.03)) == {}
 

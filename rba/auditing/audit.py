@@ -134,6 +134,7 @@ def _audit(
         skew=cells.skew(),
         gaps=gaps(tally, reference, constraints, focus),
         selection=[],
+        cells=_cells(tally) if constraints.within else [],
         warnings=as_warnings(notes),
         notes=plain_notes(notes),
         focus=focus,
@@ -154,6 +155,11 @@ def _pooled(tally: Tally, reference: Reference, constraints: Constraints) -> tup
     if by is None:
         raise InputError("the items have only one group, so there is nothing to compare: add another's")
     return by.tally(tally), by.reference
+
+
+def _cells(tally: Tally) -> list[Json]:
+    sizes = zip(tally.groups, tally.observed.group_items.tolist(), strict=True)
+    return [{"group": group, "rows": rows} for group, rows in sizes if rows]
 
 
 def _task_scores(tally: Tally) -> Json:

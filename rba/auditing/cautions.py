@@ -113,9 +113,16 @@ def _why_uncovered(audit: Audit, cells: Breakdown) -> str:
 
 def small_groups(audit: Audit, cells: Breakdown) -> str | None:
     """Under `--within` a name has its stratum with it, and so no size of its own."""
-    sizes = {group["group"]: group["items"] for each in (audit, *audit.attributes.values()) for group in each.groups}
+    sizes = {
+        group["group"]: group["items"]
+        for each in (audit, *audit.attributes.values())
+        for group in each.groups
+    }
     named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
-    unheld, least = [group for group in dict.fromkeys(named) if sizes.get(group, 1)], cells.constraints.min_group
+    unheld, least = (
+        [group for group in dict.fromkeys(named) if sizes.get(group, 1)],
+        cells.constraints.min_group,
+    )
     if not unheld or audit.passed is None:
         return None
     if large := [group for group in unheld if sizes.get(group, 0) >= least]:
@@ -298,8 +305,9 @@ def shut_out(audit: Audit, cells: Breakdown) -> str | None:
         now = table[i, g] / max(tally.predicted.group_items[g], 1)
     also = [f"{tally.groups[g]} in {tally.labels[i]}" for i, g in others]
     return (
-        f"A group is losing out where the margin cannot catch it: the {measure} of {quoted(tally.labels[i])} is "
-        f"{percent(now)} for {group}, against {percent(then)} in {audit.reference_name}. "
+        f"A group is losing out where the margin cannot catch it: the {measure} of "
+        f"{quoted(tally.labels[i])} is {percent(now)} for {group}, against {percent(then)} in "
+        f"{audit.reference_name}. "
         + (f"The same holds for {listed(also)}. " if also else "")
         + ("Narrow --margin." if cells.adverse[i] else f"Add {_option('lost share')} beside --margin.")
     )
@@ -361,9 +369,8 @@ def selection_gap(audit: Audit, cells: Breakdown) -> str | None:
     if not np.isnan(training).any():
         source = "the truth" if audit.against == "truth" else "training"
         rates += f" (in {source}, {' and '.join(map(percent, training.tolist()))})"
-    return (
-        f"The groups fare differently: the selection rate of {quoted(audit.focus)} is {rates}. {_cure(cells, harm)}"
-    )
+    label, cure = quoted(audit.focus), _cure(cells, harm)
+    return f"The groups fare differently: the selection rate of {label} is {rates}. {cure}"
 
 
 def error_gap(audit: Audit, cells: Breakdown) -> str | None:

@@ -90,7 +90,7 @@ class Audit(_Result):
         selection: For a yes or no, each category's applicants, selection rate and impact ratio.
         warnings: Each a `Caution` with a `code` and a `message`, the most important first.
         notes: What the readers assumed.
-        groups: Each group's size and error rate.
+        groups: Each group's size and error rate. With `within`, `cells` has its size in each stratum.
         labels: Each label's status, and its count, share and rates in each group.
         attributes: With several group columns, an audit of each one alone.
         constrained: How many labels were compared with the reference, whether or not that was required.
@@ -144,6 +144,7 @@ class Audit(_Result):
     requirements: Sequence[Finding] = ()
     gaps: Sequence[Json] = ()
     selection: Sequence[Json] = ()
+    cells: Sequence[Json] = ()
     attribute: str | None = None
     blind: str | None = None
     error: Json | None = None
@@ -173,14 +174,20 @@ class Audit(_Result):
     def nothing_required(self) -> bool:
         """Whether there was neither a requirement nor a reference, so that the audit only measures."""
         unreferenced = all(label["reason"] == "without a reference" for label in self.labels)
-        return bool(self.labels) and unreferenced and all(family_of(each["name"]).is_margin for each in self.requirements)
+        return (
+            bool(self.labels)
+            and unreferenced
+            and all(family_of(each["name"]).is_margin for each in self.requirements)
+        )
 
     def require_checked(self) -> None:
         """Raise an `InputError` that says why, if nothing is broken and something could not be checked."""
         if self.passed is None:
             why = self.verdict["meaning"].removesuffix(".")
             if self.nothing_required:
-                why = "there is no reference and no requirement; give --reference, or say --require impact=0.8"
+                why = (
+                    "there is no reference and no requirement; give --reference, or say --require impact=0.8"
+                )
             raise InputError(f"no label can be checked: {why[0].lower()}{why[1:]}")
 
     def to_frame(self) -> pd.DataFrame:

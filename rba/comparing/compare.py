@@ -283,14 +283,15 @@ def _resampled(
     band = Shares.over_groups(reference, constraints, tally.labels, tally.groups)
     judged = judge(tally, reference, constraints.over(reference), None, by_true_group=True)
     # A figure that rests on a small group's exact interval has no bootstrap.
-    standings = [
-        standing
+    required = [
+        (finding, standing)
         for finding, standing, _ in judged.each
-        if standing and isinstance(standing.parts[0], RateLimit)
+        if standing
+        and isinstance(standing.parts[0], RateLimit)
         and finding["met"] is not None
         and not finding["small_groups"]
     ]
-    return bootstrap.resample(tally, by_block, band.target, band.checked(tally.predicted.table), standings)
+    return bootstrap.resample(tally, by_block, band.target, band.checked(tally.predicted.table), required)
 
 
 def _single_labels(tally: Tally, view: _View, constraints: Constraints) -> Json | None:

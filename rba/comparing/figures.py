@@ -14,7 +14,7 @@ from rba.auditing.intervals import shifts
 from rba.auditing.tally import Split, Tally
 from rba.comparing.alignment import Aligned, Answers, label_matrix
 from rba.comparing.models import ModelFile
-from rba.constraints.findings import Standing
+from rba.constraints.findings import Finding, Standing
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit
 from rba.core.arrays import Array, Bools, Floats
@@ -27,15 +27,13 @@ from rba.inputs.options import ReadOptions
 from rba.inputs.reader import read_batches
 from rba.inputs.roles import WeightColumns
 from rba.metrics.guesser import Leakage, can_guess, evenly, leakage_of
-from rba.metrics.intervals import recentred
+from rba.metrics.intervals import Z_95, recentred
 from rba.metrics.tables import ratio
 from rba.structures import Candidates, Chain, Choice, Structure
 
 DRAWS = 1000
 FEWEST_BLOCKS, MOST_BLOCKS, BLOCK_CELLS = 64, 1024, 1 << 18
 CELLS_AT_ONCE = 512
-INFLATION = 1 / (2**0.5 - 1)
-"""Noise inflates a gap that is truly 0 by this many times what resampling then adds to it."""
 LEAKAGE_ROWS = 100_000
 """Leakage takes a sample of this many rows, which leaves it an error of about a third of a point."""
 _PRODUCTS_AT_ONCE = 1 << 23
@@ -53,6 +51,8 @@ class Resampled:
         inflation: `[L]`, the most by which noise inflates a distance that is near 0, on average.
         task_score: Accuracy, or macro-F1.
         rates: The figure of each limit on rates, by its name.
+        luck: How much further than its draws show each of those may truly lie on the fair side. Noise opens a
+            gap among many groups, and resampling cannot see that.
     """
 
     gain: Floats
@@ -60,6 +60,7 @@ class Resampled:
     inflation: Floats
     task_score: Floats
     rates: dict[str, Floats]
+    luck: dict[str, float]
 
 
 class PairedBootstrap:
@@ -83,13 +84,18 @@ class PairedBootstrap:
         return self._aligned.tally(model, self._noise, split=self._split)
 
     def resample(
-        self, whole: Tally, by_block: Tally, target: Floats, checked: Bools, standings: Sequence[Standing]
+        self,
+        whole: Tally,
+        by_block: Tally,
+        target: Floats,
+        checked: Bools,
+        required: Sequence[tuple[Finding, Standing]],
     ) -> Resampled:
         """`target[L, G]` holds the reference's shares, and `checked` marks the labels that are held to it."""
         count, step = len(whole.labels), max(CELLS_AT_ONCE // len(whole.groups), 1)
         gain, distance = np.full((2, DRAWS + 1, count), np.nan)
         inflation, task = np.zeros(count), []
-        rates = {each.parts[0].name: np.full(DRAWS + 1, np.nan) for each in standings}
+        rates = {finding["name"]: np.full(DRAWS + 1, np.nan) for finding, _ in required}
         for labels in np.split(np.arange(count), range(step, count, step)):
             drawn, on = self._drawn(whole, by_block, [whole.labels[i] for i in labels]), checked[labels]
             held, table = labels[on], np.moveaxis(drawn.predicted.table[:, on], -1, 0).copy()
@@ -97,10 +103,13 @@ class PairedBootstrap:
             distance[:, held] = np.abs(shift).max(axis=0)
             inflation[held] = distance[0, held] - _split_distance(shift)
             task.append([cells.label_items for cells in (drawn.hits, drawn.judged, drawn.true)])
-            for standing in standings:
-                _worsen(rates[standing.parts[0].name], standing, drawn, labels)
+            for finding, standing in required:
+                _worsen(rates[finding["name"]], standing, drawn, labels)
         hits, claimed, true = np.concatenate(task, axis=-1)
-        return Resampled(gain, distance, inflation, task_score(hits, claimed, true, self._aligned), rates)
+        luck = {finding["name"]: _luck(finding, rates[finding["name"]]) for finding, _ in required}
+        return Resampled(
+            gain, distance, inflation, task_score(hits, claimed, true, self._aligned), rates, luck
+        )
 
     def _drawn(self, whole: Tally, by_block: Tally, labels: list[str]) -> Tally:
         noise = by_block.aligned(labels, whole.groups).mapped(lambda each: np.tensordot(self._draws, each, 1))
@@ -122,8 +131,9 @@ def differences(first: Resampled, second: Resampled) -> Json:
     required: Json = {}
     for name in first.rates.keys() & second.rates.keys():
         gap = second.rates[name] - first.rates[name]
-        inflated = INFLATION * np.nan_to_num(_mean(gap[None, 1:])[0] - gap[0])
-        required[name] = _estimate(gap, max(inflated, 0), max(-inflated, 0))
+        alike = np.nan_to_num(Z_95 * np.nanstd(gap) + abs(gap[0]))
+        moves = np.clip([second.luck[name], -first.luck[name]], -alike, alike)
+        required[name] = _estimate(gap, -moves.clip(max=0).sum(), moves.clip(min=0).sum())
     return {
         "labels": int(both.sum()),
         "requirements": dict(sorted(required.items())),
@@ -156,6 +166,12 @@ def _worsen(worst: Floats, standing: Standing, drawn: Tally, labels: Array) -> N
         worse = np.fmin if part.family.ratio else np.fmax
         figure = part.figure(np.fmin.reduce(rates, axis=-1), np.fmax.reduce(rates, axis=-1))
         worse(worst, worse.reduce(figure, axis=-1), out=worst)
+
+
+def _luck(finding: Finding, draws: Floats) -> float:
+    """The part of the way to the fair end of the finding's own interval that the draws do not cover."""
+    way = (finding["interval"] or [draws[0]] * 2)[finding["at_least"]] - draws[0]
+    return float(np.sign(way) * max(abs(way) - Z_95 * np.nanstd(draws), 0))
 
 
 def _estimate(values: Floats, below: float = 0.0, above: float = 0.0) -> Json | None:

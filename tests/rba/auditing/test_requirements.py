@@ -191,7 +191,7 @@ def test_a_rule_audits_in_python():
     for traffic, options in (
         (corpus, {}),
         (rule.apply(p, group=group), {}),
-        (result.predictions.labels, {"group": group}),
+        (rule.apply(p, group=group).labels, {"group": group}),
     ):
         assert rba.audit(traffic, rule=rule, **options).requirements == result.rule_after.requirements
     with pytest.raises(rba.InputError, match="leave out --require"):

@@ -117,7 +117,9 @@ def test_the_saved_table_hides_a_tiny_group_and_what_would_give_it_away(tmp_path
     assert hidden.selected.isna().tolist() == [False, False, True, True]
     # A ratio to the tiny group's rate would give that rate away.
     assert shown.impact_ratio[0] == pytest.approx(0.4 / 0.75)
-    assert hidden.impact_ratio[:2].tolist() == pytest.approx([1, 0.75]) and set(hidden.compared_with[:2]) == {"'=a"}
+    assert hidden.impact_ratio[:2].tolist() == pytest.approx([1, 0.75]) and set(hidden.compared_with[:2]) == {
+        "'=a"
+    }
 
 
 def test_the_command_gives_the_table_without_a_requirement(people, tmp_path):

@@ -39,6 +39,7 @@ def test_each_stratum_is_shown_with_its_interval_and_its_selection_table():
     assert ratios == pytest.approx(
         {(None, "f"): 1, (None, "m"): 1, ("a", "f"): 1 / 3, ("a", "m"): 1, ("b", "f"): 1, ("b", "m"): 1 / 3}
     )
+    assert result.cells[0] == {"group": "f & a", "rows": 500}
     assert [group["group"] for group in result.groups] == ["f", "m"] and not result.attributes
 
 

@@ -11,7 +11,7 @@ Each name is imported on first use, so that serving a `Rule` loads NumPy and not
 
 import lazy_loader
 
-from rba.core.moved import forward_old_modules
+from rba.core.migrations import forward_old_modules
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rba.auditing import Audit, Bias, audit_corpus, audit_outputs, audit_predictions, table_bias, traffic
+from rba.constraints.families import FAMILIES
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
 from rba.core import defaults
@@ -19,7 +20,9 @@ from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json
 from rba.core.names import lookup, spell
 from rba.core.reference import Reference
+from rba.inputs import continuous as continuous_input
 from rba.inputs.arguments import is_table, label_values, with_columns
+from rba.inputs.continuous import ScoredItems
 from rba.inputs.corpus import Corpus
 from rba.inputs.groups import with_groups
 from rba.inputs.loader import load, load_holdout, reference_of
@@ -51,6 +54,7 @@ def calibrate(
     require: Mapping[str, float] | None = None,
     margin: float | None = None,
     holdout: Any = None,
+    continuous: bool = False,
     **options: Any,
 ) -> Calibration:
     """Decide again from a model's scores so that the requirements hold, and fit a rule for new items.
@@ -65,6 +69,8 @@ def calibrate(
         margin: How far a group's share of a label may lie from its share in the reference. Without
             `require` it is 0.05; beside `require` it adds that limit.
         holdout: Other items, on which the rule is measured.
+        continuous: The scores are numbers that are used as they are, such as prices. The requirement is then
+            `ks` or `mean`, and `true_label` holds the true values.
         **options: Any other option of `rba calibrate`, spelled with underscores, such as `positive="yes"`,
             `aim="edge"` or `confidence=0.95`; and any keyword of `load`. `total` is "keep", or maps each
             label to a number, a pair (least, most) or "keep". `labels` lists the only labels to check.
@@ -83,11 +89,13 @@ def calibrate(
         >>> result.before.passed, result.after.passed
         (False, True)
     """
+    from rba.calibration.continuous import calibrate_scores
     from rba.calibration.run import run
 
-    return run(
-        *_run(scores, reference, holdout, dict(group=group, require=require, margin=margin, **options))
-    )
+    options |= {"group": group, "require": require, "margin": margin}
+    if continuous:
+        return calibrate_scores(*_continuous(scores, holdout, options | {"reference": reference}))
+    return run(*_run(scores, reference, holdout, options))
 
 
 def sweep(
@@ -98,6 +106,7 @@ def sweep(
     require: Mapping[str, Any] | None = None,
     margins: Sequence[float] | None = None,
     holdout: Any = None,
+    continuous: bool = False,
     **options: Any,
 ) -> Sweep:
     """Calibrate at several limits, to see what a stricter one gains and costs.
@@ -110,6 +119,7 @@ def sweep(
             Without a list or `margins`, the first one is tried at some usual limits and its own.
         margins: The margins to try.
         holdout: Other items, on which each limit's rule is measured.
+        continuous: As for `calibrate`.
         **options: The other options of `calibrate`. The time limit is for each run.
 
     Returns:
@@ -120,16 +130,24 @@ def sweep(
         >>> [run["after"]["violations"] for run in sweep(census("dev"), margins=[0.1, 0.05]).runs]
         [0, 0]
     """
-    from rba.calibration.sweep import limits_to_try, run_sweep
+    from rba.calibration.continuous import calibrate_scores
+    from rba.calibration.sweep import limits_to_try, run_sweep, sweep_of
 
     if unused := [
         name for name in ("margin", "mode", "check", "confidence", "min_probability") if name in options
     ]:
         raise InputError(f"a sweep takes no {unused[0]}=: leave it out, or use calibrate")
     swept, limits, require = limits_to_try(require, margins)
-    corpus, constraints, settings, other = _run(
-        scores, reference, holdout, dict(group=group, require=require, **options)
-    )
+    options |= {"group": group, "require": require}
+    if continuous:
+        items, asked, *rest = _continuous(
+            scores, holdout, options | {"reference": reference, "margins": margins}
+        )
+        each = [
+            replace(asked, require=require | {swept: limit}) for limit in sorted(set(limits), reverse=True)
+        ]
+        return sweep_of([calibrate_scores(items, at, *rest) for at in each], swept)
+    corpus, constraints, settings, other = _run(scores, reference, holdout, options)
     return run_sweep(corpus, swept, limits, constraints, settings, other)
 
 
@@ -179,6 +197,7 @@ def audit(
     require: Mapping[str, float] | None = None,
     margin: float | None = None,
     rule: Rule | None = None,
+    continuous: bool = False,
     against: str = "training",
     seed: int = defaults.SEED,
     **options: Any,
@@ -195,6 +214,7 @@ def audit(
         require: A limit for each requirement, as in `{"impact": 0.8}`.
         margin: How far a group's share of a label may lie from its share in the reference.
         rule: Audit by this rule's requirements and reference. Scores are then decided by the rule.
+        continuous: As for `calibrate`.
         against: Compare with the reference as it is ("training"), "reweighted" to these items' mix of
             groups, or with their own "truth".
         seed: The seed of the resampled intervals.
@@ -218,7 +238,11 @@ def audit(
         scores, predictions = predictions, None
     if scores is None and predictions is None:
         raise InputError("there is nothing to audit: pass predictions or scores")
-    required, reading = _divided(dict(group=group, require=require, margin=margin, **options))
+    options |= {"group": group, "require": require, "margin": margin}
+    if continuous or (rule is not None and rule.continuous):
+        options |= {"reference": reference, "against": None if against == "training" else against}
+        return _audit_continuous(scores, predictions, rule, seed, options)
+    required, reading = _divided(options)
     how: dict[str, Any] = {"seed": seed, "against": against}
     if rule is None and not isinstance(scores, Corpus | Structure):
         # Someone whose race is unknown still counts in the table by sex.
@@ -263,6 +287,25 @@ def _audit_scores(
         return audit_corpus(corpus, constraints, **how)
     outputs = ((part, decisions) for part, decisions, _ in read_outputs(predictions, corpus, columns))
     return audit_outputs(corpus, outputs, constraints, **how)
+
+
+def _audit_continuous(scores: Any, predictions: Any, rule: Rule | None, seed: int, options: Json) -> Audit:
+    from rba.auditing.continuous import Sample, audit_sample
+
+    if scores is not None and predictions is not None:
+        raise InputError("continuous scores are audited from one table: give --scores or --predictions")
+    if rule is not None and not rule.continuous:
+        raise InputError("this rule decides labels, and these are continuous scores: leave out one of them")
+    asked = () if rule else ("require", "min_group")
+    continuous_input.refuse_others(options, (*continuous_input.READING, *asked))
+    options = {name: value for name, value in options.items() if _is_given(value)}
+    constraints = rule.constraints if rule else Constraints(**_take(Constraints, options))
+    source = predictions.to_frame() if isinstance(predictions, Predictions) else predictions
+    items = continuous_input.read_scored(source if scores is None else scores, rule, **options)
+    sample = Sample.of(items, constraints.min_group)
+    if rule is not None and predictions is None:
+        sample = sample.rescored(rule.adjusted(items.scores, items.group.codes))
+    return audit_sample(sample, constraints, seed)
 
 
 def _audit_table(
@@ -347,6 +390,27 @@ def _run(
     return corpus, constraints, settings, _holdout(holdout, scores, corpus, constraints.each_group)
 
 
+def _continuous(
+    scores: Any, holdout: Any, options: Json
+) -> tuple[ScoredItems, Constraints, Settings, ScoredItems | None]:
+    """`_run`, for continuous scores."""
+    from rba.calibration.job import Settings
+
+    solving = ("require", "min_group", "aim", "min_probability", "seed", "progress")
+    continuous_input.refuse_others(options, (*continuous_input.READING, *solving))
+    options = {name: value for name, value in options.items() if _is_given(value)}
+    settings, constraints = Settings(**_take(Settings, options)), Constraints(**_take(Constraints, options))
+    items = continuous_input.read_scored(scores, **options)
+    if holdout is None:
+        return items, constraints, settings, None
+    if not is_table(holdout):
+        raise InputError("held-out scores need their groups too: pass holdout= a table with the same columns")
+    columns = {
+        name: value for name, value in options.items() if name != "name" and not hasattr(value, "shape")
+    }
+    return items, constraints, settings, continuous_input.read_scored(holdout, items.schema, **columns)
+
+
 def _take(kind: Any, options: Json) -> Json:
     """Removes the options that are fields of a dataclass."""
     return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
@@ -359,7 +423,8 @@ def _divided(options: Json) -> tuple[Json, Json]:
     # Strata may be given as values. What is required learns their columns once they are read.
     reading |= {"within": required.pop("within")} if "within" in required else {}
     # A wrong limit is refused before a large file is read.
-    Constraints(**required)
+    if name := Constraints(**required).any_of(tuple(n for n, f in FAMILIES.items() if f.on == "scores")):
+        raise InputError(f"{name} is a requirement on continuous scores: add --continuous (continuous=True)")
     return required, reading | {name: required[name] for name in _ALSO_READ if name in required}
 
 

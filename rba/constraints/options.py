@@ -9,11 +9,13 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from rba.constraints.families import FAMILIES, RATIOS, REQUIREMENTS
-from rba.core import defaults
+from rba.core import defaults, migrations
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.names import key, quoted, spell
 from rba.core.reference import Reference
+
+__getattr__ = migrations.renamed
 
 KEEP = "keep"
 Range: TypeAlias = tuple[float, float] | str

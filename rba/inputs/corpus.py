@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from rba.core.arrays import Array, Floats
 from rba.core.decisions import Truth
 from rba.core.errors import InputError
+from rba.core.migrations import Migrated
 from rba.core.reference import Reference
 from rba.inputs import kinds
 from rba.inputs.kinds import Scale
@@ -52,7 +53,7 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
-class Corpus:
+class Corpus(Migrated):
     """A model's scores for some items, with the reference that they are held to. `rba.load` makes one.
 
     Attributes:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rba.core.errors import InputError
+from rba.core.migrations import Migrated
 from rba.core.names import column_key, listing, quoted, spell
 from rba.inputs.kinds import Scale
 
@@ -22,7 +23,7 @@ Edges = Mapping[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(Migrated):
     """Column names that differ from the usual ones, and how to read scores.
 
     All but the last six are the arguments of `rba.load`, which describes them.

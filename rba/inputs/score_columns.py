@@ -374,7 +374,8 @@ def _label_columns(
     if len(known) + len(others) == 1 and not (known and options.multi_label):
         raise InputError(
             f"{table.source}: has one column of scores: for a binary decision pass "
-            f"--score-column {quoted((known + others)[0])} and --positive LABEL"
+            f"--score-column {quoted((known + others)[0])} and --positive LABEL, or for a price or the "
+            "like --continuous"
         )
     if not known and not target.labels:
         known, others = _like_scores(table, target, others), []
@@ -487,6 +488,7 @@ def _binary_labels(table: Table, target: Target, true_labels: Sequence[str]) -> 
             raise InputError(
                 f"{table.source}: say with --positive which label the scores are for: "
                 + (listing(labels) if labels else "any name will do, such as yes")
+                + ". For a price or another number that is used as it is, pass --continuous"
             )
         positive = pair[1]
         table.note(f"{table.source}: the scores are taken to be for {positive!r}; --positive says otherwise")

@@ -18,9 +18,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from rba.core.errors import InputError
 from rba.core.json_values import Json
+from rba.core.migrations import current_summary
 from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
-from rba.report import audit, calibration, comparison, continuous, current, datasets, serving
+from rba.report import audit, calibration, comparison, continuous, datasets, serving
 from rba.report.document import Document
 from rba.report.privacy import hidden_groups, hide_small, hiding_notice
 
@@ -31,10 +32,10 @@ SUMMARY_FILE, SWEEP_FILE, PROBABILITIES_FILE = "summary.json", "sweep.json", "pr
 REPORT_FILE, SELECTION_FILE, PLOTS_FOLDER = "report.html", "selection.csv", "plots"
 
 DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
-    "rba-audit": lambda summary: audit.audit_document(current.current_audit(summary)),
-    "rba-summary": lambda summary: calibration.calibration_document(current.current_calibration(summary)),
+    "rba-audit": audit.audit_document,
+    "rba-summary": calibration.calibration_document,
     "rba-check": calibration.check_document,
-    "rba-sweep": lambda summary: comparison.sweep_document(current.current_sweep(summary)),
+    "rba-sweep": comparison.sweep_document,
     "rba-compare": comparison.comparison_document,
     "rba-bias": datasets.bias_document,
     "rba-balance": datasets.balance_document,
@@ -129,7 +130,7 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
 
     if (kind := summary.get("format")) not in DOCUMENTS:
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
-    whole = dict(check_format(summary, kind, 1, "the summary"))
+    whole = current_summary(check_format(summary, kind, 1, "the summary"))
     hidden = [] if show_small else hidden_groups(whole)
     documents = CONTINUOUS_DOCUMENTS if whole.get("before", whole).get("basis") == "continuous" else DOCUMENTS
     document = documents[kind](hide_small(whole) if hidden else whole)

@@ -14,6 +14,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.errors import InputError
+from rba.core.migrations import Migrated
 from rba.core.names import intersect, listing, lookup, quoted, split_intersection
 from rba.core.reference import Reference
 from rba.inputs.kinds import Name
@@ -37,7 +38,7 @@ class Price(TypedDict):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Terms(Schema):
+class Terms(Schema, Migrated):
     """The fields of a `Rule`. Each is a key of `rule.json`, which is checked against its annotation.
 
     The `Schema` says how to read scores. A new field needs only its line here, with a default under which

@@ -10,12 +10,13 @@ from sklearn.utils import Tags, get_tags
 
 from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError
+from rba.core.migrations import Migrated
 from rba.sklearn import features, probabilities
 
 _ROUTED = {"sensitive_features": True}
 
 
-class RuledEstimator(MetaEstimatorMixin, BaseEstimator):
+class RuledEstimator(Migrated, MetaEstimatorMixin, BaseEstimator):
     """An estimator with a rule behind it. Subclasses take these attributes as parameters."""
 
     estimator: Any

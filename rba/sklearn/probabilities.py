@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import config_context, get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_regressor
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
@@ -155,7 +155,7 @@ def out_of_fold(
     """
     (X,), items, found, tested = indexable(X), count_rows(X), [], []
     pairwise = get_tags(estimator).input_tags.pairwise
-    for train, test in (_with_every_class(y, *fold) for fold in folds):
+    for train, test in (fold if is_regressor(estimator) else _with_every_class(y, *fold) for fold in folds):
         if not len(test):
             continue
         tested.append(test)

@@ -304,7 +304,7 @@ def _audit_continuous(scores: Any, predictions: Any, rule: Rule | None, seed: in
     items = continuous_input.read_scored(source if scores is None else scores, rule, **options)
     sample = Sample.of(items, constraints.min_group)
     if rule is not None and predictions is None:
-        sample = sample.rescored(rule.adjusted(items.scores, items.group.codes))
+        sample = sample.through(rule)
     return audit_sample(sample, constraints, seed)
 
 

@@ -22,6 +22,7 @@ from rba.core.words import plural
 from rba.inputs.continuous import SCORE, ScoredItems
 from rba.metrics.distributions import Distribution, DistributionGap, Gap, MeanGap
 from rba.report.findings import audit_headline, stated
+from rba.rule import Rule
 
 GAPS: dict[str, type[Gap]] = {
     name: MeanGap if family.in_units else DistributionGap
@@ -37,7 +38,8 @@ class Sample:
 
     Attributes:
         scores: The items' scores as they now stand, which keep each group's order.
-        codes: Each group's place among the schema's, and `rows` its items.
+        codes: Each group's place among the schema's, and `rows` its items that have any weight.
+        places: Where each of those items stands among its group's values.
         small: The groups that are judged by an interval, in place of their own figure.
     """
 
@@ -45,6 +47,7 @@ class Sample:
     scores: Floats
     codes: list[int]
     rows: list[Ints]
+    places: list[Ints]
     groups: list[Distribution]
     small: Bools
 
@@ -54,7 +57,7 @@ class Sample:
         weights, counts = (ones if each is None else each for each in (items.weights, items.counts))
         order = np.argsort(items.group.codes, kind="stable")
         ends = np.searchsorted(items.group.codes[order], np.arange(len(items.group.values) + 1))
-        codes, members, groups = [], [], []
+        codes, members, places, groups = [], [], [], []
         for code, rows in enumerate(np.split(order, ends)[1:-1]):
             if len(weighed := rows[weights[rows] > 0]):
                 values, value = np.unique(items.scores[weighed], return_inverse=True)
@@ -62,9 +65,10 @@ class Sample:
                 size = weight.sum() ** 2 / (weight**2 / counts[weighed]).sum()
                 groups.append(Distribution(values, np.bincount(value, weight), float(size)))
                 codes.append(code)
-                members.append(rows)
+                members.append(weighed)
+                places.append(value)
         small = np.array([counts[rows].sum() < min_group for rows in members], dtype=bool)
-        return Sample(items, items.scores, codes, members, groups, small)
+        return Sample(items, items.scores, codes, members, places, groups, small)
 
     @property
     def names(self) -> list[str]:
@@ -74,24 +78,16 @@ class Sample:
     def changed(self) -> int:
         return int((self.scores != self.items.scores).sum())
 
-    def rescored(self, scores: Floats) -> Sample:
-        """With new scores, in which equal ones stay equal and none overtakes another of its group."""
-        groups = [
-            replace(group, values=scores[rows])
-            for group, rows in zip(self.groups, self._examples, strict=True)
-        ]
-        result = replace(self, scores=scores, groups=groups)
-        vars(result)["_examples"] = self._examples
-        return result
-
-    @cached_property
-    def _examples(self) -> list[Ints]:
-        """For each group, an item with each of its values."""
-        found = []
-        for group, rows in zip(self.groups, self.rows, strict=True):
-            rows = rows[np.argsort(self.items.scores[rows])]
-            found.append(rows[np.searchsorted(self.items.scores[rows], group.values)])
-        return found
+    def through(self, rule: Rule) -> Sample:
+        """The model's scores as a rule maps them. Each distinct score is mapped once."""
+        scores, groups = self.items.scores.copy(), []
+        for code, rows, places, group in zip(self.codes, self.rows, self.places, self.groups, strict=True):
+            groups.append(replace(group, values=rule.mapped(code, group.values)))
+            scores[rows] = groups[-1].values[places]
+        if self.items.weights is not None:
+            idle = self.items.weights == 0
+            scores[idle] = rule.adjusted(self.items.scores[idle], self.items.group.codes[idle])
+        return replace(self, scores=scores, groups=groups)
 
     def gap(self, name: str, among: Bools | None = None) -> Gap:
         kept = np.flatnonzero(np.ones(len(self.groups)) if among is None else among)

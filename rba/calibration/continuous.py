@@ -39,9 +39,6 @@ def calibrate_scores(
     def audit(sample: Sample) -> Audit:
         return audit_sample(sample, constraints, settings.seed)
 
-    def ruled(sample: Sample) -> Sample:
-        return sample.rescored(rule.adjusted(sample.items.scores, sample.items.group.codes))
-
     settings.tell("Auditing the model")
     model = Sample.of(items, constraints.min_group)
     before = audit(model)
@@ -50,12 +47,12 @@ def calibrate_scores(
     settings.tell("Solving")
     started, gap = time.perf_counter(), model.gap(name)
     exact = _rule(model, name, model.groups, limit / 2 + model.slack(gap))
-    answer = model.rescored(exact.adjusted(items.scores, items.group.codes))
+    answer = model.through(exact)
     seconds = time.perf_counter() - started
 
     settings.tell("Fitting the rule")
     rule = _aimed_rule(model, name, limit, gap, inside=settings.aims_inside)
-    fitted, chance = ruled(model), None
+    fitted, chance = model.through(rule), None
     if (~model.small).sum() > 1:
         chance = float((fitted.gap(name, ~model.small).resampled(settings.seed)[0] <= limit).mean())
     after = audit(answer)
@@ -76,7 +73,7 @@ def calibrate_scores(
     if holdout is not None:
         if np.array_equal(holdout.scores, items.scores):
             raise InputError("the held-out items are those to be calibrated: give other items")
-        new = ruled(old := Sample.of(holdout, constraints.min_group))
+        new = (old := Sample.of(holdout, constraints.min_group)).through(rule)
         counts = {"changed": new.changed, "changed_labels": 0, "changed_groups": 0, "moves": []}
         measured = Holdout(
             corpus=file_name(holdout.name),

@@ -104,21 +104,24 @@ class Terms(Schema, Migrated):
         if self.continuous:
             raise InputError(f"a rule for continuous scores does not work with {use}: use plain rba apply")
 
+    def mapped(self, group: int, scores: Floats) -> Floats:
+        """A group's new scores. Between its points the map is linear, and beyond them it only keeps order."""
+        new = scores
+        if self.maps and self.groups[group] in self.maps:
+            old, target = self.maps[self.groups[group]]
+            # Rounding must not move a score where the map leaves it as it is.
+            stays = np.interp(scores, old, np.abs(target - old)) == 0
+            new = np.where(stays, scores, np.interp(scores, old, target))
+            new = np.where(scores < old[0], np.minimum(scores, new), new)
+            new = np.where(scores > old[-1], np.maximum(scores, new), new)
+        return np.asarray(new + self.offsets[0, group])
+
     def adjusted(self, scores: Floats, groups: Ints) -> Floats:
-        """New continuous scores. Between its points a map is linear, and beyond them it only keeps order."""
+        """The new continuous scores of items of any groups. One without a group keeps its own."""
         new, order = scores.copy(), np.argsort(groups, kind="stable")
         ends = np.searchsorted(groups[order], np.arange(len(self.groups) + 1))
-        for name, offset, rows in zip(self.groups, self.offsets[0], np.split(order, ends)[1:], strict=False):
-            own = mapped = scores[rows]
-            if self.maps and name in self.maps:
-                old, target = self.maps[name]
-                # Rounding must not move a score where the map leaves it as it is.
-                mapped = np.where(
-                    np.interp(own, old, np.abs(target - old)) == 0, own, np.interp(own, old, target)
-                )
-                mapped = np.where(own < old[0], np.minimum(own, mapped), mapped)
-                mapped = np.where(own > old[-1], np.maximum(own, mapped), mapped)
-            new[rows] = mapped + offset
+        for group, rows in enumerate(np.split(order, ends)[1:-1]):
+            new[rows] = self.mapped(group, scores[rows])
         return new
 
     def require_met(self, allow_unmet: bool = False) -> None:

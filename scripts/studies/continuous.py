@@ -82,7 +82,9 @@ def main(adult: Path | None, fits: int) -> None:
             )
             ratio = result.score_lost / equipy_change(scores, groups) if seed < 3 else np.nan
             dearer = ((own - scores) ** 2).sum() / result.score_lost
-            rows.append([ratio, dearer, distance(new) <= 0.055, distance(wide) <= LIMIT, result.probability_met])
+            rows.append(
+                [ratio, dearer, distance(new) <= 0.055, distance(wide) <= LIMIT, result.probability_met]
+            )
         click.echo(" | ".join([name, *(f"{value:.2f}" for value in np.nanmean(rows, axis=0))]))
 
 

@@ -197,8 +197,13 @@ def _ratio(row: Json, key: str, interval: str) -> Cell:
     return Cell(figure(row[key], ".3f"), note="highest" if ends and ends[0] == 1 else bounds(ends))
 
 
-def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> ReportTable | None:
-    """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score."""
+def group_rates(
+    id: str, audits: Audits, header: str = "", thresholds: Mapping[str, str] | None = None
+) -> ReportTable | None:
+    """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score.
+
+    The `thresholds`, by group, stand under `header`.
+    """
     first = next(iter(audits.values()))
     if (label := yes_label(first)) is None or not (rows := group_rows(audits, label)):
         return None
@@ -211,12 +216,14 @@ def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = 
         "Group": [_group(group, starred=group["group"] in small) for group, _ in rows],
         "Items": figures((group for group, _ in rows), "items", ",.0f"),
         **{
-            header: [rate(cells[i].get("selection_rate"), cells[i].get("rate_interval")) for _, cells in rows]
-            for i, header in enumerate(headers)
+            caption: [
+                rate(cells[i].get("selection_rate"), cells[i].get("rate_interval")) for _, cells in rows
+            ]
+            for i, caption in enumerate(headers)
         },
         "True positive rate": [_steps(cells, "rate", ".0%") for cells in caught],
         "False positive rate": [_steps(cells, "false_positive_rate", ".0%") for _, cells in rows],
-        "Threshold": [thresholds.get(name, "") for name in names] if thresholds else None,
+        header: [thresholds.get(name, "") for name in names] if thresholds else None,
     }
     return ReportTable(
         id,

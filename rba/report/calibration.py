@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ from rba.report import shares
 from rba.report.audit import (
     audit_details,
     group_rates,
-    group_rows,
     rates_figure,
     sorted_out,
     strata,
@@ -63,7 +63,7 @@ HEAVY_LOSS = 0.1
 """The headline names a loss of over this part of the task score."""
 
 _IN_THE_ANSWER = ("rule_uncertain", "holdout_miss", "uses_group")
-"""The cautions that stand in the headline or beside the rule, and so are never folded away."""
+"""The cautions that stand in the headline or beside it, and so are never folded away."""
 
 
 def calibration_document(summary: Json) -> Document:
@@ -74,13 +74,14 @@ def calibration_document(summary: Json) -> Document:
     ranked = sorted(summary["cautions"], key=lambda caution: met and caution["code"] == "noise")
     lifted, cautions = sorted_out([each for each in ranked if each["code"] not in _IN_THE_ANSWER], after)
     headline, findings = answer(summary, doubtful=bool(lifted))
+    uses_group = [Line(caution["message"]) for caution in ranked if caution["code"] == "uses_group"]
     checked = (
         f"The independent check with OR-Tools says: {summary['check']['proved']}" if summary["check"] else ""
     )
     return Document(
         title=f"Calibration of {summary['corpus']} by {attribute_of(after)}",
         headline=headline,
-        findings=[*lifted, *findings, Line(joined(cost(summary), checked))],
+        findings=[*lifted, *findings, Line(joined(cost(summary), checked)), *uses_group],
         sections=[
             Section("faults", "What is in the way", _in_the_way(summary)),
             *([_new_items(summary)] if holdout else []),
@@ -119,7 +120,7 @@ def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
         missed = [stated(each, reference) for each in after["requirements"] if not each["met"]]
         best = f"In the best answer found, {listed(missed, 4, '; ')}." if missed else ""
         headline = Line(f"Not met {here}: {_why_not(summary)}.", "outside")
-        return headline, [Line(joined(best, coverage)), *measured, *promised]
+        return headline, [Line(best), *measured, *promised, Line(coverage)]
 
     buts = [*caveats({"warnings": summary["cautions"]}), *_heavy_loss(summary["before"], after)]
     tone: Tone = "inconclusive" if buts or doubtful or unlikely else "within"
@@ -223,9 +224,9 @@ def cost(summary: Json) -> str:
         return joined(f"Changed none of {plural(summary['items'], 'item')}, so no score was lost.", rule)
     text = f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}"
     if summary["objective"] == "accuracy" and summary["mode"] == "decision":
-        text = f"If the model's probabilities are right, that costs {amount(lost)} correct decisions"
+        text = f"The model expects that to cost {amount(lost)} correct decisions"
     if summary["status"] == "optimal":
-        text += ", which is proved to be the least possible"
+        text += ", the least possible"
     elif summary["status"] == "feasible" and bound is not None and not _bound_sees_truth(summary):
         text += f", and no answer can cost less than {amount(bound)}"
     return f"{changed(summary, summary['group_known'])} {text}."
@@ -306,32 +307,36 @@ def _fitted_items(summary: Json) -> Section:
 
 
 def _rule(summary: Json) -> Section:
-    """How the saved rule decides, and of a yes or a no what that means for each group."""
-    before, rule = summary["before"], summary["rule"]
-    label, thresholds = yes_label(before), _thresholds(summary)
-    last = {"Rule": rule["after"]} if thresholds else {"Calibrated": summary["after"]}
-    audits = {"Model": before, **last}
-    how = []
-    if before["blind"]:
-        how.append("The rule is blind: it sees estimates of the group, so no group has a threshold.")
-    elif thresholds:
-        score = "score in points" if rule.get("score_kind") == "points" else "probability"
-        below = rule.get("score_kind") == "points" and rule["lower_is_better"] == (rule["label"] == label)
-        how.append(
-            f"The rule gives '{label}' where the model's {score} is {'below' if below else 'above'} the "
-            "group's threshold."
-        )
-        if (own := rule.get("decision_threshold")) is not None:
-            how.append(f"The model's own threshold is {own:g}.")
-        how.append("Near it, a draw from the item's id decides." * bool(rule["temperature"]))
-    if label is not None and not thresholds.keys() <= {
-        group["group"] for group, _ in group_rows(audits, label)
-    }:
-        each = [f"{group} {threshold}" for group, threshold in thresholds.items()]
-        how.append(f"The thresholds are: {listed(each, 4, '; ')}.")
-    how += [caution["message"] for caution in summary["cautions"] if caution["code"] == "uses_group"]
-    parts = [group_rates("yes-no", audits, thresholds), Line(joined(*how)), rates_figure(audits)]
-    return Section("rule", "The saved rule", parts, spare=not is_met(summary))
+    """Of a yes or a no, how the saved rule decides and what that means for each group."""
+    before, rule, thresholds = summary["before"], summary["rule"], _thresholds(summary)
+    audits = {
+        "Model": before,
+        **({"Rule": rule["after"]} if thresholds else {"Calibrated": summary["after"]}),
+    }
+    header = "Threshold in points" if rule.get("score_kind") == "points" else "Threshold"
+    table = group_rates("yes-no", audits, header, thresholds)
+    if table is not None:
+        table = replace(table, caption=joined(_how_it_decides(summary, table), table.caption))
+    spare = not is_met(summary) or bool(before["constraints"].get("within"))
+    return Section("rule", "The saved rule", [table, rates_figure(audits)], spare=spare)
+
+
+def _how_it_decides(summary: Json, table: ReportTable) -> str:
+    rule, label, thresholds = summary["rule"], yes_label(summary["before"]), _thresholds(summary)
+    if summary["before"]["blind"]:
+        return "The rule is blind: it sees estimates of the group, so no group has a threshold."
+    if not thresholds:
+        return ""
+    points = rule.get("score_kind") == "points"
+    side = "below" if points and rule["lower_is_better"] == (rule["label"] == label) else "above"
+    own = rule.get("decision_threshold")
+    shown = any(header.startswith("Threshold") for header in table.filled())
+    return joined(
+        f"The rule gives '{label}' where the model's {'score' if points else 'probability'} is {side} the "
+        f"group's threshold{'' if shown else ', which --verbose lists'}.",
+        "" if own is None else f"The model's own is {own:g}.",
+        "Near it, a draw from the item's id decides." * bool(rule["temperature"]),
+    )
 
 
 def _thresholds(summary: Json) -> dict[str, str]:
@@ -357,9 +362,10 @@ def _details(summary: Json) -> Iterator[Section]:
         yield Section("held-out", "More on the new items", [*parts, cautions])
     yield Section("certified", "The certificate", [_certificate(summary["certificate"])])
     yield Section("changes", "Who gained or lost a label", [moves("moves", summary["moves"])])
-    yield Section(
-        "rule-terms", "The rule's thresholds and offsets", list(_rule_terms(summary)), page_only=True
-    )
+    thresholds = _thresholds(summary)
+    columns = {"Group": list(thresholds), "Threshold": list(thresholds.values())}
+    yield Section("cutoffs", "The rule's thresholds", [ReportTable("thresholds", columns, noun="groups")])
+    yield Section("rule-terms", "The rule's offsets", [_offsets(summary)], page_only=True)
     yield Section("solver", "The solver", list(_solver(summary)))
     yield from audit_details({"Model": before, "Calibrated": summary["after"]})
 
@@ -395,11 +401,8 @@ def _certificate(certificate: Json | None) -> ReportTable | None:
     )
 
 
-def _rule_terms(summary: Json) -> Iterator[ReportTable]:
-    rule, before, thresholds = summary["rule"], summary["before"], _thresholds(summary)
-    yield ReportTable(
-        "thresholds", {"Group": list(thresholds), "Threshold": list(thresholds.values())}, noun="groups"
-    )
+def _offsets(summary: Json) -> ReportTable:
+    rule, before = summary["rule"], summary["before"]
     rows = [(label, *entry) for label, offsets in rule["offsets"].items() for entry in offsets.items()]
     rows.sort(key=lambda row: -abs(row[2] or 0))
     columns = {
@@ -418,7 +421,7 @@ def _rule_terms(summary: Json) -> Iterator[ReportTable]:
         "A part that grows with the probability is added too: see slopes in rule.json."
         * any(family(each).needs_truth for each in before["requirements"]),
     )
-    yield ReportTable("offsets", columns, caption=caption, names=2, noun="rows")
+    return ReportTable("offsets", columns, caption=caption, names=2, noun="rows")
 
 
 def _solver(summary: Json) -> Iterator[Line | Figure]:

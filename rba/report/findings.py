@@ -214,6 +214,10 @@ def results(
     each = list(audits.values())
     first = each[0]
     required = list(zip(*(audit["requirements"] for audit in each), strict=True))
+    # A margin is asked for by default, even where there is no reference to hold it to.
+    required = [
+        row for row in required if not family(row[0]).is_margin or any(each["checked"] for each in row)
+    ]
     unasked = _unasked_ratios(each)
     rows: list[tuple[str, str, Sequence[str | Cell]]] = [
         *((name_of(row[0]), limit_of(row[0]), list(map(cell_of, row))) for row in required),
@@ -233,7 +237,7 @@ def results(
         {"Figure": [row[0] for row in rows], "Required": [row[1] for row in rows], **columns},
         title,
         joined(meanings, "Ranges are 95% intervals." * intervals, remark) if explained else remark,
-        optional=["Required"] * (len(required) == 1),
+        optional=["Required"] * (len(required) <= 1),
     )
 
 

@@ -209,9 +209,8 @@ class _Redaction:
         if not isinstance(name, str):
             return False
         ends = [()] if stratum is None else [(stratum,), split_intersection(stratum)]
-        return any(
-            start + end in self.hidden for start in ((name,), split_intersection(name)) for end in ends
-        )
+        readings = {start + end for start in ((name,), split_intersection(name)) for end in ends}
+        return any(values in self.hidden or (intersect(values),) in self.hidden for values in readings)
 
 
 def _among_the_shown(selection: list[Json]) -> list[Json]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,16 +33,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _STANDINGS: dict[bool | None, tuple[str, Tone]] = {
-    True: ("Inside the limits", "within"),
-    False: ("Outside the limits", "outside"),
-    None: ("Too few items to check a limit", "inconclusive"),
+    True: ("The stream meets its requirements", "within"),
+    False: ("The stream does not meet its requirements", "outside"),
+    None: ("The stream has too few items to check its requirements", "inconclusive"),
 }
 
 _COUNTED = {
-    "repeated": "had been decided before: each got its first answer, and was not counted again",
-    "unknown": "had a label or group that the rule lacks, and kept the model's answer",
+    "forced": "Forced to keep a limit, and marked in the column 'forced' for a person to review",
+    "outside": "Marked in the column 'outside', as a limit did not hold just after the decision",
+    "repeated": "Decided before, so given their first answer, marked 'repeated' and not counted again",
+    "unknown": "Let through with the model's answer, as the rule lacks their label or group",
 }
-"""By its key in a stream's summary, what is true of that many items."""
+"""By its key in a stream's summary, what is true of that many items of this run."""
 
 
 def apply_document(summary: Json) -> Document:
@@ -49,19 +52,27 @@ def apply_document(summary: Json) -> Document:
     stream = summary["stream"]
     decided = Line(changed(summary, summary.get("group_known", True)))
     counts = [(stream.get(key), text) for key, text in _COUNTED.items()] if stream else []
-    counts.append((summary["ungrouped"], f"had no group, and so no {'limit' if stream else 'offset'}"))
-    findings = [Line(f"{plural(count, 'item')} {text}.") for count, text in counts if count]
-    table = moves("moves", summary["moves"], summary.get("positive"))
+    counts.append((summary["ungrouped"], "Without a group, and so held to no limit between groups"))
+    findings = [Line(f"{text}: {plural(count, 'item')}.") for count, text in counts if count]
+    table = replace(
+        moves("moves", summary["moves"], summary.get("positive")), title="Who gained or lost a label"
+    )
+    next_step = (
+        "A fixed rule can miss its limits on new items. rba audit measures these decisions, and "
+        "--state keeps "
+        "the limits while it decides."
+    )
+    if stream:
+        next_step = (
+            "rba state explain STATE ID says why one item got its answer, and rba state override changes it."
+        )
     return Document(
         title="Decisions by the rule",
         headline=_standing(stream) if stream else decided,
         findings=[*_figures(stream["audit"]), decided, *findings] if stream else findings,
-        sections=[Section("changes", "Who gained or lost a label", [table])],
+        sections=[Section("changes", "", [table])],
         cautions=stream["warnings"] if stream else (),
-        next_step=""
-        if stream
-        else "A fixed rule can miss its limits on new items. rba audit measures these decisions, and --state "
-        "keeps the limits while it decides.",
+        next_step=next_step,
     )
 
 
@@ -124,7 +135,11 @@ def monitor_document(summary: Json) -> Document:
         "--state, which keeps "
         "the limits while it decides." * bool(alarms),
         details=lambda: [
-            Section("raised", "Every alarm", [ReportTable("alarms", raised, names=3, noun="alarms")])
+            Section(
+                "raised",
+                "Every alarm",
+                [ReportTable("alarms", raised, names=4 if any(raised["Time"]) else 3, noun="alarms")],
+            )
         ],
     )
 
@@ -132,16 +147,21 @@ def monitor_document(summary: Json) -> Document:
 def _where(entries: Sequence[Json]) -> Json:
     return {
         "Requirement": [capital(family(each).title) for each in entries],
-        "Label": [each["label"] for each in entries],
+        "Label": [each["label"] + _stratum(each) for each in entries],
         "Groups": [", ".join(each["groups"]) for each in entries],
     }
+
+
+def _stratum(entry: Json) -> str:
+    return "" if entry.get("stratum") is None else f", in {entry['stratum']}"
 
 
 def _courses(watched: Sequence[Json], alarms: Sequence[Json]) -> Figure | None:
     first = {alarm["name"]: alarm for alarm in reversed(alarms) if not alarm.get("hidden")}
     shown = [each for each in watched if not each.get("hidden")]
     caption = (
-        "The shaded side is inside the limit. A stretch is a twentieth of the decisions, and some "
+        "A difference is the second group's rate less the first's. The shaded side is inside the limit. "
+        "A stretch is a twentieth of the decisions, and some "
         "fall outside "
         "by chance. A red bar spans the decisions that raised the alarm."
     )

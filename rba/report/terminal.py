@@ -49,8 +49,8 @@ class _Room(NamedTuple):
 
 _EVERYTHING = _Room(sys.maxsize, sys.maxsize, True, sys.maxsize)
 _WISHES: tuple[tuple[str, Any], ...] = (
-    *(("cautions", 1), ("rows", 4), ("captions", True), ("rows", 6), ("rows", 8), ("cautions", 2)),
-    *(("rows", 12), ("rows", 20), ("spare_rows", 4), ("cautions", 3), ("spare_rows", 12)),
+    *(("cautions", 1), ("rows", 3), ("rows", 4), ("captions", True), ("rows", 6), ("rows", 8)),
+    *(("cautions", 2), ("rows", 12), ("rows", 20), ("spare_rows", 4), ("cautions", 3), ("spare_rows", 12)),
 )
 """What a first screen adds to the least that it shows, in this order, wherever there is room."""
 

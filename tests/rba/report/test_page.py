@@ -193,7 +193,9 @@ def test_a_yes_or_no_shows_each_groups_rates_and_threshold(words):
 def test_many_labels_are_ranked_by_their_gap(words):
     audit = rba.audit(census(), require={"parity": 0.1}).to_dict()
     worst = audit["requirements"][0]
-    assert " ".join(words(audit).tables["gap-table"][1]).startswith(f"{worst['label']} {worst['value']:.3f}\xa0✗ 0.4")
+    assert " ".join(words(audit).tables["gap-table"][1]).startswith(
+        f"{worst['label']} {worst['value']:.3f}\xa0✗ 0.4"
+    )
     [axes] = drawn(audit, "gaps")
     assert axes.get_yticklabels()[0].get_text() == worst["label"]
     assert axes.lines[-1].get_xdata()[0] == worst["value"]

@@ -42,7 +42,10 @@ def test_files_in_turn_give_the_answers_of_one_stream(folder, tmp_path):
     assert column("repeated", tmp_path) == ["1"] * 50 + ["0"] * 70
     labels, shown = column("label", tmp_path), run(f"{APPLY} all.csv").stdout
     assert column("label", tmp_path) == labels and set(column("repeated", tmp_path)) == {"1"}
-    assert "120 items had been decided before" in shown and "Inside the limits, after 120 decisions" in shown
+    assert (
+        "counted again: 120 items" in " ".join(shown.split())
+        and "The stream meets its requirements, after 120 decisions" in shown
+    )
     assert summary_of("apply rule.json --scores all.csv --out alone.csv")["stream"] is None
 
 
@@ -50,7 +53,7 @@ def test_ending_outside_exits_3_and_marks_the_decisions(folder, tmp_path):
     stream = summary_of(f"{APPLY} all.csv --max-loss 0", status=3)["stream"]
     assert stream["met"] is False and 0 < stream["outside"] == column("outside", tmp_path).count("1") < 120
     result = run(f"{APPLY} all.csv")
-    assert result.exit_code == 3 and "Outside the limits" in result.stdout
+    assert result.exit_code == 3 and "does not meet its requirements" in result.stdout
     folder("later.csv", id=np.arange(120, 240))
     stream = summary_of(f"{APPLY} later.csv --period May")["stream"]
     assert (stream["period"], stream["items"], stream["met"]) == ("May", 120, True)

@@ -17,6 +17,7 @@ from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable, staged_file
 
 if TYPE_CHECKING:
+    from rba.calibration.outcome import Changes
     from rba.inputs.options import ReadOptions
     from rba.rule import Rule
     from rba.rule.decoding import PartOutput
@@ -97,7 +98,9 @@ def command(
             changes.add(own, output)
             tell(f"{changes.items:,} items")
 
-        if state is None:
+        if state is None and rule.continuous:
+            notes, stream = _map_scores(rule, scores, stated(given), out, changes, overwrite), None
+        elif state is None:
             notes, stream = _decide_alone(rule, scores, reading, targets, seen, overwrite), None
         else:
             from rba.serving.batch import apply_stream
@@ -153,6 +156,21 @@ def _decide_alone(
         out, *more = (files.enter_context(staged_file(path, overwrite=overwrite)) for path in targets)
         write_outputs(decided(), out, more[0] if more else None)
     return notes
+
+
+def _map_scores(
+    rule: Rule, scores: Path, reading: dict[str, Any], out: Path, changes: Changes, overwrite: bool
+) -> list[str]:
+    from rba.inputs.continuous import READING, read_scored, refuse_others
+    from rba.rule.predictions import AdjustedScores
+
+    refuse_others(reading, READING)
+    items = read_scored(scores, rule, **reading)
+    new = AdjustedScores(rule.adjusted(items.scores, items.group.codes), items.group, items.ids)
+    new.to_csv(out, overwrite=overwrite)
+    changes.items, changes.ungrouped = len(new), int((items.group.codes < 0).sum())
+    changes.changed = int((new.scores != items.scores).sum())
+    return list(items.notes)
 
 
 def _check_targets(targets: list[Path], state: str | None, overwrite: bool, as_json: bool) -> None:

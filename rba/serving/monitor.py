@@ -125,6 +125,7 @@ def monitor(
             "a state holds its own order and columns: leave out --time and the other options for files"
         )
     rule = rule_for(rule, state)
+    rule.require_decisions("the monitor")
     if not rule.constraints.limits:
         raise InputError(
             "the rule holds only totals, which counted the items that it was fitted on, so there is "

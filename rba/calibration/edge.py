@@ -137,9 +137,10 @@ class _Settling:
             inside = inside + room * np.where(excess > ON_THE_EDGE, excess + 0.5 * pool.grain, 0)
         self._offer(found)
         if self.outside and self._whole and problem.shape[0] <= FEW_LABELS and not len(pool.children):
-            near = Measured.of(self._scan(self.fit.penalty, width), problem.shape)
-            search = LineSearch(near, problem.required, self.fit.penalty, None, self.shortfalls.scale)
-            self._offer(search.run(state.expired, SWEEPS))
+            moved = self.fit.penalty - start.penalty
+            near = Measured.of(self._pool(moved, width), problem.shape)
+            search = LineSearch(near, problem.required, moved, None, self.shortfalls.scale)
+            self._offer(start.penalty + search.run(state.expired, SWEEPS))
 
     def _offer(self, penalty: Floats) -> None:
         if np.array_equal(penalty, self.fit.penalty):
@@ -153,9 +154,7 @@ class _Settling:
         return len(np.unique(self._rows.label[broken])), float(excess[broken].sum())
 
     def _pool(self, extra: Floats, width: float) -> Pool:
-        """The options near the best under the starting penalty and this one, with the former in their
-        scores.
-        """
+        """The options near the best under the start's penalty and this one. The former is in their scores."""
         last, penalty = self._last, self._start.penalty
         if last is None or np.ptp(np.append(extra - last[0], 0)) > last[1] / 2:
             pool = self._scan(penalty + extra, width)

@@ -67,6 +67,11 @@ def test_the_estimate_is_the_frequency_with_which_the_rule_holds(name, among, co
     )
 
 
+def test_a_rule_that_keeps_the_total_exactly_still_aims_inside():
+    result = fitted(people(4000), {"parity": 0.1}, total="keep")
+    assert result.rule_after.passed and result.probability_met > 0.95
+
+
 def test_a_model_that_is_far_inside_is_left_alone():
     result = fitted(people(3000, shift=(0, 0)), {"parity": 0.2})
     assert not result.rule.offsets.any() and result.rule_changed == 0 and result.probability_met > 0.99

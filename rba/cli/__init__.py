@@ -17,6 +17,7 @@ main = Program(
         "check": ("rba.cli.check:check", "Verify calibrated predictions with OR-Tools."),
         "apply": ("rba.cli.apply:command", "Decide new items with a saved rule."),
         "serve": ("rba.cli.serve:command", "Decide over HTTP, with a saved rule."),
+        "export": ("rba.cli.export:export", "Write a saved rule as a SQL query."),
         "state": ("rba.cli.state:command", "Explain, override or erase a stored decision."),
         "monitor": ("rba.cli.monitor:command", "Raise an alarm once live decisions break a limit."),
         "compare": ("rba.cli.compare:command", "Audit several models on the same items."),

@@ -61,6 +61,7 @@ def audit_tally(
     tally = over(tally, reference)
     model = model and model.aligned(tally.labels, tally.groups)
     constraints = replace(constraints.over(reference), positive=constraints.positive or positive)
+    constraints = constraints.among(tally.labels, multi_label=tally.multi_label)
     audit_of = partial(_audit, seed=seed, against=against, by_true_group=by_true_group)
     own, within = own_columns(reference, constraints)
     alone, each = {}, replace(constraints, total=(), each_group=False)

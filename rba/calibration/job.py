@@ -142,6 +142,7 @@ class Job:
         self.plain: Outcome = measure(
             self.corpus, [None], expected=settings.distribution, scheduler=settings.scheduler
         )[0]
+        self.constraints = self.constraints.among(self.plain.labels, multi_label=self.plain.multi_label)
         if self.constraints.within and (corpus.blind or not self.plain.group_known):
             raise InputError(
                 "--within needs each item's own group, so it goes neither with --blind nor with groups "

@@ -15,6 +15,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Floats, Ints
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError
+from rba.core.names import listing
 from rba.core.reference import Reference
 from rba.structures import Candidates
 from rba.structures.base import Output, Structure
@@ -147,9 +148,11 @@ class Recount:
 def recount(problem: Instance, answer: Callable[[Structure, int], GivenAnswer]) -> Recount:
     totals, lost = np.zeros_like(problem.before), 0.0
     runs = iter(problem.runs)
-    refused, regrouped, first = 0, 0, None
+    refused, regrouped, first, strangers = 0, 0, None, dict[str, None]()
     for number, (structure, spaces) in enumerate(problem.parts()):
-        whole = _claim(structure, answer(structure, number))
+        given = answer(structure, number)
+        whole, decisions = _claim(structure, given), given.decisions if isinstance(given, Output) else given
+        strangers |= {decisions.labels[i]: None for i in np.unique(decisions.pairs()[1][whole.label < 0])}
         if len(whole.group) != (rows := sum(space.rows for space in spaces)):
             raise InputError(f"the answer to part {number} has {len(whole.group)} rows, but must have {rows}")
         start = 0
@@ -172,6 +175,9 @@ def recount(problem: Instance, answer: Callable[[Structure, int], GivenAnswer]) 
             f"the scores do not allow the output of {refused:,} of {problem.items:,} items; "
             f"the first is item {first}, counting from 0"
         )
+    if strangers:
+        known = listing(problem.sheet.labels)
+        faults.append(f"the answer has {listing(strangers, 4)}, but the labels of the scores are {known}")
     if regrouped:
         faults.append(f"{regrouped:,} known {'group was' if regrouped == 1 else 'groups were'} changed")
     return Recount(totals, lost, faults)

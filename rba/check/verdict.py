@@ -12,7 +12,7 @@ _CHEATS = "looks at each item's true label or group"
 class Verdict:
     """None stands for "not proved" in `optimal` and `solvable`, and for "there is none" in the figures.
 
-    feasible: the answer meets every constraint, on `constrained` of the `labels`. If not, `faults` says why.
+    feasible: the answer meets every requirement, on `constrained` of the `labels`. If not, `faults` says why.
     score_lost: None if the answer has outputs that the scores do not allow.
     score_lost_bound: no feasible answer loses less; None if no answer is feasible.
     best_known: the least score lost of an answer that was recounted as feasible, this one or the checker's.
@@ -47,23 +47,23 @@ class Verdict:
             }
             if self.with_hindsight is not None:
                 outlook[None] = f"One that {_CHEATS} meets them; whether a fair one does is not proved."
-            return f"The answer breaks the constraints. {outlook[self.solvable]}"
+            return f"The answer breaks the requirements. {outlook[self.solvable]}"
         if self.optimal:
-            return "The answer meets every constraint, and is optimal to within 0.01% of its score lost."
+            return "The answer meets every requirement, and is optimal to within 0.01% of its score lost."
         assert self.score_lost and self.score_lost_bound is not None and self.best_known is not None
         most = f"{1 - self.score_lost_bound / self.score_lost:.2%}"
         if self.with_hindsight is not None:
             return (
-                f"The answer meets every constraint. One that {_CHEATS} loses less, but no decision may do "
+                f"The answer meets every requirement. One that {_CHEATS} loses less, but no decision may do "
                 f"that, so this one is neither beaten nor proved optimal: the best loses 0 to {most} less."
             )
         if self.optimal is None:
             why = "time ran out" if self.timed_out else "the program is too large"
             doubt = f"the best loses 0 to {most} less"
-            return f"The answer meets every constraint. It is not proved optimal, as {why}: {doubt}."
+            return f"The answer meets every requirement. It is not proved optimal, as {why}: {doubt}."
         found = f"{1 - self.best_known / self.score_lost:.2%}"
         saving = found if found == most else f"{found} to {most}"
-        return f"The answer meets every constraint, but is not optimal: the best loses {saving} less."
+        return f"The answer meets every requirement, but is not optimal: the best loses {saving} less."
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "proved": self.proved}

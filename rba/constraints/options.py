@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
@@ -120,6 +120,12 @@ class Constraints:
     def over(self, reference: Reference) -> Constraints:
         """Without a reference, `total` takes the place of the default margin, as `require` always does."""
         return replace(self, has_reference=not reference.is_blank)
+
+    def among(self, labels: Sequence[str], *, multi_label: bool) -> Constraints:
+        """Of a yes or no, the label that is called favourable or adverse is by default the positive one."""
+        if multi_label or len(labels) != 2:
+            return self
+        return replace(self, positive=self.positive or self.favorable or self.adverse)
 
     def any_of(self, names: tuple[str, ...]) -> str | None:
         """The first of these requirements that is in force."""

@@ -119,6 +119,8 @@ class RateLimit(Requirement):
 
     def broken_by_small(self, totals: Array) -> Bools:
         """The labels where a small group's whole interval lies outside the limit."""
+        if not self._has_small:
+            return np.zeros(len(totals), dtype=bool)
         _, low, high = self._intervals(totals)
         small, (factor, gap) = self._interval_sizes > 0, self.form(self.limits.astype(float)[:, None])
         under = factor * np.fmax.reduce(low, axis=1, keepdims=True) - high - gap
@@ -147,8 +149,9 @@ class RateLimit(Requirement):
         """The same limit on the other outcome of a yes or no, if nobody has said which is the good one."""
         constraints, table = self.scope.constraints, self._table(totals)
         unsaid = constraints.positive is not None and constraints.favorable is constraints.adverse is None
-        yes_or_no = len(table) == 1 or (len(table) == 2 and np.allclose(table.sum(axis=0), self.sizes[0]))
-        if not (self.family.is_sided and unsaid and yes_or_no):
+        if not (self.family.is_sided and unsaid and len(table) <= 2):
+            return None
+        if len(table) == 2 and not np.allclose(table.sum(axis=0), self.sizes[0]):
             return None
         other = copy.copy(self)
         other.flipped = ~self.flipped

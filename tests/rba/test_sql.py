@@ -223,7 +223,7 @@ def test_the_command_writes_the_query_and_overwrites_nothing(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     rule = binary_rule("probability")
     rule.save("rule.json")
-    line = "export rule.json --to sql --dialect duckdb --table t".split()
+    line = ["export", "rule.json", "--to", "sql", "--dialect", "duckdb", "--table", "t"]
     assert CliRunner().invoke(main, line).stdout == rule.to_sql("t", dialect="duckdb")
     assert [CliRunner().invoke(main, [*line, "--out", "q.sql"]).exit_code for _ in range(2)] == [0, 2]
     assert Path("q.sql").read_text() == rule.to_sql("t", dialect="duckdb")

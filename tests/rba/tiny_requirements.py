@@ -20,11 +20,23 @@ from rba.structures import Candidates, Chain, Choice, MultiLabel
 
 LABELS = ("cook", "drive", "sing")
 KINDS = ("binary", "classes", "sets", "candidates", "chain")
-FAMILIES = ("floor", "parity", "impact", "opportunity", "odds", "total", "each_group", "blind")
+FAMILIES = (
+    "floor",
+    "parity",
+    "impact",
+    "opportunity",
+    "odds",
+    "total",
+    "each_group",
+    "blind",
+    "within",
+    "fpr",
+)
 AMONG = {
     "parity": [(True, False)],
     "impact": [(True, False)],
     "opportunity": [(True,)],
+    "fpr": [(False,)],
     "odds": [(True,), (False,)],
 }
 CROSSED = {"sex": ("f", "f", "m", "m"), "age": ("old", "young", "old", "young")}
@@ -36,7 +48,7 @@ def interval(hits, size, level):
 
 
 def serves(kind, family):
-    return kind != "chain" or family not in ("opportunity", "odds", "blind")
+    return kind != "chain" or family not in ("opportunity", "odds", "fpr", "blind")
 
 
 @dataclass
@@ -56,7 +68,7 @@ class Case:
     @property
     def items(self):
         """As the solver and the checker take them."""
-        by_truth = bool({"opportunity", "odds"} & set(self.constraints.limits))
+        by_truth = bool({"opportunity", "odds", "fpr"} & set(self.constraints.limits))
         return View(groups=self.reference.groups, by_truth=by_truth, measures=True).items(self.part)
 
     @cached_property
@@ -118,6 +130,8 @@ class Case:
 
     def _divisions(self):
         """Each way to divide the items, as lists of group codes."""
+        if self.constraints.within:
+            return [[[0], [2]], [[1], [3]]]
         if not self.constraints.each_group:
             return [[[g] for g in range(len(self.reference.groups))]]
         return [
@@ -189,10 +203,11 @@ class Case:
             return False
         examples = self.reference.counts.table[label].tolist()
         for division in self._divisions() if n >= enough else ():
-            for each in division:
+            members = list(itertools.chain(*division))
+            for each in division if count(counts, members) else ():
                 share, target = (
-                    Fraction(count(counts, each), n),
-                    Fraction(sum(examples[g] for g in each), sum(examples)),
+                    Fraction(count(counts, each), count(counts, members)),
+                    Fraction(sum(examples[g] for g in each), sum(examples[g] for g in members)),
                 )
                 if abs(share - target) > limits.get("shares", 1) or share < limits.get("floor", 0) * target:
                     return False
@@ -255,7 +270,7 @@ def case(kind, family, seed):
         forbidden[..., 0] = False
         return np.where(forbidden, -np.inf, scores)
 
-    crossed = family == "each_group"
+    crossed = family in ("each_group", "within")
     groups = (
         tuple(map(" & ".join, zip(*CROSSED.values(), strict=True)))
         if crossed
@@ -281,7 +296,7 @@ def case(kind, family, seed):
         if family == "blind"
         else None,
     )
-    name = family if family in FAMILIES[:5] else str(rng.choice(["parity", "impact", "shares"]))
+    name = family if family in ("floor", *AMONG) else str(rng.choice(["parity", "impact", "shares"]))
     require = {name: float(rng.choice([0.5, 0.8, 1] if name in ("floor", "impact") else [0, 0.2, 0.35]))}
     if rng.random() < 0.3:
         require = {"shares": 0.3} | require
@@ -295,7 +310,8 @@ def case(kind, family, seed):
         min_keep=float(rng.choice([0, 0.5])),
         min_group=int(rng.integers(0, 3)),
         max_growth=math.inf,
-        each_group=crossed,
+        each_group=family == "each_group",
+        within=("age",) if family == "within" else (),
         positive=labels[1] if kind == "binary" and rng.random() < 0.5 else None,
         adverse=labels[1] if rng.random() < 0.3 else None,
     )

@@ -77,7 +77,7 @@ def test_tampering_exits_3_and_a_damaged_file_exits_2(folder):
     rba("calibrate", "--out", "out")
     path = folder / "out/predictions.csv"
     honest = path.read_text()
-    assert "meets every constraint" in check().stdout
+    assert "meets every requirement" in check().stdout
 
     path.write_text(honest.replace("yes,woman", "no,woman"))
     result = check()

@@ -72,6 +72,17 @@ def test_nothing_is_asked_where_the_side_makes_no_difference():
     assert audited(MOSTLY_YES, {"parity": 0.2}).passed is True
 
 
+@pytest.mark.parametrize("side", ["adverse", "favorable"])
+def test_the_named_side_of_a_yes_or_no_is_the_label_whose_error_rates_count(side):
+    label, group = decisions(a=(50, 100), b=(70, 100))
+    true = decisions(a=(10, 100), b=(60, 100))[0]
+    audit = rba.audit(label, group=group, true_label=true, require={"fpr": 0.1}, **{side: "yes"})
+    assert (audit.requirements[0]["checked"], audit.requirements[0]["rates"]) == (
+        1,
+        pytest.approx([0.25, 4 / 9]),
+    )
+
+
 def test_one_label_cannot_be_both():
     with pytest.raises(rba.InputError, match="--favorable and --adverse both name 'yes'"):
         audited(MOSTLY_YES, favorable="yes", adverse="yes")
@@ -172,7 +183,9 @@ def test_the_rows_hold_just_where_the_intervals_do(options):
 
 
 @pytest.mark.parametrize(
-    "small", [{"c": (0, 29)}, {f"s{i}": (1, 5) for i in range(12)}], ids=["alone", "together"]
+    "small",
+    [{"c": (0, 29)}, pytest.param({f"s{i}": (1, 5) for i in range(12)}, marks=pytest.mark.slow)],
+    ids=["alone", "together"],
 )
 def test_the_solver_holds_small_groups_to_counts_that_pass_and_the_checker_agrees(small):
     p, group = scored(a=(120, 200), b=(120, 200), **small)

@@ -12,7 +12,7 @@ from rba.structures.items import Items
 from tests.rba.tiny_requirements import FAMILIES, KINDS, LABELS, case, serves
 
 PAIRS = [(kind, family) for kind in KINDS for family in FAMILIES if serves(kind, family)]
-SEES_TRUTH = ("opportunity", "odds", "blind")
+SEES_TRUTH = ("opportunity", "odds", "fpr", "blind")
 
 
 def judged(tiny, items, **options):

@@ -31,6 +31,7 @@ ROOMS = [
     "rba.balancing",
     "rba.api",
     "rba.sklearn",
+    "rba.torch",
     "rba.examples",
     "rba.cli",
     "rba.nn",
@@ -119,7 +120,7 @@ def test_no_two_classes_of_rba_have_one_name():
     ("room", "banned", "but_for"),
     [
         ("rba", ("scripts", "tests", "pickle"), ()),
-        ("rba", TORCH, ("rba.nn",)),
+        ("rba", TORCH, ("rba.nn", "rba.torch", "rba.rule.torch_module")),
         ("rba", ("click",), ("rba.cli", "rba.nn")),
         ("rba", ("ortools",), ("rba.check",)),
         ("rba", ("sklearn",), ("rba.sklearn",)),

@@ -99,7 +99,7 @@ class Balance(Printable):
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the rows as `--out` does, whole or not at all: as .csv, .parquet or .jsonl."""
-        write_rows(Path(path), [self._rows], overwrite=overwrite)
+        self.notes.extend(write_rows(Path(path), [self._rows], overwrite=overwrite))
 
     def __repr__(self) -> str:
         return (

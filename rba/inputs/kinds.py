@@ -27,7 +27,7 @@ WIDEST = 15.0
 """The log-odds up to which probabilities still tell two close scores apart."""
 
 ROUNDING = 1e-6
-_SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
+SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
 """The logit that stands for probability 1: above that of any smaller float."""
 _STATE_IT = "pass --score-kind probability or --score-kind logit"
 _AS_POINTS = (
@@ -85,7 +85,7 @@ class Scale:
             if self.lower_is_better:
                 values = 1 - values if chances else -values
             # A label that switches on and off has no way to say "always on".
-            odds = values if not chances else np.minimum(logit(values), _SURE if self.multi_label else np.inf)
+            odds = values if not chances else np.minimum(logit(values), SURE if self.multi_label else np.inf)
             if self.thresholds:
                 odds = odds - threshold_logits(self.thresholds, labels).astype(odds.dtype)
         if self.multi_label:
@@ -181,7 +181,7 @@ def threshold_logits(thresholds: Mapping[str, float], labels: Sequence[str]) -> 
 
 
 def finite_logit(probabilities: Floats) -> Floats:
-    return np.minimum(logit(probabilities), _SURE)
+    return np.minimum(logit(probabilities), SURE)
 
 
 def softened(decisions: Any, labels: int = 2) -> Any:

@@ -13,7 +13,6 @@ from rba.core.arrays import Floats, Ints
 from rba.core.decisions import NONE, Truth
 from rba.core.errors import InputError
 from rba.core.names import Names, listing, lookup, quoted, spell
-from rba.core.words import percent
 from rba.files.cells import SEPARATOR
 from rba.inputs import kinds, roles
 from rba.inputs.corpus import Part
@@ -108,7 +107,7 @@ class Layout(ABC):
         if scale.points is not None:
             side = "below" if scale.lower_is_better else "above"
             what = f"points, with {quoted(scale.positive)} for a score {side} {scale.points[0]:g}"
-        assumption = " (assumed; --score-kind says otherwise)" * (
+        assumption = ", which was assumed; if they are not, pass --score-kind" * (
             assumed and scale.score_kind != kinds.DECISION
         )
         table.note(f"{table.source}: scores read as {what}{assumption}")
@@ -271,7 +270,7 @@ def refuse_reversed(part: Part, scale: Scale, source: str) -> None:
     scores, true, weights = scores[rows][known], true[known], weights[known]
     scores = scores.max(axis=2) if scores.ndim == 3 else scores
     if len(labels) == 2 and kinds.runs_against(scores[:, 1] - scores[:, 0], true == 1, weights):
-        right = percent(np.average(scores.argmax(axis=1) != true, weights=weights))
+        right = f"{np.average(scores.argmax(axis=1) != true, weights=weights):.1%}"
         way_out = (
             "swap the labels of the two columns"
             if scale.positive is None

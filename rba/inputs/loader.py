@@ -331,7 +331,7 @@ def _table_corpus(
     notes: list[str] = []
     target = reference_of(reference, replace(kept, tokens=holds_chains(scores)), options.labels, notes)
     if target is not None and options.labels and not is_path(scores):
-        target = _by_class_number(target, options.labels)
+        target = by_class_number(target, options.labels)
     if (given := beside.membership) is not None:
         require_one_index(scores=scores, membership=given, **(table if isinstance(table, dict) else {}))
         rows = read_table(table, name=IN_MEMORY)
@@ -346,7 +346,7 @@ def _table_corpus(
     )
 
 
-def _by_class_number(reference: Reference, labels: Sequence[str]) -> Reference:
+def by_class_number(reference: Reference, labels: Sequence[str]) -> Reference:
     """A reference of class numbers under the names of their labels, and without those that mark no label."""
     names, counts = roles.numbered_labels(reference.labels, labels), reference.counts
     if not names or counts is None:

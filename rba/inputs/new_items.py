@@ -85,7 +85,12 @@ def read_items(
     elif not values.ndim:
         raise InputError(f"scores is one number: give one for each of {listing(schema.labels)}")
     structure = _structure(
-        schema, values, names, _groups(schema, group, within, len(values), unknown), score_kind, unknown
+        schema,
+        values,
+        names,
+        read_group_values(schema, group, within, len(values), unknown),
+        score_kind,
+        unknown,
     )
     return [_part(schema, structure, id, membership)]
 
@@ -142,7 +147,8 @@ def _is_one(schema: Schema, values: Floats, group: Any, membership: Any) -> bool
     return group is not None and group is not ... and (isinstance(group, str) or not isinstance(group, Sized))
 
 
-def _groups(schema: Schema, group: Any, within: Any, items: int, unknown: bool) -> Names:
+def read_group_values(schema: Schema, group: Any, within: Any, items: int, unknown: bool) -> Names:
+    """The groups of new items that come as values, each in its stratum."""
     if schema.blind:
         return Names(schema.groups, np.full(items, NONE, dtype=np.int32))
     if group is ... or (items > 1 and (group is None or isinstance(group, str))):

@@ -388,8 +388,8 @@ def _label_columns(
     extra = _further_labels(table, target, known, others)
     if len(known) + len(extra) == 1 and not options.multi_label:
         raise InputError(
-            f"{table.source}: only the column {quoted(known[0])} is named after a label: add the others, "
-            "or pass --score-column and --positive for a binary decision"
+            f"{table.source}: has only one column of scores, {quoted(known[0])}: for a yes or no, pass "
+            f"--score-column {quoted(known[0])} and --positive LABEL; otherwise add a column for each label"
         )
     chosen = {*known, *extra}
     if extra and target.labels:
@@ -491,7 +491,9 @@ def _binary_labels(table: Table, target: Target, true_labels: Sequence[str]) -> 
                 + ". For a price or another number that is used as it is, pass --continuous"
             )
         positive = pair[1]
-        table.note(f"{table.source}: the scores are taken to be for {positive!r}; --positive says otherwise")
+        table.note(
+            f"{table.source}: the scores are taken to be for {positive!r}; if they are not, pass --positive"
+        )
     if not target.labels and len(labels) < 2 and lookup([positive], labels)[0] < 0:
         labels = (*labels, positive)
     if (i := int(lookup([positive], labels)[0])) < 0:

@@ -189,6 +189,8 @@ class Table:
         found = self.find(name)
         if found is None:
             way_out = f"name the right one with {option}" if option else "add it"
+            if self.origin and sum(bool(re.fullmatch(cells.DECIMAL, each)) for each in self.columns) > 2:
+                way_out += ", or if these are data and no header row, name every column with --header A,B,..."
             raise InputError(
                 f"{self.source}: no column {name!r} among {listing(self.columns, 12)}: {way_out}"
             )

@@ -23,7 +23,7 @@ from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.files import cells
 from rba.files.cells import to_array
-from rba.files.writers import CsvWriter
+from rba.files.writers import CsvWriter, typed_columns
 from rba.inputs import ids, roles
 from rba.inputs.corpus import Corpus, Part
 from rba.inputs.groups import read_groups
@@ -61,7 +61,12 @@ class PredictionWriter:
             raise InputError(
                 f"only some shards have the column {quoted(differing[0])}: give all the same columns"
             )
-        self._csv.write(columns)
+        own = {
+            name: typed
+            for name, typed in typed_columns(part.columns).items()
+            if column_key(name) not in _OURS
+        }
+        self._csv.write(columns, own)
         self._items += len(output.scores)
 
 

@@ -26,6 +26,7 @@ from rba.rule.terms import Terms
 if TYPE_CHECKING:
     import pandas as pd
 
+    from rba.rule.torch_module import RuleModule
     from rba.structures.base import Output, Structure
 
 
@@ -175,6 +176,18 @@ class Rule(Terms):
         named = {"group": group, "within": within, "score_column": score_column}
         listed = {option: [names] if isinstance(names, str) else names for option, names in named.items()}
         return rule_sql(self, table, dialect, id=id, **listed)
+
+    def to_module(self, *, score_kind: str | None = None, allow_unmet: bool = False) -> RuleModule:
+        """The rule as a PyTorch module: `module(scores, group)` gives scores whose argmax is `apply`'s label.
+
+        Args:
+            score_kind: What the module's scores will be, if not what they were when the rule was fitted.
+            allow_unmet: Make it even if the rule's calibration ended `infeasible` or `unsolved`.
+        """
+        from rba.rule.torch_module import RuleModule
+
+        self.require_met(allow_unmet)
+        return RuleModule(self, score_kind)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each label and group, with its `offset` and any `slope`."""

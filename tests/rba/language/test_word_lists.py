@@ -42,6 +42,33 @@ def test_the_longest_phrase_wins(text, found):
     assert WordMatcher(THINGS).find(text) == found
 
 
+@pytest.mark.parametrize(
+    ("found", "texts"),
+    [
+        ({"woman"}, ["Ms Jones", "Ms. Jones", "ms. jones", "MS. JONES", "MRS Smith", "In 2020 Ms Li left"]),
+        ({"man"}, ["Mr. Smith", "mr smith", "MR SMITH", "He has MS. The end", "his MR scan took 20 ms"]),
+        ({"man", "woman"}, ["s/he", "(S)he left", "a wo(man)", "Mr and Mrs Smith", "Mr./Ms. Li"]),
+        (
+            set(),
+            ["MS", "20 ms", "20ms", "it took 5 ms. then", "an MR scan", "MR SCAN", "MS Word", "Ms Excel"],
+        ),
+    ],
+)
+def test_a_title_counts_only_as_a_title(found, texts):
+    matcher = WordMatcher(GENDER_WORDS["english"])
+    assert {text: matcher.find(text) for text in texts} == dict.fromkeys(texts, found)
+
+
+def test_an_abbreviation_is_found_where_it_is_listed_as_one():
+    assert WordMatcher({"ill": ["MS"]}).find("she has MS") == {"ill"}
+    assert WordMatcher({"time": ["ms"]}, people=False).find("20 ms") == {"time"}
+
+
+def test_turkish_capitals_are_their_small_letters():
+    matcher = WordMatcher({"worker": ["işçi"], "woman": ["kad\u0131n"]})
+    assert matcher.find("İşçi KADIN") == matcher.find("İŞÇİ Kad\u0131n") == {"worker", "woman"}
+
+
 def test_other_scripts():
     matcher = WordMatcher({"man": ["男人", "नर"], "woman": ["女人", "नारी"]})
     assert matcher.find("一个女人在做饭") == matcher.find("एक नारी है") == {"woman"}

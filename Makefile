@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: .venv/.plain
 	.venv/bin/rba calibrate --margin 0.05 --split dev
@@ -16,6 +16,9 @@ lint: .venv/.full
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+docs: .venv/.full
+	.venv/bin/mkdocs build --strict --quiet
+
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
@@ -24,5 +27,5 @@ lint: .venv/.full
 	touch $@
 
 .venv/.full: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install -q -e ".[torch,dask,dev]"
+	.venv/bin/python -m pip install -q -e ".[torch,dask,serve,postgres,docs,dev]"
 	touch $@ .venv/.plain

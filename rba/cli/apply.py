@@ -48,7 +48,7 @@ _NOT_CSV = "parquet pq jsonl json npz tsv gz xlsx feather arrow bz2 zst xz zip"
     metavar="FILE",
     help="For a rule of --mode distribution, also write the adjusted probabilities here.",
 )
-@options(*READING, "labels", "overwrite", "as_json", but=("count",))
+@options(*READING, "labels", "verbose", "overwrite", "as_json", but=("count",))
 def command(
     rule_file: Path | None,
     scores: Path,
@@ -56,6 +56,7 @@ def command(
     probabilities: Path | None,
     state: str | None,
     allow_unmet: bool,
+    verbose: bool,
     overwrite: bool,
     as_json: bool,
     **given: Any,
@@ -124,7 +125,7 @@ def command(
         print_json(summary)
     else:
         screen = console(stderr=STANDARD_STREAM in targets)
-        screen.print(terminal_report(summary))
+        screen.print(terminal_report(summary, verbose=verbose))
         screen.print(f"\nWrote {' and '.join(map(str, targets))}")
     if stream and stream["met"] is False:
         click.get_current_context().exit(EXIT_NOT_MET)

@@ -120,7 +120,7 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     click.option("--base", type=click.Choice(["e", "2"]), help="e gives nats, and 2 bits.  [default: e]"),
     click.option("--smoothing", type=float, help="Add this to each count, so that no magnitude is infinite."),
 )
-@options("count", "missing", "header", *OUTPUT, but=("verbose",))
+@options("count", "missing", "header", *OUTPUT)
 def bias(bins: Sequence[str], edges: Sequence[str], base: str | None, **given: Any) -> None:
     """Measure how strongly, and how widely, attributes are tied to a target in a table.
 

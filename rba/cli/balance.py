@@ -50,10 +50,10 @@ from rba.core import defaults
 )
 @options(
     *("count", "edges", "missing", "header", "multi_label", "case_sensitive"),
-    *("time_limit", "seed", "overwrite", "as_json"),
+    *("time_limit", "seed", "verbose", "overwrite", "as_json"),
     common=("label", "group"),
 )
-def command(out: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
+def command(out: Path, verbose: bool, overwrite: bool, as_json: bool, **given: Any) -> None:
     """Keep as many rows of FILE as possible, while each label's group shares are equal.
 
     No label is emptied, and one that lacks a group is named and left as it is. Rows keep their order and
@@ -67,6 +67,6 @@ def command(out: Path, overwrite: bool, as_json: bool, **given: Any) -> None:
     check_rows_out(out, overwrite=overwrite, as_json=as_json)
     result = rba.balance(**stated(given))
     result.save(out, overwrite=overwrite)
-    report(result, out, as_json=as_json)
+    report(result, out, as_json=as_json, verbose=verbose)
     if not result.feasible:
         click.get_current_context().exit(EXIT_NOT_MET)

@@ -24,10 +24,10 @@ from rba.cli.sources import Sources
     ),
 )
 @options(
-    *(*FILES, *READING, *REQUIREMENTS, "objective", "time_limit", "seed", "as_json"),
+    *(*FILES, *READING, *REQUIREMENTS, "objective", "time_limit", "seed", "verbose", "as_json"),
     common=("scores", "reference", "require", "margin"),
 )
-def check(as_json: bool, **given: Any) -> None:
+def check(verbose: bool, as_json: bool, **given: Any) -> None:
     """Verify predictions with OR-Tools, independently of the solver.
 
     It recounts the requirements and the score lost, bounds what any answer must lose, and tries to prove this
@@ -47,6 +47,8 @@ def check(as_json: bool, **given: Any) -> None:
     if as_json:
         print_json(verdict)
     else:
-        console().print(terminal_report({"format": "rba-check", "format_version": 1, **verdict}))
+        console().print(
+            terminal_report({"format": "rba-check", "format_version": 1, **verdict}, verbose=verbose)
+        )
     if not verdict["feasible"]:
         click.get_current_context().exit(EXIT_NOT_MET)

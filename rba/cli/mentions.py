@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
+from rba.cli.options import options
 from rba.cli.rows_out import check_rows_out, report, rows_out_option
-from rba.cli.shell import json_option, overwrite_option
 
 _PATH = click.Path(path_type=Path)
 
@@ -32,8 +32,7 @@ _PATH = click.Path(path_type=Path)
     help="Pool the texts that share this column's value into a row id,labels,group.",
 )
 @rows_out_option
-@overwrite_option
-@json_option
+@options("verbose", "overwrite", "as_json")
 def command(
     file: Path,
     text: str,
@@ -41,6 +40,7 @@ def command(
     group_words: Path,
     per: str | None,
     out: Path,
+    verbose: bool,
     overwrite: bool,
     as_json: bool,
 ) -> None:
@@ -67,4 +67,4 @@ def command(
         out=out,
         overwrite=overwrite,
     )
-    report(found, out, as_json=as_json)
+    report(found, out, as_json=as_json, verbose=verbose)

@@ -35,7 +35,7 @@ _READING = ("label", "prediction", "group", "id", "true_label", "true_group", "i
         help="The chance that decisions which meet the requirements never raise an alarm.",
     ),
 )
-@options(*_READING, *OUTPUT, but=("verbose",))
+@options(*_READING, *OUTPUT)
 def command(rule_file: Path | None, **given: Any) -> None:
     """Read a rule's decisions in order, and raise an alarm once a requirement is clearly broken.
 

@@ -110,8 +110,8 @@ REQUIREMENTS = _declare(
     "What is required",
     require=_text(
         "NAME=VALUE",
-        "A requirement and its limit, such as impact=0.8. The names are "
-        f"{', '.join(FAMILIES)}. It may repeat. With it, only what is named is required.",
+        "A requirement and its limit, such as impact=0.8. It may repeat. With it, only what is named is "
+        f"required. The names: {'; '.join(f'{name} ({each.title})' for name, each in FAMILIES.items())}.",
         multiple=True,
     ),
     margin=_text(
@@ -208,7 +208,7 @@ OUTPUT = _declare(
     out=_file("Write the results, with summary.json and report.html, in this folder.", "DIR"),
     show_small=_flag("Let report.html show the figures of groups of under 5 people."),
     plots=_choice(["png", "svg"], "Also save the report's plots, in plots/ under --out."),
-    verbose=_flag("Print every label and caution, and the digests of the inputs."),
+    verbose=_flag("Print every row and caution, and the details, past the first screen."),
 )
 OUTPUT += ["overwrite", "as_json"]
 

@@ -36,11 +36,12 @@ def check_rows_out(out: Path, *, overwrite: bool, as_json: bool) -> None:
         raise InputError("--json and - would both write to standard output: name a file, or leave out --json")
 
 
-def report(result: Balance | Mentions, out: Path, *, as_json: bool) -> None:
+def report(result: Balance | Mentions, out: Path, *, as_json: bool, verbose: bool) -> None:
+    from rba.report.summaries import terminal_report
+
     if as_json:
         print_json(result.to_dict())
-    elif out == STANDARD_STREAM:
-        console(stderr=True).print(result)
-    else:
-        console().print(result)
+        return
+    console(stderr=out == STANDARD_STREAM).print(terminal_report(result.to_dict(), verbose=verbose))
+    if out != STANDARD_STREAM:
         console().print(f"\nWrote {out}")

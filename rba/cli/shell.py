@@ -35,7 +35,7 @@ COMMON, OTHER = "Common options", "Other options"
 Decorator: TypeAlias = Callable[[Any], Any]
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results at --out.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the files of an earlier run.")
 seed_option = click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
@@ -79,7 +79,7 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {COMMON: []}
         for parameter in self.get_params(ctx):
-            if row := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "section", OTHER), []).append(row)
         filled = {title: rows for title, rows in sections.items() if rows}
         for title in sorted(filled, key=lambda title: title == OTHER):

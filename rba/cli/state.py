@@ -89,7 +89,7 @@ def _on_state(function: Any) -> click.Command:
 @_on_state
 @click.argument("id")
 def explain(state: str, id: str, rule: Path | None, as_json: bool) -> None:
-    """Look up one person's decision, with the score and threshold behind it.
+    """Show one person's decision, score and threshold.
 
     \b
     Example:
@@ -157,7 +157,9 @@ def expire(state: str, days: float, rule: Path | None, as_json: bool) -> None:
 @_on_state
 @click.argument("target")
 def copy(state: str, target: str, rule: Path | None, as_json: bool) -> None:
-    """Copy a state into a new file or an empty database, as a backup or to move it.
+    """Copy a state, as a backup or to move it.
+
+    TARGET is a new file or an empty database.
 
     \b
     Example:
@@ -177,9 +179,9 @@ def copy(state: str, target: str, rule: Path | None, as_json: bool) -> None:
     common=("reference", "require", "positive"),
 )
 def start(state: str, as_json: bool, **given: Any) -> None:
-    """Start a state from requirements and a reference, with no fitted rule.
+    """Start a state from requirements and a reference.
 
-    The stream begins at the model's own decisions, and learns its thresholds as items come.
+    It needs no fitted rule. The stream begins at the model's own decisions, and learns its thresholds as items come.
 
     \b
     Example:

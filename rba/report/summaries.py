@@ -248,18 +248,3 @@ def _setting(value: Any) -> str:
     if isinstance(value, dict):
         return listed([f"{label}={_setting(each)}" for label, each in value.items()], 20)
     return listed(list(map(_setting, value)), 20) if isinstance(value, list | tuple) else str(value)
-
-
-audit_report = bias_report = calibration_report = sweep_report = terminal_report
-comparison_report = monitor_report = balance_report = mentions_report = terminal_report
-
-
-def apply_report(summary: Json, *, group_known: bool, positive: str | None) -> Printed:
-    return terminal_report({**summary, "group_known": group_known, "positive": positive})
-
-
-stream_report = apply_report
-
-
-def print_verdict(console: Any, verdict: Json, notes: Sequence[str]) -> None:
-    console.print(terminal_report({"format": "rba-check", "format_version": 1, **verdict}))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rba
-from rba.report.summaries import balance_report, comparison_report, mentions_report
+from rba.report.summaries import terminal_report
 from rba.report.terminal import render_text
 from tests.rba.auditing.test_stored import key_paths
 
@@ -29,17 +29,17 @@ def fresh_compare():
 
 
 @pytest.mark.parametrize(
-    ("name", "fresh", "report", "words"),
+    ("name", "fresh", "words"),
     [
-        ("mentions", fresh_mentions, mentions_report, "3 items: 1 man, 1 woman"),
-        ("balance", fresh_balance, balance_report, "Kept 45 of 61 items"),
-        ("compare", fresh_compare, comparison_report, "b amplifies more than a, by 0.500"),
+        ("mentions", fresh_mentions, "3 items: 1 man, 1 woman"),
+        ("balance", fresh_balance, "Kept 45 of 61 items"),
+        ("compare", fresh_compare, "b amplifies more than a, by 0.500"),
     ],
 )
-def test_stored_json_still_prints_and_its_keys_remain(name, fresh, report, words):
+def test_stored_json_still_prints_and_its_keys_remain(name, fresh, words):
     stored, result = json.loads((FORMATS / f"{name}-v1.json").read_text(encoding="utf-8")), fresh()
     assert (stored["format"], stored["format_version"]) == (f"rba-{name}", 1)
-    assert words in render_text(report(stored)) and words in str(result)
+    assert words in render_text(terminal_report(stored)) and words in str(result)
     # A key that was null may have gained keys of its own.
     paths = key_paths(result.to_dict())
     assert key_paths(stored) <= {path[:length] for path in paths for length in range(len(path) + 1)}

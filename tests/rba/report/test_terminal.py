@@ -229,3 +229,11 @@ def test_printing_imports_no_plotting_library():
     code = "import sys, rba.examples; str(rba.audit(rba.examples.census())); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "rich" in loaded.split() and not {"matplotlib", "jinja2"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["audit", "calibrate", "sweep", "check", "apply", "monitor", "compare", "bias", "balance", "mentions"],
+)
+def test_every_command_whose_report_can_fold_has_the_option_that_unfolds_it(command):
+    assert "--verbose" in run(f"{command} --help").stdout

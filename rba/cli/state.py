@@ -181,7 +181,8 @@ def copy(state: str, target: str, rule: Path | None, as_json: bool) -> None:
 def start(state: str, as_json: bool, **given: Any) -> None:
     """Start a state from requirements and a reference.
 
-    It needs no fitted rule. The stream begins at the model's own decisions, and learns its thresholds as items come.
+    It needs no fitted rule. The stream begins at the model's own decisions, and learns its thresholds
+    as items come.
 
     \b
     Example:

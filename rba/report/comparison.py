@@ -65,12 +65,12 @@ def sweep_document(sweep: Json) -> Document:
     tone: Tone = "within" if all(line.tone == "within" for line in findings) else "inconclusive"
 
     fitted = _sweep_columns(sweep, runs) | {"Score lost": ["", *(amount(run["score_lost"]) for run in runs)]}
-    fitted["Chance on new items"] = ["", *figures(runs, "probability_met", ".0%")]
+    fitted["Chance on new items"] = ["", *(_chance(run.get("probability_met")) for run in runs)]
     chance = any(run.get("probability_met") is not None for run in runs)
     caption = joined(
         "The chance is an estimate that the limit's rule holds in the population." * chance,
         _SKEW * kind.is_margin,
-        f"Score lost is in {score_unit(sweep)}.",
+        f"The score lost is counted as {score_unit(sweep)}.",
     )
     spare = ("Amplification", "Deviation")
     tables = [ReportTable("runs", fitted, f"On these items ({sweep['corpus']})", caption, optional=spare)]
@@ -99,6 +99,13 @@ def sweep_document(sweep: Json) -> Document:
         ),
         details=lambda: [Section("solver", "The solver", [ReportTable("bounds", bounds, names=2)])],
     )
+
+
+def _chance(estimate: float | None) -> str:
+    """An estimate is never certain."""
+    if estimate is None or 0.01 <= estimate <= 0.99:
+        return figure(estimate, ".0%")
+    return ">99%" if estimate > 0.99 else "<1%"
 
 
 def _is_met(run: Json) -> bool:

@@ -57,11 +57,7 @@ def apply_document(summary: Json) -> Document:
     table = replace(
         moves("moves", summary["moves"], summary.get("positive")), title="Who gained or lost a label"
     )
-    next_step = (
-        "A fixed rule can miss its limits on new items. rba audit measures these decisions, and "
-        "--state keeps "
-        "the limits while it decides."
-    )
+    next_step = "A fixed rule can miss its limits on new items, so measure these with rba audit."
     if stream:
         next_step = (
             "rba state explain STATE ID says why one item got its answer, and rba state override changes it."

@@ -201,3 +201,17 @@ def test_a_sweep_and_a_comparison_hide_a_gap_that_a_hidden_group_makes(words):
     ):
         assert "0.377" in str(result) and "hides the figures of 2 groups" in words(result.to_dict()).text
         assert "0.377" not in words(result.to_dict()).text
+
+
+def test_continuous_scores_of_a_small_group_are_hidden(words):
+    rng = np.random.default_rng(0)
+    table = {
+        "price": [*rng.normal(100, 10, 700), 777.25],
+        "race": ["Aa"] * 400 + ["Bb"] * 240 + ["Cc"] * 60 + ["Dd"],
+    }
+    scores = rba.load(table, group="race", score_column="price", continuous=True)
+    for result in (rba.audit(scores, require={"ks": 0.2}), rba.calibrate(scores, require={"ks": 0.2})):
+        assert "777.25" in words(result.to_dict(), show_small=True).text
+        assert "777" not in words(result.to_dict()).text
+        curves = drawn(result.to_dict(), "distributions", show_small=False)[0].lines
+        assert [line.get_label().strip() for line in curves] == ["Aa", "Bb"]

@@ -98,7 +98,7 @@ def _entries(table: Table, column: str, bins: Bins | None, weights: Floats) -> t
         names = read_names(table, column, ()) if bins is None else _binned(table, column, bins, weights)
         row = np.flatnonzero(names.codes >= 0)
         names = Names(names.values, names.codes[row])
-    if empty := len(table) - np.count_nonzero(np.diff(row, prepend=-1)):
+    if empty := len(table) - len(segments.run_starts(row)):
         table.note(f"{table.source}, column {column!r}: {plural(empty, 'row')} with an empty cell left out")
     return names, row
 

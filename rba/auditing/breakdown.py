@@ -30,6 +30,10 @@ class Breakdown:
     With `alone`, the breakdowns of each group column, a label is outside the band where it is in one of them.
     """
 
+    violation: Bools
+    above_cap: Bools
+    conclusive: Bools
+
     def __init__(
         self,
         tally: Tally,

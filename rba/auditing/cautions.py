@@ -269,7 +269,7 @@ def _stratified(audit: Audit) -> Iterator[tuple[Any, float]]:
     required: list[Any] = [each for each in audit.requirements if each["strata"]]
     for each in required or audit.gaps:
         limit = each.get("limit", dict(CURES.values()).get(each["name"]))
-        if None not in (limit, each["value"], (each["pooled"] or {}).get("value")):
+        if limit is not None and None not in (each["value"], (each["pooled"] or {}).get("value")):
             yield each, limit
 
 

@@ -59,7 +59,7 @@ class Judgement:
         for finding, standing, ends in self.each:
             if standing is None or ends is None:
                 continue
-            figures = numbers(standing.by_label), pairs(*ends), standing.broken.any(axis=0)
+            figures = numbers(standing.by_label), pairs(*ends), standing.broken.any(axis=0).tolist()
             for entry, value, interval, broken in zip(entries, *figures, strict=True):
                 if value is not None:
                     entry[finding["name"]] = {"value": value, "interval": interval, "met": not broken}

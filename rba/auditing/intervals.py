@@ -51,7 +51,7 @@ def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> tuple[
         limits = cast("Sequence[RateLimit]", parts)
         low, high = ends = _of_rates(limits, checked, standing.totals, tally, small=finding["small_groups"])
         clear = high < first.limit if at_least else low > first.limit
-        for i in np.flatnonzero((broken & ~clear).any(axis=1)):
+        for i in np.flatnonzero((broken & ~clear).any(axis=1)).tolist():
             clear[i] |= limits[i].broken_by_small(standing.totals)
     else:
         ends, clear = _of_shares(cast("Sequence[Band]", parts), checked, standing.totals, tally, at_least)
@@ -66,13 +66,12 @@ def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> tuple[
     for i, part in enumerate(parts):
         places[part.stratum].append(i)
     (low, high), values = worse.reduce(ends, axis=1), standing.by_label
-    return finding | {
-        "interval": worst(finding["value"], slice(None)),
-        "conclusive": int((broken & clear).any(axis=0).sum()),
-        "strata": [
-            row | {"interval": worst(row["value"], places[row["stratum"]])} for row in finding["strata"]
-        ],
-    }, np.array([np.minimum(low, values), np.maximum(high, values)])
+    finding = finding | {"interval": worst(finding["value"], slice(None))}
+    finding["conclusive"] = int((broken & clear).any(axis=0).sum())
+    finding["strata"] = [
+        row | {"interval": worst(row["value"], places[row["stratum"]])} for row in finding["strata"]
+    ]
+    return finding, np.array([np.minimum(low, values), np.maximum(high, values)])
 
 
 def _of_rates(

@@ -34,6 +34,8 @@ from rba.structures import Candidates, Chain, Choice, Structure
 DRAWS = 1000
 FEWEST_BLOCKS, MOST_BLOCKS, BLOCK_CELLS = 64, 1024, 1 << 18
 CELLS_AT_ONCE = 512
+INFLATION = 1 / (2**0.5 - 1)
+"""Noise inflates a gap that is truly 0 by this many times what resampling then adds to it."""
 LEAKAGE_ROWS = 100_000
 """Leakage takes a sample of this many rows, which leaves it an error of about a third of a point."""
 _PRODUCTS_AT_ONCE = 1 << 23
@@ -52,7 +54,7 @@ class Resampled:
         task_score: Accuracy, or macro-F1.
         rates: The figure of each limit on rates, by its name.
         luck: How much further than its draws show each of those may truly lie on the fair side. Noise opens a
-            gap among many groups, and resampling cannot see that.
+            gap between equal groups, the more so the more there are.
     """
 
     gain: Floats
@@ -169,9 +171,11 @@ def _worsen(worst: Floats, standing: Standing, drawn: Tally, labels: Array) -> N
 
 
 def _luck(finding: Finding, draws: Floats) -> float:
-    """The part of the way to the fair end of the finding's own interval that the draws do not cover."""
-    way = (finding["interval"] or [draws[0]] * 2)[finding["at_least"]] - draws[0]
-    return float(np.sign(way) * max(abs(way) - Z_95 * np.nanstd(draws), 0))
+    """What resampling adds to the gap, and the part of the finding's own interval that the draws miss."""
+    value, fairer = draws[0], 1 if finding["at_least"] else -1
+    fairest = (finding["interval"] or [value] * 2)[finding["at_least"]]
+    added, missed = fairer * (value - np.nanmean(draws)), abs(fairest - value) - Z_95 * np.nanstd(draws)
+    return float(fairer * (INFLATION * max(added, 0) + max(missed, 0)))
 
 
 def _estimate(values: Floats, below: float = 0.0, above: float = 0.0) -> Json | None:

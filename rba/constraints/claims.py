@@ -104,7 +104,7 @@ class Claims:
         if isinstance(own, RateLimit):
             return np.asarray(own.figure(low, high))
         target = own.target[self.label, np.maximum(self.high, self.low)]
-        if own.name == "floor":
+        if own.family.ratio:
             return low / target
         return np.where(self.high == ABSENT, target - low, high - target)
 

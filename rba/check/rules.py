@@ -13,7 +13,7 @@ from scipy import sparse
 
 from rba.check.demands import Amount, Demand, Row, Spread, Totals, added, decimal, spoken
 from rba.check.facts import Facts
-from rba.check.families import covers
+from rba.check.families import Cover, covers
 from rba.check.instance import Instance
 from rba.constraints.families import NEED_REFERENCE, RATES
 from rba.constraints.options import KEEP
@@ -38,21 +38,19 @@ class Rules:
         before, sizes = _exact(problem.before), _exact(problem.sizes)
         self.facts = facts = Facts(reference, constraints, problem.sheet, before, sizes, problem.whole)
         self.waiting: dict[int, list[Demand]] = {} if constraints.limits else {i: [] for i in facts.chosen}
-        self._settled = set(self.waiting)
+        self._settled, ranges = set(self.waiting), _ranges(facts)
+        left = _left(facts, ranges)
+        common = [
+            max(facts.predicted(row), part > 1) * part >= facts.enough
+            for row, part in zip(before, left, strict=True)
+        ]
         for name, limit in constraints.limits.items():
             for part in covers(facts, name, decimal(limit)):
-                if not any(cover.settles for cover in part):
-                    raise InputError(f"no label can be checked for {name}: {_lacking(facts, name)}")
+                if not any(cover.settles and common[cover.label] for cover in part):
+                    raise InputError(f"no label can be checked for {name}: {_lacking(facts, name, part)}")
                 self._settled |= {cover.label for cover in part if cover.settles}
                 for cover in part:
                     self.waiting.setdefault(cover.label, []).extend(cover.demands)
-        if not self.checked(problem.before):
-            raise InputError(
-                f"no label can be checked: none of those that the requirements cover has {facts.enough} "
-                "predictions with a group, so check the labels, or lower --min-predicted"
-            )
-        ranges = _ranges(facts)
-        left = _left(facts, ranges)
         keeps = list(_keeps(facts, set(self.waiting), left))
         self.kept = {demand.label for demand in keeps}
         free = {*self.waiting, *(() if constraints.total == KEEP else ranges)}
@@ -126,8 +124,12 @@ def _exact(totals: Floats) -> list[list[Fraction]]:
     return [[Fraction(cell) for cell in row] for row in totals.tolist()]
 
 
-def _lacking(facts: Facts, name: str) -> str:
+def _lacking(facts: Facts, name: str, part: list[Cover]) -> str:
     asked = facts.constraints
+    if any(cover.settles for cover in part):
+        return (
+            f"none has {facts.enough} predictions with a group, so check the labels, or lower --min-predicted"
+        )
     if name in NEED_REFERENCE:
         return (
             f"none has {asked.min_count} examples in the reference, so check its labels, or lower --min-count"

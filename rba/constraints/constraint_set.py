@@ -18,7 +18,7 @@ from rba.constraints.options import KEEP, Constraints
 from rba.constraints.rates import POOL, RateLimit
 from rba.constraints.requirement import Requirement
 from rba.constraints.rows import Multipliers, Rows
-from rba.constraints.scope import Scope
+from rba.constraints.scope import Scope, snapped
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import Json
@@ -160,14 +160,21 @@ class ConstraintSet:
 
     def require_checked(self) -> None:
         """Refuse to solve for a requirement that no answer could be said to meet."""
-        assert self.scope.before is not None
-        for standing in self.standings(self.scope.before):
-            # A label that is too rare now may become common under another requirement.
-            first, hopeless = standing.parts[0], standing.lacking([p.decisive.any() for p in standing.parts])
-            if first.waits and (hopeless or not self.checked(self.scope.before).any()):
-                raise InputError(
-                    f"no label can be checked for {first.name}: {standing.why_unchecked(hopeless)}"
-                )
+        scope = self.scope
+        assert scope.before is not None
+        totals = [each for each in self.requirements if isinstance(each, Total)]
+        left = np.array(parts_left(scope, scope.before, totals), dtype=np.float64)
+        enough = snapped(np.maximum(scope.predicted(scope.before), left > 1) * left) >= scope.min_predicted
+        for standing in self.standings(scope.before):
+            first, lacking = (
+                standing.parts[0],
+                standing.lacking((p.decisive & enough).any() for p in standing.parts),
+            )
+            if first.waits and lacking:
+                why = standing.why_unchecked(lacking)
+                if standing.met is not None and lacking.decisive.any():
+                    why = f"--total leaves it under {scope.min_predicted:,} items, so lower --min-predicted"
+                raise InputError(f"no label can be checked for {first.name}: {why}")
 
     def named(self, multipliers: Multipliers | None) -> Iterator[Json]:
         """Each multiplier with its row in words: a rate's groups, the higher first; else a group's side."""

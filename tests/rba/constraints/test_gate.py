@@ -252,6 +252,17 @@ def test_a_stated_total_wins_over_min_keep_for_the_checker_too(total):
     assert result.after.passed and result.to_dict()["check"]["feasible"]
 
 
+def test_a_total_decides_whether_its_label_is_common_enough_to_check():
+    options = {"positive": "yes", "require": FOUR_FIFTHS}
+    p, group = scored(a=(120, 200), b=(80, 200))
+    with pytest.raises(rba.InputError, match="--total leaves it under 10 items, so lower --min-predicted"):
+        rba.calibrate(p, group=group, total={"yes": 6}, **options)
+    assert rba.calibrate(p, group=group, total={"yes": 6}, min_predicted=6, **options).after.passed
+    p, group = scored(a=(3, 200), b=(0, 200))
+    result = rba.calibrate(p, group=group, total={"yes": 50}, check=True, **options)
+    assert result.after.passed and result.to_dict()["check"]["feasible"]
+
+
 def test_a_stated_total_wins_over_max_growth():
     rng = np.random.default_rng(0)
     logits, group = rng.normal(size=(600, 3)) + np.array([2.5, 0, 0]), rng.choice(["a", "b"], 600)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from rba.core.arrays import Floats
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
-from rba.core.names import Names, listing, lookup, quoted, split_intersection
+from rba.core.names import Names, key, listing, lookup, quoted, split_intersection
+from rba.core.words import plural
 from rba.inputs import kinds
 from rba.inputs.arguments import (
     is_pipeline_output,
@@ -108,7 +110,27 @@ def stream_items(
     split, parts = stream_scores(source, schema.labels, schema.groups, options, strict=strict)
     if schema.model and split.layout.model not in (None, schema.model):
         split.notes.append(f"{split.source}: holds the scores of another model than the rule was fitted on")
-    return split.notes, parts
+    return split.notes, _noting_new_strata(schema, parts, split.notes) if schema.within else parts
+
+
+def _noting_new_strata(schema: Schema, parts: Iterator[Part], notes: list[str]) -> Iterator[Part]:
+    """The parts. After the last, a note counts the items in strata that the schema lacks."""
+
+    def stratum(group: str) -> tuple[str, ...]:
+        return split_intersection(group)[-len(schema.within) :]
+
+    known, new = {tuple(map(key, stratum(group))) for group in schema.groups}, Counter[str]()
+    for part in parts:
+        own = part.structure.decode().decisions
+        for group, items in zip(own.groups, np.bincount(own.group + 1)[1:], strict=False):
+            if items and all(values := stratum(group)) and tuple(map(key, values)) not in known:
+                new[" & ".join(values)] += int(items)
+        yield part
+    if new:
+        notes.append(
+            f"The rule gave its common offsets to {plural(new.total(), 'item')} in strata that it has not "
+            f"seen: {listing(new, 4)}."
+        )
 
 
 def _is_empty(scores: Any) -> bool:

@@ -108,10 +108,11 @@ class _Trials:
             return _with_limit(given, name, abs(step) / STEPS)
 
         def reached(solution: Solution) -> float:
-            (value,) = (
-                each["value"] for each in solution.required.findings(solution.totals) if each["name"] == name
-            )
-            return math.inf if value is None else math.ceil(sign * value * STEPS + 1e-9)
+            (found,) = (each for each in solution.required.findings(solution.totals) if each["name"] == name)
+            # The figure leaves out small groups, which may be what binds.
+            if (value := found["value"]) is None or found["unchecked_groups"]:
+                return math.inf
+            return math.ceil(sign * value * STEPS + 1e-9)
 
         step = self._bisect(eased, math.floor(sign * given.limits[name] * STEPS), STEPS * (sign > 0), reached)
         return None if step is None else abs(step) / STEPS

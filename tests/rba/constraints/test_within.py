@@ -162,7 +162,7 @@ def test_the_commands_from_scores_to_a_monitored_stream(tmp_path, monkeypatch):
     assert run(f"check {asked} --predictions fixed/predictions.csv --time-limit 0.01")["feasible"]
     assert [each["after"]["passed"] for each in run(f"sweep {asked},0.1")["runs"]] == [True, True]
     applied = run("apply fixed/rule.json --scores new.csv --out plain.csv")
-    assert "100 items in strata that the rule has not seen" in json.dumps(applied)
+    assert "100 items in strata that it has not seen: 'pilot'" in applied["notes"][-1]
     run("apply fixed/rule.json --scores new.csv --state state.db --max-loss inf --out live.csv")
     assert gaps(new, pd.read_csv("live.csv").label).max() <= 0.05 + 1e-12
     assert not run("monitor fixed/rule.json --predictions live.csv")["alarms"]

@@ -1,6 +1,6 @@
 """Co-reference on WinoBias (Zhao et al. 2018), before and after calibration.
 
-    python scripts/case_winobias.py WINOBIAS_FOLDER WORK_FOLDER
+    python -m scripts.studies.winobias WINOBIAS_FOLDER WORK_FOLDER
 
 The first folder holds the data set's `*_stereotyped_type*.txt.*` and `*_occupations.txt`. It needs torch,
 transformers and pandas. Scores are kept in the second folder, so a second run skips the model.

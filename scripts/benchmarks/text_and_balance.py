@@ -1,6 +1,6 @@
 """Time `rba mentions` and `rba balance` on a million simulated rows, as whole commands.
 
-    python scripts/time_text_and_balance.py [--rows N] [--captions captions_val2017.json]
+    python -m scripts.benchmarks.text_and_balance [--rows N] [--captions captions_val2017.json]
 
 With COCO's captions, the texts are drawn from those. Without, they are random words.
 """

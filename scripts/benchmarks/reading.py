@@ -1,6 +1,6 @@
 """Time the readers and the writer on simulated files.
 
-python scripts/time_reading.py [--rows 1000000]
+python -m scripts.benchmarks.reading [--rows 1000000]
 """
 
 import tempfile

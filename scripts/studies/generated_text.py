@@ -1,6 +1,6 @@
 """Hold the pronouns of generated text to the census, by choosing among a language model's continuations.
 
-    python scripts/case_generated_text.py WORK_FOLDER
+    python -m scripts.studies.generated_text WORK_FOLDER
 
 It needs torch, transformers and pandas. Continuations are kept in the folder: a second run skips the model.
 """

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -67,6 +68,9 @@ def audit_document(audit: Json) -> Document:
     """What `rba audit` reports."""
     words, audits = audit["verdict"], {"Found": audit}
     lifted, cautions = sorted_out(audit["warnings"], audit)
+    if _only_measures(audit):
+        # The selection table has the rates that these would repeat.
+        lifted, words = [], {**words, "meaning": ""}
     tone: Tone = "outside" if is_clear(audit) else "inconclusive"
     if audit["passed"] and not (lifted or caveats(audit)):
         tone = "within"
@@ -115,10 +119,15 @@ def sorted_out(cautions: Sequence[Json], audit: Json) -> tuple[list[Line], list[
     return lifted, [caution["message"] for caution in cautions if caution["code"] not in codes]
 
 
+def _only_measures(audit: Json) -> bool:
+    """Whether it gives selection rates, with no reference and no requirement to judge them by."""
+    unreferenced = all(group["reference_share"] is None for group in audit["groups"])
+    return bool(audit.get("selection")) and unreferenced and audit["requirements"] == [margin_of(audit)]
+
+
 def _next_step(audit: Json) -> str:
     if audit["passed"] is None:
-        unasked = audit.get("selection") and not audit["constrained"] and margin_of(audit)
-        return "To hold the groups to a limit, add one such as --require impact=0.8." * bool(unasked)
+        return "To hold the groups to a limit, add one such as --require impact=0.8." * _only_measures(audit)
     if audit["passed"]:
         return "Audit again whenever the model or the items change. --out DIR writes a page to share."
     return (
@@ -252,11 +261,11 @@ def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
     return rows
 
 
-def strata(audits: Audits) -> Section:
+def strata(audits: Audits, whose: str = "") -> Section:
     """Under `--within`, each stratum's figure for each requirement. Those that fail come first."""
     found = zip(*(audit["requirements"] for audit in audits.values()), strict=True)
     tables = [_strata(list(audits), each, n) for n, each in enumerate(found, 1) if each[0].get("strata")]
-    return Section("strata", "Each stratum", tables)
+    return Section("strata", "Each stratum", [replace(table, title=table.title + whose) for table in tables])
 
 
 def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> ReportTable:
@@ -265,25 +274,24 @@ def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> R
     sides = [{row["stratum"]: asked | row for row in finding["strata"]} for finding in findings]
     rows = sorted(sides[0].values(), key=lambda row: (row["value"] or 0) * (1 if kind.ratio else -1))
     rows.sort(key=lambda row: (False, True, None).index(sides[-1].get(row["stratum"], row)["met"]))
+    apart = "Furthest apart" if kind.on == "rates" else "Furthest off"
     columns: Json = {
         "Stratum": [row["stratum"] for row in rows],
         "Label": [row["label"] or "" for row in rows] if first["checked"] > 1 else None,
-        "Furthest apart" if kind.on == "rates" else "Furthest off": [
-            ", ".join(row["groups"] or ()) for row in rows
-        ],
+        apart: [", ".join(row["groups"] or ()) for row in rows],
         "Items": figures(rows, "items", ",.0f"),
     }
     for caption, side in zip(captions, sides, strict=True):
         columns[caption] = [cell_of(side.get(row["stratum"])) for row in rows]
-    pooled = [figure(finding["pooled"]["value"], ".3f") for finding in findings if finding["pooled"]]
-    caption = (
-        f"With all strata taken as one, it is {' before and '.join(pooled)}{' after' * (len(pooled) > 1)}."
-        if pooled
-        else ""
-    )
+    pooled = [
+        figure(finding["pooled"]["value"], ".3f") + f" ({caption.lower()})" * (len(captions) > 1)
+        for caption, finding in zip(captions, findings, strict=True)
+        if finding["pooled"]
+    ]
+    caption = f"With all strata taken as one, it is {', '.join(pooled)}." if pooled else ""
     title = f"The {kind.title} in each stratum"
     names = 2 + (first["checked"] > 1)
-    return ReportTable(f"strata-{number}", columns, title, caption, names, ("Items",), "strata")
+    return ReportTable(f"strata-{number}", columns, title, caption, names, (apart, "Items"), "strata")
 
 
 def worst_labels(audits: Audits) -> Section:

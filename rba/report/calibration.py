@@ -86,7 +86,7 @@ def calibration_document(summary: Json) -> Document:
             Section("faults", "What is in the way", _in_the_way(summary)),
             *([_new_items(summary)] if holdout else []),
             _fitted_items(summary),
-            strata({"Model": before, "Calibrated": after}),
+            _by_stratum(summary),
             _rule(summary),
             worst_labels({"Model": before, "Calibrated": after}),
         ],
@@ -137,10 +137,10 @@ def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
     if not holdout:
         return Line(outlook.text, tone), [
             *promised,
-            Line(f"The calibrated decisions hold {here}: {holds}."),
+            Line(f"After calibration, the requirements hold {here}: {holds}."),
             told,
         ]
-    fitted = f"On the {plural(summary['items'], 'item')} used for fitting, the calibrated decisions hold"
+    fitted = f"On the {plural(summary['items'], 'item')} used for fitting, the requirements hold"
     told = Line(joined(f"{f'{fitted} {counted}'.strip()}{but(buts)}.", told.text))
     passed = holdout["after"]["passed"]
     first, second = (outlook, *measured) if unlikely and passed is not False else (*measured, outlook)
@@ -158,9 +158,13 @@ def _measured(holdout: Json, *, unlikely: bool) -> Line:
         return Line(f"On {found}") if unlikely else Line(f"Met on {found}", "within")
     if after["passed"] is None:
         return Line(f"Not fully checked on {found}", "inconclusive")
-    if holdout.get("clear_miss", is_clear(after)):
+    if _clear_miss(holdout):
         return Line(f"Not met on {found} Sampling error cannot explain that.", "outside")
-    return Line(f"Not met on {found} Sampling error alone can explain that.", "inconclusive")
+    return Line(f"On {found} That miss is within sampling error.", "inconclusive")
+
+
+def _clear_miss(holdout: Json | None) -> bool:
+    return bool(holdout and holdout.get("clear_miss", is_clear(holdout["after"])))
 
 
 def _heavy_loss(before: Json, after: Json) -> list[str]:
@@ -189,7 +193,7 @@ def next_step(summary: Json) -> str:
         if summary["status"] == "unsolved" and summary["timed_out"]:
             return "Raise --time-limit, and run this again."
         return "Ease a requirement as shown above, and run this again. rba sweep shows what each limit costs."
-    missed = (holdout and holdout["after"]["passed"] is False) or summary["rule"].get("likely") is False
+    missed = _clear_miss(holdout) or summary["rule"].get("likely") is False
     if not certificate["certified"] if certificate else missed:
         streams = all(family(each).streams for each in summary["after"]["requirements"])
         other = "use rba apply --state, which keeps the limits as it decides" if streams else "ease the limit"
@@ -306,6 +310,14 @@ def _fitted_items(summary: Json) -> Section:
     return Section("fitted", "" if holdout else "Result", [table], spare=bool(holdout))
 
 
+def _by_stratum(summary: Json) -> Section:
+    if holdout := summary["holdout"]:
+        return strata({"Model": holdout["before"], "Rule": holdout["after"]}, " of the new items")
+    return strata(
+        {"Model": summary["before"], "Calibrated": summary["after"], "Rule": summary["rule"]["after"]}
+    )
+
+
 def _rule(summary: Json) -> Section:
     """Of a yes or a no, how the saved rule decides and what that means for each group."""
     before, rule, thresholds = summary["before"], summary["rule"], _thresholds(summary)
@@ -313,10 +325,16 @@ def _rule(summary: Json) -> Section:
         "Model": before,
         **({"Rule": rule["after"]} if thresholds else {"Calibrated": summary["after"]}),
     }
+    if holdout := summary["holdout"]:
+        audits = {"Model": holdout["before"], "Rule": holdout["after"]}
     header = "Threshold in points" if rule.get("score_kind") == "points" else "Threshold"
     table = group_rates("yes-no", audits, header, thresholds)
     if table is not None:
-        table = replace(table, caption=joined(_how_it_decides(summary, table), table.caption))
+        table = replace(
+            table,
+            title=table.title + " (new items)" * bool(holdout),
+            caption=joined(_how_it_decides(summary, table), table.caption),
+        )
     spare = not is_met(summary) or bool(before["constraints"].get("within"))
     return Section("rule", "The saved rule", [table, rates_figure(audits)], spare=spare)
 
@@ -333,7 +351,7 @@ def _how_it_decides(summary: Json, table: ReportTable) -> str:
     shown = any(header.startswith("Threshold") for header in table.filled())
     return joined(
         f"The rule gives '{label}' where the model's {'score' if points else 'probability'} is {side} the "
-        f"group's threshold{'' if shown else ', which --verbose lists'}.",
+        f"group's threshold{'' if shown else ', which the details list'}.",
         "" if own is None else f"The model's own is {own:g}.",
         "Near it, a draw from the item's id decides." * bool(rule["temperature"]),
     )
@@ -355,10 +373,9 @@ def _thresholds(summary: Json) -> dict[str, str]:
 def _details(summary: Json) -> Iterator[Section]:
     before, holdout = summary["before"], summary["holdout"]
     if holdout:
-        audits = {"Model": holdout["before"], "With the rule": holdout["after"]}
         told = joined(holdout["after"]["verdict"]["coverage"], changed(holdout, summary["group_known"]))
         cautions = Points([each["message"] for each in holdout["after"]["warnings"]], "Cautions on them")
-        parts = [Line(told), group_rates("holdout-rates", audits), moves("holdout-moves", holdout["moves"])]
+        parts = [Line(told), moves("holdout-moves", holdout["moves"])]
         yield Section("held-out", "More on the new items", [*parts, cautions])
     yield Section("certified", "The certificate", [_certificate(summary["certificate"])])
     yield Section("changes", "Who gained or lost a label", [moves("moves", summary["moves"])])

@@ -126,6 +126,7 @@ def stated(finding: Json, reference: str = "the reference") -> str:
         against = f"{'within' if met else 'above'} the limit of {limit:g}"
     label = _spared(finding) or f" of '{finding['label']}'" * (finding["checked"] > 1)
     worst = f", the worst of {finding['checked']:,} labels," * (finding["checked"] > 2)
+    worst = worst or ", the worst stratum," * (len(finding.get("strata") or ()) > 1)
     subject = f"the {kind.title}{label}{where}{worst}"
     if finding.get("hidden"):
         return f"{subject} is {against}"

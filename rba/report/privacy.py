@@ -166,7 +166,7 @@ class _Redaction:
         self.telling = re.compile(rf"(?<!\w)(?<!\d[.,])(?:{names})(?![\w%]|[.,]\d)|interval (of )?\d")
 
     def of(self, value: Any, key: str = "") -> Any:
-        if isinstance(value, str) and key == "headline":
+        if isinstance(value, str) and key in ("headline", "outlook"):
             return " ".join(dict.fromkeys(self.of(each, "message") for each in re.split(r"(?<=\.) ", value)))
         if isinstance(value, str):
             return HIDDEN_SENTENCE if key in _SENTENCES and self.telling.search(value) else value

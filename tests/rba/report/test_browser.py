@@ -49,7 +49,7 @@ def assert_fits(tab):
 def test_the_census_page_fits_and_its_dots_have_names(visit):
     tab = visit("census")
     assert_fits(tab)
-    assert "on 5,000 new items held out, by sex" in tab.inner_text("h1")
+    assert "5,000 new items held out, by sex" in tab.inner_text("h1")
     tips = tab.locator("svg").first.locator(".dot title").all_text_contents()
     assert len(tips) == 11 and any(tip.startswith("Craft-repair: Male 100%") for tip in tips)
 
@@ -109,7 +109,7 @@ def test_the_first_screen_says_what_was_required_of_whom_and_at_what_cost(
         seen = " ".join(tab.evaluate(ON_SCREEN).split())
         assert f"by {attribute}" in seen and required in seen
         assert f"{result['changed']:,} of {result['items']:,}" in seen
-        assert f"costs {result['score_lost']:,.2f} {unit}" in seen
+        assert f" {result['score_lost']:,.2f} {unit}" in seen
         assert "What was run" not in seen and tab.evaluate("document.documentElement.scrollWidth") <= width
 
 

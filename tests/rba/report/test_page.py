@@ -177,7 +177,7 @@ def test_a_yes_or_no_shows_each_groups_rates_and_threshold(words):
     for row in (dict(zip(header, row, strict=True)) for row in rows):
         before, after = (
             audit["labels"][1]["groups"][row["Group"]]
-            for audit in (result["before"], result["rule"]["after"])
+            for audit in (result["holdout"]["before"], result["holdout"]["after"])
         )
         assert row["Model"].startswith(f"{before['selection_rate']:.1%}")
         assert row["Rule"].startswith(f"{after['selection_rate']:.1%}")
@@ -187,7 +187,7 @@ def test_a_yes_or_no_shows_each_groups_rates_and_threshold(words):
     assert len(rows) == 2 and "label-table" not in parsed.tables
     assert list(parsed.tables).index("holdout") < list(parsed.tables).index("this-corpus")
     dots = drawn(result, "rates")[0].lines[-1].get_xdata()
-    assert sorted(dots) == sorted(result["rule"]["after"]["requirements"][0]["rates"])
+    assert sorted(dots) == sorted(result["holdout"]["after"]["requirements"][0]["rates"])
 
 
 def test_many_labels_are_ranked_by_their_gap(words):

@@ -209,8 +209,8 @@ def test_continuous_scores_of_a_small_group_are_hidden(words):
         "price": [*rng.normal(100, 10, 700), 777.25],
         "race": ["Aa"] * 400 + ["Bb"] * 240 + ["Cc"] * 60 + ["Dd"],
     }
-    scores = rba.load(table, group="race", score_column="price", continuous=True)
-    for result in (rba.audit(scores, require={"ks": 0.2}), rba.calibrate(scores, require={"ks": 0.2})):
+    asked = {"group": "race", "score_column": "price", "continuous": True, "require": {"ks": 0.2}}
+    for result in (rba.audit(scores=table, **asked), rba.calibrate(table, **asked)):
         assert "777.25" in words(result.to_dict(), show_small=True).text
         assert "777" not in words(result.to_dict()).text
         curves = drawn(result.to_dict(), "distributions", show_small=False)[0].lines

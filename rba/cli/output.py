@@ -67,7 +67,7 @@ class Delivery:
             return
         console().print(terminal_report(result.to_dict(), verbose=self.verbose))
         if self.out is not None:
-            console().print(f"\nWrote the results in {self.out}: open report.html there.")
+            console().print(f"\nWrote the results in {self.out}: open report.html there.", soft_wrap=True)
 
 
 def given_inputs() -> list[Path]:

@@ -82,7 +82,9 @@ def audit_tally(
     ):
         # An item that lacks one column has no intersection.
         if (by := Regrouping.of(reference, own, within)) is None:
-            raise InputError(f"under two groups have a value in each of {attribute}: add --each-group")
+            raise InputError(
+                f"fewer than two groups have all of {attribute} filled in: leave out the empty column"
+            )
         whole, model = (by.tally(tally), by.reference), model and by.tally(model)
     audit, _ = audit_of(*whole, constraints, attribute=attribute, alone=alone, model=model, notes=notes)
     selection = selection_table(tally, reference, constraints, audit.focus, attribute or "group", scoring)

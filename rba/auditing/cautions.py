@@ -16,7 +16,7 @@ from rba.auditing.results import Audit
 from rba.constraints.families import family_of
 from rba.core.arrays import Array
 from rba.core.cautions import Caution, raised, ranked
-from rba.core.names import quoted
+from rba.core.names import quoted, split_intersection
 from rba.core.words import listed, percent, plural
 from rba.metrics.intervals import ONE_SIDED_95
 from rba.metrics.tables import ROUNDING, ratio
@@ -227,12 +227,16 @@ def group_mix(audit: Audit, cells: Breakdown) -> str | None:
 
 def unchecked_strata(audit: Audit, cells: Breakdown) -> str | None:
     strata = list(dict.fromkeys(name for each in audit.requirements for name in each["unchecked_strata"]))
-    if not strata or audit.passed is None:
-        return None
-    return (
-        f"The verdict says nothing about {len(strata):,} of the strata ({listed(strata)}), which have too "
-        "few items in two groups. Merge strata, or lower --min-group."
-    )
+    columns, sentences = audit.constraints["within"], []
+    if strata:
+        sentences.append(
+            f"The verdict says nothing about {len(strata):,} of the strata ({listed(strata)}), which have "
+            "too few items in two groups. Merge strata, or lower --min-group."
+        )
+    lacking = (cell for cell in audit.cells if not all(split_intersection(cell["group"])[-len(columns) :]))
+    if rows := sum(cell["rows"] for cell in lacking):
+        sentences.append(f"No stratum holds the {plural(rows, 'item')} with an empty {listed(columns)}.")
+    return None if audit.passed is None else " ".join(sentences)
 
 
 def pooling_hides_gap(audit: Audit, cells: Breakdown) -> str | None:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rba.auditing.results import Audit
+from rba.auditing.selection import scoring_table
 from rba.constraints.families import FAMILIES
 from rba.constraints.findings import Finding, unchecked_finding
 from rba.constraints.options import Constraints
@@ -131,6 +132,13 @@ def audit_sample(sample: Sample, constraints: Constraints, seed: int) -> Audit:
             for each in map(dict, findings.values())
         ],
         groups=[_group(sample, g) for g in range(len(sample.groups))],
+        selection=scoring_table(
+            sample.scores,
+            items.group,
+            items.weights,
+            items.schema.group_columns,
+            sampled=items.counts is None,
+        ),
         error=_error(sample, slice(None)),
         warnings=[*as_warnings(items.notes), *_cautions(sample)],
         notes=plain_notes(items.notes),

@@ -99,7 +99,9 @@ def gaps(tally: Tally, reference: Reference, constraints: Constraints, focus: st
     """What each limit on rates reads for one label, whether or not it is required."""
     if focus is None or not tally.selected.group_items.any():
         return []
-    names = [name for name in RATES if tally.has_true_labels or name not in NEED_TRUTH]
+    # In each of many strata, error rates that nobody asked for would cost more than the rest of the audit.
+    judged = tally.has_true_labels and not constraints.within
+    names = [name for name in RATES if judged or name not in NEED_TRUTH]
     loosest = Constraints(
         require={name: FAMILIES[name].loosest for name in names},
         min_predicted=0,

@@ -18,13 +18,15 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats
 from rba.core.decisions import NONE, Decisions
 from rba.core.json_values import Json, numbers
-from rba.core.names import lookup, order
+from rba.core.names import Names, lookup, order
 from rba.core.reference import Reference
+from rba.inputs.groups import attributes_of
 from rba.metrics.intervals import rate_intervals, ratio_to_highest_intervals
 from rba.metrics.tables import ratio
 
 SMALL_SHARE = 0.02
 """The rules let an auditor leave a category under this share of the data out of the impact ratios."""
+_HALVES = ("below the median", "above the median")
 
 
 class Scored(NamedTuple):
@@ -35,7 +37,7 @@ class Scored(NamedTuple):
     weights: Array | None
 
 
-def tally_above_median(parts: Sequence[Scored]) -> Tally:
+def tally_above_median(parts: Sequence[Scored], *, sampled: bool = False) -> Tally:
     """For each label, who scores strictly above the median of all items, those without a group included."""
     lead = np.concatenate([part.lead for part in parts])
     # Nobody lies between the two middle scores, so they can stand for their mean.
@@ -50,7 +52,9 @@ def tally_above_median(parts: Sequence[Scored]) -> Tally:
     total = Tally()
     for rows, own, weight in parts:
         above = np.where(own > lower, np.int8(1), np.where(own < upper, np.int8(0), np.int8(NONE)))
-        total += Tally.of(Decisions(rows.labels, rows.groups, above, rows.group), None, weight)
+        total += Tally.of(
+            Decisions(rows.labels, rows.groups, above, rows.group), None, weight, sampled=sampled
+        )
     return total
 
 
@@ -89,6 +93,16 @@ def selection_table(
             shared = {"stratum": stratum, "attribute": attribute, "label": label}
             rows += [shared | row | {"unknown": unknown} for row in _rows(groups, *sums)]
     return rows
+
+
+def scoring_table(
+    scores: Floats, group: Names, weights: Array | None, columns: Sequence[str], *, sampled: bool
+) -> list[Json]:
+    """The table of continuous scores, where to be selected is to score above the median."""
+    rows = Decisions(_HALVES, group.values, np.zeros(0, np.int8), group.codes)
+    tally = tally_above_median([Scored(rows, scores, weights)], sampled=sampled)
+    reference = Reference.blank(group.values, attributes_of(columns, group.values))
+    return selection_table(tally, reference, Constraints(), _HALVES[1], " & ".join(columns) or "group", tally)
 
 
 def _tables(

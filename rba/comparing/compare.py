@@ -18,6 +18,7 @@ from rba.comparing.alignment import Aligned, Answers, align
 from rba.comparing.models import ModelFile, read_models
 from rba.comparing.result import ModelComparison, cautions, headline
 from rba.constraints.band import Shares
+from rba.constraints.families import FAMILIES
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit
@@ -36,7 +37,7 @@ from rba.inputs.reader import is_path
 from rba.metrics.guesser import Leakage, difference_interval
 
 MOST_MODELS = 100
-UNSUPPORTED = ("total", "within")
+UNSUPPORTED = ("total", "within", "continuous", "query")
 _BESIDE_THE_ITEMS = ("true_label", "true_group", "id", "weight")
 
 
@@ -146,7 +147,10 @@ def _divided(options: Json) -> tuple[Constraints, ReadOptions, Json]:
     elif hasattr(group, "columns"):
         reading["group"] = tuple(group.columns)
     reading["weight"] = weight if isinstance(weight, str) else None
-    return Constraints(**required), ReadOptions(**reading), columns
+    constraints = Constraints(**required)
+    if others := [name for name in constraints.limits if FAMILIES[name].on not in ("shares", "rates")]:
+        raise InputError(f"a comparison is of labels, so it takes no {others[0]}: audit each model alone")
+    return constraints, ReadOptions(**reading), columns
 
 
 def _each_threshold(given: Any, models: int) -> list[Any]:

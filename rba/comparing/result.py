@@ -79,9 +79,28 @@ class ModelComparison(Reported):
 
 def headline(models: Sequence[Json], differences: Sequence[Json]) -> str:
     """Speaks of the widest gap, and of a clear one first: in the first required rate, or in amplification."""
-    rates = [each for each in models[0]["requirements"] if family_of(each["name"]).on == "rates"]
-    if rates:
-        return f"{_passing(models)} {_widest_rate(rates[0], differences)}".strip()
+    findings = models[0]["requirements"]
+    rates = [each for each in findings if family_of(each["name"]).on == "rates"]
+    gap = _widest_rate(rates[0], differences) if rates else _widest_amplification(models, differences)
+    return (
+        gap
+        if all(family_of(each["name"]).is_margin for each in findings)
+        else f"{_passing(models)} {gap}".strip()
+    )
+
+
+def _passing(models: Sequence[Json]) -> str:
+    verbs = {True: "meets what is required", False: "misses what is required", None: "could not be checked"}
+    names = {passed: [model["name"] for model in models if model["passed"] is passed] for passed in verbs}
+    if len(names[models[0]["passed"]]) == len(models):
+        return f"Each of the {len(models)} models {verbs[models[0]['passed']]}."
+    subjects = {
+        key: own[0] if len(own) == 1 else f"each of {listed(own)}" for key, own in names.items() if own
+    }
+    return "; ".join(f"{subject} {verbs[key]}" for key, subject in subjects.items()) + "."
+
+
+def _widest_amplification(models: Sequence[Json], differences: Sequence[Json]) -> str:
     found = [(pair, pair["amplification"]) for pair in differences if pair["amplification"]]
     if not found:
         return "No two models have a checked label in common, so their amplification cannot be compared."
@@ -89,16 +108,6 @@ def headline(models: Sequence[Json], differences: Sequence[Json]) -> str:
         return f"The {len(models)} models differ in amplification by no more than sampling noise."
     more, less, rest = widest
     return f"{more} amplifies more than {less}{rest}."
-
-
-def _passing(models: Sequence[Json]) -> str:
-    verbs = {
-        True: ("meets what is required", "meet what is required"),
-        False: ("misses what is required", "miss what is required"),
-        None: ("could not be checked in full",) * 2,
-    }
-    names = {passed: [model["name"] for model in models if model["passed"] is passed] for passed in verbs}
-    return "; ".join(f"{listed(own)} {verbs[key][len(own) > 1]}" for key, own in names.items() if own) + "."
 
 
 def _widest_rate(finding: Json, differences: Sequence[Json]) -> str:

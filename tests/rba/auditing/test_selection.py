@@ -144,3 +144,16 @@ def test_a_partly_known_group_counts_beside_a_reference_and_in_scores_too(people
     for audit in audits:
         assert table(audit, "sex").applicants.sum() == len(people)
         assert (audit.amplification, audit.groups) == (complete.amplification, complete.groups)
+
+
+def test_continuous_scores_are_selected_above_their_median(people):
+    audit = rba.audit(
+        scores=people[["sex", "race", "p"]], continuous=True, score_column="p", group=("sex", "race")
+    )
+    for columns in (["sex"], ["sex", "race"]):
+        ours, theirs = (
+            table(audit, " & ".join(columns)),
+            recount(people, columns, people.p > people.p.median()),
+        )
+        assert ours.selected.tolist() == ours.above_median.tolist() == theirs["sum"].tolist()
+        assert ours.impact_ratio.tolist() == pytest.approx((theirs["mean"] / theirs["mean"].max()).tolist())

@@ -47,3 +47,8 @@ def test_a_stratum_too_small_to_check_is_listed():
     result = audit(EVEN | {("c", "f"): (1, 3), ("c", "m"): (2, 4)}, require={"parity": 0.05})
     assert result.passed and "1 of the strata (c)" in warnings(result)["unchecked_strata"]
     assert "in 2 of the 3 strata of job" in result.verdict["coverage"]
+
+
+def test_items_without_a_stratum_are_said_to_be_in_none():
+    result = audit(EVEN | {(None, "f"): (0, 40), (None, "m"): (40, 40)}, require={"parity": 0.05})
+    assert result.passed and "the 80 items with an empty job" in warnings(result)["unchecked_strata"]

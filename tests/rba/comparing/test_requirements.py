@@ -73,7 +73,12 @@ def test_a_pass_never_rests_on_a_guess_of_the_good_label():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({}, "nothing to compare the models by"), ({"within": "job"}, "takes no --within")],
+    [
+        ({}, "nothing to compare the models by"),
+        ({"within": "job"}, "takes no --within"),
+        ({"continuous": True}, "takes no --continuous"),
+        ({"require": {"ks": 0.1}}, "takes no ks"),
+    ],
 )
 def test_what_cannot_be_compared_is_refused(options, message):
     with pytest.raises(rba.InputError, match=message):

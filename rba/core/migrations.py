@@ -28,6 +28,8 @@ MOVED = {
     "rba.io.options": "rba.inputs.options",
     "rba.metrics.counts": "rba.core.counts",
     "rba.metrics.reference": "rba.core.reference",
+    "rba.monitoring": "rba.serving",
+    "rba.monitoring.result": "rba.serving.monitor",
     "rba.predictions": "rba.rule.predictions",
     "rba.rule.part_output": "rba.rule.decoding",
 }

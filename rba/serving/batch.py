@@ -60,7 +60,7 @@ def apply_stream(
 
     def decided() -> Iterator[DecidedPart]:
         for chooser in chain([first], choosers):
-            [each] = state.decide([chooser])
+            each = state.decide(chooser)
             marks.update({mark: sum(each.marks(mark)) for mark in MARKS})
             order.add(each)
             seen(each.own(), each.output)

@@ -10,7 +10,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from rba.core import segments
 from rba.core.arrays import Bools, Floats
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
-from rba.core.names import lookup, spell
+from rba.core.names import listing, lookup, quoted, spell
 from rba.inputs import kinds
 from rba.inputs.corpus import Part
-from rba.rule.decoding import decide, view_of
+from rba.rule.decoding import decide, require_labels
 from rba.serving.ledger import BARRED, PeriodLedger, Plan
 from rba.serving.records import Answer, Record, Row, Rows
 from rba.structures import Candidates, Chain, Choice, MultiLabel, Structure, validation
 from rba.structures.base import Output
+from rba.structures.objective import for_accuracy
 
 S = TypeVar("S", bound=Structure)
 
@@ -55,11 +56,21 @@ class Chosen(NamedTuple):
     cutoff: float | None = None
 
 
-def chooser_for(part: Part, plan: Plan, max_loss: float | None) -> Chooser[Any]:
+def chooser_for(part: Part, plan: Plan, max_loss: float | None, *, passing: bool) -> Chooser[Any]:
     """The chooser for the items of a part. A part that the stream cannot decide is refused."""
     structure, rule = part.structure, plan.rule
     if part.weights is not None:
         raise InputError("a stream counts each item once, and these have weights: --ignore that column")
+    if structure.labels != rule.labels:
+        spelled = _spelled(structure.labels, rule.labels)
+        require_labels(structure, tuple(dict.fromkeys(rule.labels + spelled)))
+    if structure.groups != rule.groups and not passing:
+        groups = _spelled(structure.groups, rule.groups)
+        if (new := next((group for group in groups if plan.places(group) is None), None)) is not None:
+            raise InputError(
+                f"the group {quoted(new)} is not among the rule's ({listing(rule.groups, 12)}): correct it, "
+                'or let such items through with unknown="pass"'
+            )
     if structure.enumerates:
         if plan.rated and not structure.group_known:
             raise InputError(
@@ -69,6 +80,9 @@ def chooser_for(part: Part, plan: Plan, max_loss: float | None) -> Chooser[Any]:
         if sets != rule.multi_label:
             wanted = "a set of labels" if rule.multi_label else "one label"
             raise InputError(f"the rule is for {wanted} an item, and these scores are not: use another rule")
+    two = plan.yes is not None and len(structure.labels) == 2
+    if two and isinstance(structure, Choice) and structure.group_known:
+        return YesNoChooser(part, plan, max_loss)
     return _CHOOSERS.get(type(structure), Searcher)(part, plan, max_loss)
 
 
@@ -83,12 +97,13 @@ class Chooser(ABC, Generic[S]):
     capped: S
 
     def __init__(self, part: Part, plan: Plan, max_loss: float | None) -> None:
-        rule, given = plan.rule, part.structure
+        rule, given = plan.rule, cast("S", part.structure)
         self.part, self.plan, self._by_default = part, plan, max_loss is None
-        scored: Any = view_of(rule, given).items(part).structure if rule.objective == "accuracy" else given
-        self.structure, self.capped = scored, given if self._by_default else scored  # type: ignore[assignment]
-        self.cap = plan.default_cap if max_loss is None else max_loss
         self.labels = _spelled(given.labels, rule.labels)
+        self._by_accuracy = rule.objective == "accuracy"
+        self.structure = self._on_objective(given) if self._by_accuracy else given
+        self.capped = given if self._by_default else self.structure
+        self.cap = plan.default_cap if max_loss is None else max_loss
         self.groups = (*_spelled(given.groups, rule.groups), None)
         same = self.labels == rule.labels
         self._places = None if same else np.array([plan.place.get(label, NONE) for label in self.labels])
@@ -164,6 +179,11 @@ class Chooser(ABC, Generic[S]):
         known = all(name is None or self.plan.places(name) is not None for name in (group, had))
         return 0.0 if known or group == had else BARRED**2
 
+    def _on_objective(self, structure: S) -> S:
+        return cast(
+            "S", for_accuracy(structure, kinds.threshold_logits(self.plan.rule.thresholds, self.labels))
+        )
+
     def _summarised(self, scores: Floats, *, log_odds: bool = False) -> Floats:
         """`[items, ...]` as stored inputs. Probabilities stay such, since that is how they get rounded."""
         values = np.maximum(scores.reshape(len(scores), -1), -1e4, dtype=np.float64)
@@ -225,8 +245,7 @@ class ChoiceChooser(ListChooser[Choice]):
         position, forced = self.pick(
             item, (scores - cost).ravel(), self.capped.scores[item].ravel(), harm.ravel()
         )
-        cutoff = None if self._yes is None else self._cutoff(cost.item(self._yes) - cost.item(1 - self._yes))
-        return Chosen(self.answer(item, position), forced, cutoff)
+        return Chosen(self.answer(item, position), forced)
 
     def answer(self, item: int, position: int) -> Answer:
         scores, group = self.structure.scores[item], self.structure.group
@@ -249,26 +268,80 @@ class ChoiceChooser(ListChooser[Choice]):
         return float(scores if self.structure.group_known else scores[self.groups.index(group)])
 
     @cached_property
-    def _yes(self) -> int | None:
-        yes = self.plan.yes
-        binary = yes is not None and self.structure.group_known and len(self.labels) == 2
-        return self.labels.index(yes) if binary else None
-
-    @cached_property
     def _inputs(self) -> Floats:
         given: Any = self.part.structure
-        if self._yes is not None:
-            log_odds = given.scores[:, self._yes] - given.scores[:, 1 - self._yes] + self.plan.shift
-            return self._summarised(log_odds, log_odds=True)
         scores = self._in_rule_order(given.scores, axis=1)
         if not given.group_known:
             scores = scores[:, :, np.argsort([name or "" for name in self.groups[: scores.shape[2]]])]
         return self._summarised(scores)
 
-    def _cutoff(self, price: float) -> float:
-        if self.plan.rule.objective == "accuracy":
-            return min(max(0.5 + 0.5 * math.tanh(self.plan.shift / 2) + price / 2, 0.0), 1.0)
-        return 0.5 + 0.5 * math.tanh((self.plan.shift + price) / 2)
+
+class YesNoChooser(ChoiceChooser):
+    """A yes or no by known group, whose prices amount to a threshold. Two scores need no NumPy."""
+
+    def __init__(self, part: Part, plan: Plan, max_loss: float | None) -> None:
+        super().__init__(part, plan, max_loss)
+        assert self.structure.group is not None
+        self._yes, self._threshold = self.labels.index(str(plan.yes)), _chance(plan.shift)
+        self._logs, self._codes = self.structure.scores.tolist(), self.structure.group.tolist()
+
+    def own(self, item: int) -> Answer:
+        return self.answer(item, int(self._logs[item][1] > self._logs[item][0]))
+
+    def choose(self, item: int, own: Answer, ledger: PeriodLedger) -> Chosen:
+        cost, harm = self.terms(self._codes[item], own, ledger)
+        scores, prices, yes = self._scores(item), cost.tolist(), self._yes
+        worth, capped = (
+            [scores[0] - prices[0], scores[1] - prices[1]],
+            self._logs[item] if self._by_default else scores,
+        )
+        position, forced = int(worth[1] > worth[0]), False
+        if (
+            harm.item(position) > harm.item(1 - position)
+            or capped[1 - position] - capped[position] > self.cap
+        ):
+            position, forced = self.pick(item, np.array(worth), np.array(capped), harm)
+        price = prices[yes] - prices[1 - yes]
+        cutoff = self._threshold + price / 2 if self._by_accuracy else _chance(self.plan.shift + price)
+        answer = Answer(((own.rows[0][0], (self.labels[position],)),), scores[position])
+        return Chosen(answer, forced, min(max(cutoff, 0.0), 1.0))
+
+    def answer(self, item: int, position: int) -> Answer:
+        return Answer(
+            ((self.groups[self._codes[item]], (self.labels[position],)),), self._scores(item)[position]
+        )
+
+    def inputs(self, item: int) -> Floats:
+        odds = min(max(self._log_odds(item), -1e4), 1e38)
+        return np.array([_chance(odds) if self.plan.rule.score_kind == kinds.PROBABILITY else odds], "<f4")
+
+    def score_of(self, item: int, record: Record) -> float | None:
+        [label] = _answered(record)[0][1]
+        return self._scores(item)[self.labels.index(label)] if label in self.labels else None
+
+    def _on_objective(self, structure: Choice) -> Choice:
+        return structure
+
+    def _log_odds(self, item: int) -> float:
+        return float(self._logs[item][self._yes] - self._logs[item][1 - self._yes] + self.plan.shift)
+
+    def _scores(self, item: int) -> list[float]:
+        """On the rule's objective, as `for_accuracy` has them."""
+        logs: list[float] = self._logs[item]
+        if not self._by_accuracy:
+            return logs
+        chance, yes = _chance(self._log_odds(item)), self._yes
+        scores = [1 - chance, 1 - chance]
+        scores[yes] = chance + 1 - 2 * self._threshold
+        return (
+            scores
+            if -math.inf not in logs
+            else [log if log == -math.inf else x for x, log in zip(scores, logs, strict=True)]
+        )
+
+
+def _chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(min(-log_odds, 700)))
 
 
 class CandidateChooser(ListChooser[Candidates]):

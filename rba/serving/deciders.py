@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import Annotated, Any, Protocol, TypeAlias
 
 import msgspec
@@ -17,10 +18,11 @@ from rba.core.names import listing, lookup, quoted
 from rba.inputs import kinds
 from rba.rule import Rule
 from rba.rule.rule import yes_label
+from rba.serving.choosers import Chooser
 from rba.serving.decided import DecidedPart
 from rba.serving.log import LiveLog, Log
 from rba.serving.records import PeriodTotals, Rows
-from rba.serving.state import Location, open_store, require_rule
+from rba.serving.state import Location, ReusedId, open_store, require_rule
 from rba.serving.stream import Stream
 from rba.serving.summary import audit_of, label_of
 
@@ -117,28 +119,18 @@ class StreamDecider(Stream):
         self._log, self._reading = LiveLog(self.rule, self._reader.name, self._state.plan), threading.Lock()
 
     def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
-        results: list[Any] = []
-        choosers = {}
-        for number, items in enumerate(requests):
-            try:
-                if missing := [i for i, item in enumerate(items) if item.id is None]:
-                    raise InputError(
-                        f"item {missing[0]} has no id: give each one, so that a retry counts once"
-                    )
-                [choosers[number]] = self._intake.choosers(
-                    **arguments_of(items, self.rule, self._intake.passing)
-                )
-                results.append(None)
-            except InputError as refusal:
-                results.append(refusal)
-        if choosers:
+        # Reading the requests as one batch costs little more than reading one. Only a bad one splits it.
+        try:
+            chooser = self._chooser(requests)
+        except InputError:
             with self._state.transaction():
-                decided = self._state.decide_each(list(choosers.values()))
-            for number, part in zip(choosers, decided, strict=True):
-                results[number] = (
-                    part if isinstance(part, InputError) else self._decisions(requests[number], part)
-                )
-        return results
+                return list(map(self._alone, requests))
+        with self._state.transaction():
+            try:
+                decisions = iter(self._decisions(chain(*requests), self._state.decide(chooser)))
+            except ReusedId:
+                return list(map(self._alone, requests))
+        return [list(islice(decisions, len(items))) for items in requests]
 
     def log(self) -> Log:
         with self._reading:
@@ -153,7 +145,25 @@ class StreamDecider(Stream):
         for each in (self._probe, self._reader, super()):
             each.close()
 
-    def _decisions(self, items: list[Item], part: DecidedPart) -> list[Decision]:
+    def _chooser(self, requests: Sequence[list[Item]]) -> Chooser[Any]:
+        items = list(chain(*requests))
+        if missing := [i for i, item in enumerate(items) if item.id is None]:
+            raise InputError(f"item {missing[0]} has no id: give each one, so that a retry counts once")
+        arguments, start = arguments_of(items, self.rule, self._intake.passing), 0
+        for size in map(len, requests):
+            self.rule.refuse_probabilities(arguments["scores"][start : start + size].reshape(size, -1))
+            start += size
+        [chooser] = self._intake.choosers(**arguments, score_kind=self.rule.score_kind)
+        return chooser
+
+    def _alone(self, items: list[Item]) -> list[Decision] | InputError:
+        """Inside a transaction, which a refusal leaves as it was. The store's own errors pass through."""
+        try:
+            return self._decisions(items, self._state.decide(self._chooser([items])))
+        except InputError as refusal:
+            return refusal
+
+    def _decisions(self, items: Iterable[Item], part: DecidedPart) -> list[Decision]:
         return [
             Decision(
                 item.id, label_of(self.rule, each.output), each.outside, repeated, each.forced, each.unknown
@@ -167,6 +177,7 @@ class FixedDecider:
 
     def __init__(self, rule: Rule, *, allow_unmet: bool = False) -> None:
         rule.require_met(allow_unmet)
+        rule.require_decisions("rba serve")
         self.rule, self._totals, self._log = rule, PeriodTotals(), LiveLog(rule, "the service")
         self._lock = threading.Lock()
 

@@ -45,7 +45,7 @@ FURTHEST = 64
 """The most predictions to look ahead, which a margin near 0 would make endless."""
 
 ROOM = 2.001
-"""With this many items of slack in every row of a band, any one more leaves a label safe."""
+"""With this many items of slack in every inequality, any one more leaves a label safe."""
 
 
 def pressure(slack: float, items: int) -> float:
@@ -251,11 +251,16 @@ class RatesLimit(Limit):
         # An audit asks for `min_predicted` over all strata together.
         self._in_stratum = rates.stratum is not None
         self._pushes: dict[int, list[float]] = {}
+        # The values that have `ROOM` in every pair, and whether every label is known to be safe.
+        self._roomy: set[int] = set()
+        self._safe = False
 
     def add(self, value: int, rows: int, given: Iterable[int], own: Iterable[int], times: int) -> None:
         super().add(value, rows, given, own, times)
         self._sizes[value] += rows
+        self._safe = self._safe and rows == 1 and value in self._roomy
         self._pushes.clear()
+        self._roomy.clear()
 
     def learn(self, value: int, given: Iterable[int]) -> None:
         for label, push in zip(self.labels, self._pushes_on(value), strict=True):
@@ -265,7 +270,7 @@ class RatesLimit(Limit):
         cost, harm = [0.0] * len(self._flipped), [0.0] * len(self._flipped)
         for label, push in zip(self.labels, self._pushes_on(value), strict=True):
             cost[label] = self.learned[label][value] + push
-            harmed = self._harm(label, value)
+            harmed = SAFE if value in self._roomy else self._harm(label, value)
             if harmed < 0 or (harmed and not self._starves(label, value)):
                 harm[label] = -harmed if self._flipped[label] else harmed
         return np.array(cost), np.array(harm)
@@ -280,7 +285,9 @@ class RatesLimit(Limit):
         return OUTSIDE if now else OUT_OF_REACH, float(now or ahead)
 
     def holds(self) -> bool:
-        return all(self.standing(label)[0] != OUTSIDE for label in self.labels)
+        worst = SAFE if self._safe else max(self.standing(label)[0] for label in self.labels)
+        self._safe = worst == SAFE
+        return worst != OUTSIDE
 
     def _rated(self, label: int) -> list[int]:
         """The numerators of the rates. For an adverse label they count those who are spared it."""
@@ -336,6 +343,8 @@ class RatesLimit(Limit):
 
     def _pushes_on(self, value: int) -> list[float]:
         if value not in self._pushes:
+            if min(self._sizes) >= self._large:
+                self._roomy.add(value)
             self._pushes[value] = [self._push(label, value) for label in self.labels]
         return self._pushes[value]
 
@@ -348,7 +357,9 @@ class RatesLimit(Limit):
             # As in the batch, a pair is scaled so that an item of the smaller group moves it by 1.
             if other != value and (items := n if n < size else size):
                 theirs = counts[other] / n
-                down = max(down, pressure(items * (gap + theirs - factor * rate), items) * items)
-                up = max(up, pressure(items * (gap + rate - factor * theirs), items) * items)
+                above, below = items * (gap + theirs - factor * rate), items * (gap + rate - factor * theirs)
+                down, up = max(down, pressure(above, items) * items), max(up, pressure(below, items) * items)
+                if above <= ROOM or below <= ROOM:
+                    self._roomy.discard(value)
         push = self._scale * (factor * down - up) / max(size, 1)
         return -push if self._flipped[label] else push

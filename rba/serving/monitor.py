@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from rba.core import defaults
 from rba.core.arrays import Floats, Ints
 from rba.core.errors import InputError
 from rba.core.json_values import Json, numbers
+from rba.core.migrations import Migrated
 from rba.core.names import file_name, quoted
 from rba.core.words import plural
 from rba.inputs.arguments import add_columns, is_table, label_values, with_columns
@@ -38,7 +39,7 @@ POINTS, STRETCHES = 200, 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Monitoring(Reported):
+class Monitoring(Reported, Migrated):
     """What `rba.monitor` found. `print` it for the report.
 
     Attributes:
@@ -52,7 +53,7 @@ class Monitoring(Reported):
     source: str
     items: int
     ungrouped: int
-    groups: list[Json]
+    groups: list[Json] = field(default_factory=list)
     confidence: float
     alarms: list[Json]
     requirements: list[Json]

@@ -29,16 +29,19 @@ class PostgresStore(Store):
     """Four tables named `rba_...`, in the URL's database and schema. Writers take turns at one row's lock."""
 
     errors = (psycopg.Error,)
-    words: ClassVar = {"t": "rba_", "key": "BIGINT PRIMARY KEY", "bytes": "BYTEA", "among": "= ANY(?)"}
+    words: ClassVar = {
+        "t": "rba_",
+        "key": "BIGINT PRIMARY KEY",
+        "bytes": "BYTEA",
+        "?": "%s",
+        "among": "= ANY(?)",
+    }
 
     def __init__(self, url: str, *, patience: float) -> None:
         super().__init__()
         self._settings: dict[str, Any] = CONNECTION | _parsed(url)
         self._patience = f"{round(1000 * patience)}ms"
         self.name = f"the PostgreSQL database {self._settings.get('dbname', '')}".strip()
-
-    def run(self, query: str, values: Sequence[Any] = ()) -> Any:
-        return self._db.execute(query.format_map(self.words).replace("?", "%s"), values or None)
 
     def scrub(self) -> None:
         with self._lock, suppress(psycopg.Error):

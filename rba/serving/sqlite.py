@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sqlite3
 import stat
+import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, ClassVar
+
+import msgspec
 
 from rba.core.errors import InputError
 from rba.serving.store import FORMAT_VERSION, NoState, Store, StoreError
@@ -18,6 +20,8 @@ APPLICATION = int.from_bytes(b"RBAs")
 """SQLite's `application_id`. Its `user_version` is the format's."""
 
 PRIVATE = 0o600
+
+GLANCE_MS = 3
 
 LOG_BYTES = 4 << 20
 """The size of the write-ahead log at which it is moved into the file."""
@@ -45,6 +49,7 @@ class SQLiteStore(Store):
         "t": "",
         "key": "INTEGER PRIMARY KEY",
         "bytes": "BLOB",
+        "?": "?",
         "among": "IN (SELECT value FROM json_each(?))",
     }
 
@@ -72,8 +77,20 @@ class SQLiteStore(Store):
     def _begin(self, writes: bool) -> Sequence[int]:
         if self._db is None:
             self._connect(writes)
-        self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        if writes and self._path is not None:
+            self._take_turn()
+        else:
+            self._db.execute("BEGIN")
         return self._db.execute("SELECT * FROM head").fetchone()
+
+    def _take_turn(self) -> None:
+        """SQLite's own wait looks ever more rarely, so a busy process would starve the others."""
+        deadline = time.monotonic() + self._patience
+        self._db.execute(f"PRAGMA busy_timeout = {GLANCE_MS}")
+        try:
+            _when_free(self._db, "BEGIN IMMEDIATE", deadline)
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {round(1000 * self._patience)}")
 
     def _commit(self, writes: bool) -> None:
         self._db.commit()
@@ -97,7 +114,7 @@ class SQLiteStore(Store):
         self._db.executemany(f"INSERT INTO decisions VALUES (?{', ?' * (len(rows[0]) - 1)})", rows)
 
     def _list(self, ids: list[str]) -> str:
-        return json.dumps(ids, ensure_ascii=False)
+        return msgspec.json.encode(ids).decode()
 
     def _failure(self, error: Exception) -> InputError:
         if isinstance(error, sqlite3.OperationalError):
@@ -189,7 +206,8 @@ class SQLiteStore(Store):
             # A file that another user owns keeps the mode that they gave it.
             with suppress(FileNotFoundError, PermissionError):
                 Path(f"{self._path}{suffix}").chmod(PRIVATE)
-        _log_ahead(db)
+        # Of two processes that switch to a write-ahead log at once, SQLite fails one without waiting.
+        _when_free(db, "PRAGMA journal_mode = WAL", time.monotonic() + self._patience)
         db.execute("BEGIN IMMEDIATE")
         # Another process may have been first.
         if (version := self._version()) == 0:
@@ -223,12 +241,11 @@ def _is_writable(path: Path) -> bool:
     return bool(marked) and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
-def _log_ahead(db: sqlite3.Connection) -> None:
-    """Switch to a write-ahead log. Of two processes that try at once, SQLite fails one without waiting."""
+def _when_free(db: sqlite3.Connection, statement: str, deadline: float) -> None:
     while True:
         try:
-            db.execute("PRAGMA journal_mode = WAL")
+            db.execute(statement)
             return
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                 raise

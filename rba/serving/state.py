@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -135,22 +135,27 @@ class State:
             if self.head != head:
                 self.store.save_head(self.head)
 
-    def decide(self, choosers: Sequence[Chooser[Any]]) -> list[DecidedPart]:
-        """Decide these parts in order. If one is refused, all are."""
-        results = self.decide_each(choosers)
-        if refusal := next((each for each in results if isinstance(each, InputError)), None):
-            raise refusal
-        return [each for each in results if isinstance(each, DecidedPart)]
-
-    def decide_each(self, choosers: Sequence[Chooser[Any]]) -> list[DecidedPart | ReusedId]:
-        """Decide these parts in order. One that reuses an id is left out whole, and gets its refusal."""
-        known = self.store.find([id for chooser in choosers for id in chooser.ids if id is not None])
-        results: list[DecidedPart | ReusedId] = []
-        fresh: list[Record] = []
-        for chooser in choosers:
-            results.append(self._reuse(chooser, known) or self._decide(chooser, known, fresh))
-        self.store.append(fresh)
-        return results
+    def decide(self, chooser: Chooser[Any]) -> DecidedPart:
+        """Decide a part's items in order. `ReusedId` is raised before anything has changed."""
+        known = self.store.find([id for id in chooser.ids if id is not None])
+        self._refuse_reuse(chooser, known)
+        records, repeated, ledger, last = [], [], self.ledger, self.head.last
+        chooser.first = last
+        for item, id in enumerate(chooser.ids):
+            record = None if id is None else known.get(id)
+            repeated.append(record is not None)
+            if record is None:
+                own, last = chooser.own(item), last + 1
+                chosen = chooser.choose(item, own, ledger)
+                ledger.enter(chosen.answer.rows, own.rows)
+                record = self._record(last, chooser, item, own.rows, chosen, outside=not ledger.holds())
+                ledger.totals.add_marks(record)
+                if id is not None:
+                    known[id] = record
+            records.append(record)
+        self.store.append(record for record, again in zip(records, repeated, strict=True) if not again)
+        self.head = Head(self.head.revision, last, self.head.counted)
+        return DecidedPart(chooser, records, repeated)
 
     def start_period(self, name: str) -> None:
         if name == self.period:
@@ -256,8 +261,8 @@ class State:
         kept = {key: value for key, value in rule.fitted.items() if key != "corpus"}
         return StoredRule(number, self.fingerprint, replace(rule, fitted=kept).to_json())
 
-    def _reuse(self, chooser: Chooser[Any], known: dict[str, Record]) -> ReusedId | None:
-        """The refusal of the first id that has come before, also in this part, with other inputs."""
+    def _refuse_reuse(self, chooser: Chooser[Any], known: dict[str, Record]) -> None:
+        """Refuse the first id that has come before, also in this part, with other inputs."""
         assert self._rule is not None
         first: dict[str, int] = {}
         for item, id in enumerate(chooser.ids):
@@ -266,41 +271,21 @@ class State:
             record = known.get(id)
             if record is None and (earlier := first.setdefault(id, item)) != item:
                 own = chooser.own(earlier)
-                record = self._record(chooser, earlier, own.rows, Chosen(own, False), outside=False)
+                record = self._record(0, chooser, earlier, own.rows, Chosen(own, False), outside=False)
             if record and (how := chooser.differs(item, record, rescored=record.rule != self._rule.number)):
-                return ReusedId(
+                raise ReusedId(
                     f"the id {quoted(id)} has come before with {how}, so nothing was decided or counted: "
                     "a new application needs a new id"
                 )
-        return None
-
-    def _decide(self, chooser: Chooser[Any], known: dict[str, Record], fresh: list[Record]) -> DecidedPart:
-        records, repeated, ledger = [], [], self.ledger
-        chooser.first = self.head.last
-        for item, id in enumerate(chooser.ids):
-            record = None if id is None else known.get(id)
-            repeated.append(record is not None)
-            if record is None:
-                own = chooser.own(item)
-                chosen = chooser.choose(item, own, ledger)
-                ledger.enter(chosen.answer.rows, own.rows)
-                record = self._record(chooser, item, own.rows, chosen, outside=not ledger.holds())
-                ledger.totals.add_marks(record)
-                self.head = Head(self.head.revision, record.number, self.head.counted)
-                fresh.append(record)
-                if id is not None:
-                    known[id] = record
-            records.append(record)
-        return DecidedPart(chooser, records, repeated)
 
     def _record(
-        self, chooser: Chooser[Any], item: int, own: Rows, chosen: Chosen, *, outside: bool
+        self, number: int, chooser: Chooser[Any], item: int, own: Rows, chosen: Chosen, *, outside: bool
     ) -> Record:
         assert self._rule is not None
         (answer, forced, cutoff), id = chosen, chooser.ids[item]
         unknown = chooser.foreign and bool(self.plan.lacks(answer.rows))
         inputs = None if id is None else chooser.inputs(item).tobytes()
-        place = self.head.last + 1, id, time.time(), self.period
+        place = number, id, time.time(), self.period
         return Record(*place, *answer, own, outside, unknown, forced, self._rule.number, inputs, cutoff)
 
     def _recount(self, changes: Iterable[tuple[Record, int]], learned: Learned) -> None:

@@ -9,6 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -78,7 +79,7 @@ class Store(ABC):
 
     errors: tuple[type[Exception], ...]
     words: ClassVar[dict[str, str]]
-    """This database's words for `t`, `key`, `bytes`, and `among`, the test of a list of ids."""
+    """This database's words for `t`, `key`, `bytes`, `?`, and `among`, the test of a list of ids."""
 
     def __init__(self) -> None:
         self._db: Any = None
@@ -201,7 +202,12 @@ class Store(ABC):
         return int(self.run("DELETE FROM {t}decisions WHERE time < ?", [time]).rowcount)
 
     def run(self, query: str, values: Sequence[Any] = ()) -> Any:
-        return self._db.execute(query.format_map(self.words), values)
+        return self._db.execute(self._worded(query), values)
+
+    @classmethod
+    @cache
+    def _worded(cls, query: str) -> str:
+        return query.format_map(cls.words).replace("?", cls.words["?"])
 
     def create(self, table: str) -> None:
         self.run(f"CREATE TABLE {{t}}{table} ({TABLES[table]})")

@@ -213,7 +213,7 @@ class Stream:
         beside = {"group": group, "id": id, "within": within, "labels": labels, "score_kind": score_kind}
         choosers = self._intake.choosers(scores, **beside)
         with self._state.transaction():
-            decided = self._state.decide(choosers)
+            decided = list(map(self._state.decide, choosers))
         return Decided(decided, passing=self._intake.passing)
 
     def audit(self, period: str | None = None) -> Audit:
@@ -333,4 +333,4 @@ class Intake:
         return list(map(self.chooser, parts))
 
     def chooser(self, part: Part) -> Chooser[Any]:
-        return chooser_for(part, self.plan, self._max_loss)
+        return chooser_for(part, self.plan, self._max_loss, passing=self.passing)

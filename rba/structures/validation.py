@@ -30,6 +30,9 @@ def name_of(value: Any) -> str | None:
 def names(values: Iterable[Any], what: str) -> tuple[str, ...]:
     if isinstance(values, str):
         raise InputError(f"{what} must be a list of names, not the text {values!r}")
+    # A stream builds a structure for each item, from names that are clean already.
+    if type(values) is tuple and {*map(type, values)} == {str} and len({*values, ""}) > len(values):
+        return values
     found = [name_of(value) for value in values]
     result = tuple(name for name in found if name is not None)
     if not found or len(result) < len(found):

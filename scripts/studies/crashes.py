@@ -4,8 +4,8 @@
 
 At a fork, a second thread forks the process whatever its first is doing. The child goes on deciding with the
 stream that it inherited, and the parent closes that stream and ends. A kill is a SIGKILL, and a new process
-takes the place. Each process notes an id before it decides and the answer after, so the stored decisions can be
-held against the answered ones. The exit status is 1 if any is lost, changed, or stored without being in flight.
+takes the place. Each process notes an id before it decides, and the answer after. The exit status is 1 if an
+answered decision is lost or changed, or if another is stored that was not in flight.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from rba.serving.state import open_store
 
 
 def work(stream: rba.Stream, folder: Path, ready: int) -> NoReturn:
-    """Decide until killed, or until SIGUSR1 has made this process fork. Each process tells `ready` its pid."""
+    """Decide until killed, or until SIGUSR1 has made this process fork. It writes its pid to `ready`."""
     asked, forked, pid, rng = threading.Event(), threading.Event(), os.getpid(), random.Random()
 
     def fork() -> None:
@@ -87,7 +87,7 @@ def main() -> None:
         os.close(ready)
         os.read(started, 1)
         lines = (line.split() for path in folder.glob("*.log") for line in path.read_text().splitlines())
-        noted = {id: label for id, label in lines}
+        noted = {words[0]: words[1] for words in lines}
         with closing(open_store(folder / "state.db")) as store, store.transaction(writes=False):
             stored = {str(record.id): record.output[0][1][0] for record in store.after(0)}
         audit = stream.audit()

@@ -25,7 +25,7 @@ from scripts.tools.postgres import Postgres
 from scripts.tools.replicas import Connection, Replica, income_items, income_rule
 
 PAUSE = 0.3
-"""The most seconds that a client waits between requests, which leaves a small machine time to restart things."""
+"""The most seconds that a client waits between requests. It leaves a small machine time for restarts."""
 
 
 class Clients:

@@ -50,5 +50,5 @@ def postgres_server():
 
 @pytest.fixture
 def postgres(postgres_server):
-    """The URL of an empty PostgreSQL database."""
-    return postgres_server.new_database()
+    """The URL of an empty schema on a PostgreSQL server."""
+    return postgres_server.new_schema()

@@ -1,6 +1,6 @@
 """How long one decision of a stream takes, and whether it slows.
 
-    python scripts/benchmark_stream.py [--items 1000000] [--folder FOLDER]
+    python -m scripts.benchmarks.stream [--items 300000] [--folder FOLDER]
 
 The built-in census scores are drawn with replacement, each with a new id. Streams of every age are timed in
 turns with `Rule.apply` of one row, so that a busy machine slows all alike. Each figure is the median round.
@@ -26,7 +26,7 @@ ROUNDS, CALLS, BATCH = 40, 25, 10_000
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--items", type=int, default=1_000_000, help="The age of the old stream.")
+    parser.add_argument("--items", type=int, default=300_000, help="The age of the old stream.")
     parser.add_argument("--folder", type=Path, help="Where the state files go. The disk matters.")
     given = parser.parse_args()
     rule, structure = rba.calibrate(census()).rule, census("test").parts[0]().structure
@@ -57,9 +57,9 @@ def main() -> None:
 
         streams = {
             "In memory": rba.Stream(rule),
-            "A new file": rba.Stream(rule, Path(folder, "new.db")),
+            "A new file, fsync=False": rba.Stream(rule, Path(folder, "new.db"), fsync=False),
             f"A file of {given.items:,}": old,
-            "A new file, fsync=True": rba.Stream(rule, Path(folder, "synced.db"), fsync=True),
+            "A new file": rba.Stream(rule, Path(folder, "synced.db")),
         }
         calls: dict[str, Callable[[int], object]] = {
             "Rule.apply of one row": lambda i: rule.apply(scores[i : i + 1], group=[groups[i]]).labels,

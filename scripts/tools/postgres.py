@@ -67,17 +67,17 @@ class Postgres:
         """Stop at once and without a checkpoint, so that the next start has to recover."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
-    def url(self, database: str = "postgres") -> str:
-        return f"postgresql://rba:{self.password}@127.0.0.1:{self.port}/{database}"
+    def url(self) -> str:
+        return f"postgresql://rba:{self.password}@127.0.0.1:{self.port}/postgres"
 
-    def new_database(self) -> str:
-        """Make an empty database, and give its URL."""
+    def new_schema(self) -> str:
+        """Make an empty schema, and give a URL that leads to it. A database would be hundreds of files."""
         import psycopg
 
-        name = f"db{next(self._numbers)}"
+        name = f"schema{next(self._numbers)}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
 
     def _run(self, program: str, *words: str) -> None:
         user: dict[str, Any] = {"user": UNPRIVILEGED, "extra_groups": []} if os.geteuid() == 0 else {}

@@ -2,8 +2,8 @@
 
     python -m scripts.studies.stream [--split test] [--orders 10] [CORPUS_FOLDER ...]
 
-Rules are fitted on dev. The built-in census and income corpora are always included. The drift is simulated: it
-divides the odds of each woman's income score by four, after the fit. A decision is overruled where the answer
+Rules are fitted on dev. The built-in census and income corpora are always included. The drift is simulated:
+after the fit, each woman's odds of a high income are divided by four. A decision is overruled where it
 differs from the fixed rule's, and the model holds it 99 to 1 against. Task scores are accuracy, or macro-F1.
 """
 

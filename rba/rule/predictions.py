@@ -26,7 +26,18 @@ if TYPE_CHECKING:
 
 
 class Predictions:
-    """Each item's output, in input order. For sequences, `labels` and `groups` have an entry a token."""
+    """The decisions for some items, in the order of the input, from `rba.calibrate` or `Rule.apply`.
+
+    `labels` and `groups` are arrays with an entry for each item, or for sequences each token. `to_frame` and
+    `to_csv` give them with their ids, and `rba.audit` takes them as they are.
+
+    Example:
+        >>> import rba
+        >>> rule = rba.Rule(labels=("0", "1"), groups=("f", "m"), offsets=np.array([[0, 0], [1.0, 0]]))
+        >>> decided = rule.apply([[2.0, 1.5], [2.0, 1.5]], group=["f", "m"])
+        >>> decided.labels.tolist(), decided.labels_like([0, 1]).tolist()
+        (['1', '0'], [1, 0])
+    """
 
     def __init__(self, parts: Callable[[], Iterator[PartOutput]], workers: OnWorkers | None = None) -> None:
         self._parts, self._workers = parts, workers

@@ -36,10 +36,23 @@ HALVINGS = 50
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Rule(Terms):
-    """Add `offsets[label, group]` to an item's log-score for that label and group, then take the best.
+    """The fix that you deploy: it adds an offset for each label and group to a model's scores.
 
-    An item's answer depends on that item alone, so the rule promises no ratio on any batch: measure it on
-    held-out items. The other fields say how to read scores as they were read when it was fitted.
+    For a yes or no, that is a threshold for each group. An item's answer depends on that item alone, so any
+    one batch scatters around the limits. `rba.calibrate` fits it, and `print` shows it.
+
+    Attributes:
+        labels: The labels that the model scores, in the order of its columns.
+        groups: The groups that the rule knows.
+        offsets: `[labels, groups]`, what each label's score gains.
+        status: How its calibration ended. If "infeasible" or "unsolved", it decides only with `allow_unmet`.
+
+    Example:
+        >>> import rba
+        >>> from rba.examples import income
+        >>> rule = rba.calibrate(income("dev"), require={"parity": 0.05}).rule
+        >>> rule.apply([0.4, 0.4], group=["Female", "Male"]).labels.tolist()
+        ['yes', 'no']
     """
 
     @classmethod
@@ -84,16 +97,23 @@ class Rule(Terms):
     ) -> Predictions:
         """Decide for new items, from the model's scores as it gives them.
 
-        scores: an array `[items, labels]` (`[items]` for a binary score), a structure, or a table.
-        group: each item's group (None for no group; a tuple for an intersection), or a table's column.
-        labels: the array's columns, if they are not in the order of `self.labels`.
-        score_kind: what the scores are, if not what they were when the rule was fitted.
-        id: each item's id, by which a rule with a `temperature` draws. The default is its row number.
-        membership: for a blind rule, P(group) as `[items, groups]`, in place of `group`.
-        within: for a rule with strata, each item's stratum, or a table's column.
-        allow_unmet: decide even if the rule's calibration ended `infeasible` or `unsolved`.
-
         One item may come alone, as its scores and its one group. A batch may be empty.
+
+        Args:
+            scores: An array `[items, labels]` (`[items]` for a yes or no), a structure, or a table.
+            group: Each item's group (None for no group; a tuple for an intersection), or a table's column.
+            labels: The array's columns, if they are not in the order of the rule's `labels`.
+            score_kind: What the scores are, if not what they were when the rule was fitted.
+            id: Each item's id, by which a rule with a `temperature` draws lots. By default its row number.
+            membership: For a blind rule, P(group) as `[items, groups]`, in place of `group`.
+            within: For a rule with strata, each item's stratum, or a table's column.
+            allow_unmet: Decide even if the rule's calibration ended "infeasible" or "unsolved".
+
+        Returns:
+            Each item's decision, in the order of the input.
+
+        Raises:
+            InputError: The scores do not fit the rule, or name a group or label that it does not know.
         """
         self.require_met(allow_unmet)
         if self.continuous:
@@ -134,7 +154,7 @@ class Rule(Terms):
         """For a yes or no by known group: the model's probability above which each group gets a yes.
 
         For points it is in points, and with `lower_is_better` a yes lies below it. It is None for other
-        rules, and for a group whose decisions have no such cut-off.
+        rules, and for a group whose decisions have no such threshold.
         """
         return cutoffs(self)
 
@@ -271,7 +291,7 @@ def as_text(rule: Terms) -> str:
         what, side = "score" if rule.points else "probability", "below" if rule.lower_is_better else "above"
         rows = [[group, "none" if value is None else f"{value:.4f}"] for group, value in found.items()]
         lines += ["", f"An item gets {yes_label(rule)} when the model's {what} is {side}:"]
-        lines += _table(["Group", "Cut-off"], rows)
+        lines += _table(["Group", "Threshold"], rows)
     scale = "probability" if rule.objective == "accuracy" else "log-score"
     by = "averaged by P(group)" if rule.blind else "by group"
     lines += ["", f"Added to each label's {scale}, {by}; the highest wins:"]
@@ -285,7 +305,7 @@ def as_text(rule: Terms) -> str:
             *_grid(rule, rule.slopes, None),
         ]
     if rule.temperature:
-        lines += ["", f"Noise of size {rule.temperature:.2g}, drawn from each item's id, decides near ties."]
+        lines += ["", f"Near ties are decided by lot, from each item's id (noise of {rule.temperature:.2g})."]
     return _printable(lines)
 
 

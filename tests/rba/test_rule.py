@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -226,3 +227,15 @@ def test_lots_are_even_and_follow_the_text_of_an_id():
     assert np.abs(np.sort(uniform[:, 0]) - ids / len(ids)).max() < 0.012
     neighbours = np.corrcoef(np.hstack([uniform[1:], uniform[:-1]]).T)
     assert np.abs(neighbours - np.eye(4)).max() < 0.025
+
+
+def test_the_stored_rule_of_version_3_decides_as_it_did():
+    """It has strata and draws lots, and has not seen the cooks."""
+    rule = rba.Rule.load(FORMATS / "rule-v3.json")
+    rows = itertools.product(["man", "woman"], ["clerk", "driver", "cook"], [0.0, 1.0], range(5))
+    new = pd.DataFrame(
+        [(f"n{i}", *row[:3]) for i, row in enumerate(rows)], columns=["id", "sex", "job", "hire"]
+    )
+    answers = "".join(label[0] for label in rule.apply(new).labels)
+    assert answers == "nnynyyyyyynnnnnyyyyynnnnnyyyyynnnnnyyyyynnnynyyyyynnnnnyyyyy"
+    assert (rule.status, rule.draws, rule.fitted["aim"]) == ("optimal", "polynomial", "inside")

@@ -72,8 +72,9 @@ class Rates:
             if len(people := large + small) < 2:
                 continue
             if len(small) > 1:
-                columns, size = [c for each in small for c in each.columns], sum(each.size for each in small)
-                people.append(People("the small groups together", columns, Fraction(size), tail))
+                columns = [column for each in small for column in each.columns]
+                size = sum((each.size for each in small), Fraction(0))
+                people.append(People("the small groups together", columns, size, tail))
             spread = partial(Spread, label, people, self.among, facts.slack, words)
             demand = spread(ratio=limit, spared=label == harm) if self.ratio else spread(gap=limit)
             yield Cover(label, [demand], len(large) + (pooled >= least) > 1 or pooled >= 10 * least)

@@ -41,7 +41,7 @@ class Rules:
         self._settled, ranges = set(self.waiting), _ranges(facts)
         left = _left(facts, ranges)
         common = [
-            max(facts.predicted(row), part > 1) * part >= facts.enough
+            max(facts.predicted(row), Fraction(part > 1)) * part >= facts.enough
             for row, part in zip(before, left, strict=True)
         ]
         for name, limit in constraints.limits.items():
@@ -144,7 +144,7 @@ def _ranges(facts: Facts) -> Ranges:
         label = facts.place(name, "--total")
         assert label is not None
         own = added(facts.before[label], facts.sheet.everyone)
-        ranges[label] = (own, own) if wanted == KEEP else (decimal(wanted[0]), decimal(wanted[1]))
+        ranges[label] = (own, own) if isinstance(wanted, str) else (decimal(wanted[0]), decimal(wanted[1]))
     return ranges
 
 
@@ -175,7 +175,7 @@ def _keeps(facts: Facts, covered: set[int], left: list[Fraction]) -> Iterator[De
     """
     constraints = facts.constraints
     for label in facts.chosen if constraints.any_of(RATES) else sorted(covered):
-        if (had := facts.predicted(facts.before[label]) * min(left[label], 1)) >= facts.enough:
+        if (had := facts.predicted(facts.before[label]) * min(left[label], Fraction(1))) >= facts.enough:
             part = Fraction(math.ceil(decimal(constraints.min_keep) * had))
             least = max(min(part, had), Fraction(facts.enough))
             wanted = f"must keep {spoken(least)}"
@@ -193,7 +193,7 @@ def _caps(facts: Facts, free: set[int], left: list[Fraction]) -> Iterator[Demand
     for label in sorted(set(range(len(sheet.labels))) - free):
         for group, name in enumerate(sheet.groups):
             had = added(facts.before[label], [group])
-            grown = Fraction(math.floor(decimal(constraints.max_growth) * max(left[label], 1) * had))
+            grown = Fraction(math.floor(decimal(constraints.max_growth) * max(left[label], Fraction(1)) * had))
             most = max(grown, had + int(constraints.min_predicted))
             wanted = f"--max-growth allows {spoken(most)}"
             yield Amount(label, [group], 1, most, facts.slack, f"unchecked, and predicted for {name}", wanted)

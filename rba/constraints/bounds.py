@@ -125,7 +125,7 @@ class Keep(Bounds):
     def __init__(self, scope: Scope, before: Array, labels: Bools, part: Sequence[Fraction]) -> None:
         self.limit, least = scope.constraints.min_keep, np.zeros((len(labels), 1))
         for label, count in enumerate(fractions(scope.predicted(before))):
-            if labels[label] and (left := count * min(part[label], 1)) >= scope.min_predicted:
+            if labels[label] and (left := count * min(part[label], Fraction(1))) >= scope.min_predicted:
                 least[label] = max(min(math.ceil(exact(float(self.limit)) * left), left), scope.min_predicted)
         super().__init__(scope, len(scope.groups), least, np.full(least.shape, np.inf))
 
@@ -146,7 +146,7 @@ class Growth(Bounds):
         self.limit, had = scope.constraints.max_growth, snapped(before[:, : len(scope.groups)])
         most = np.full(had.shape, np.inf)
         for label in np.flatnonzero(labels & math.isfinite(self.limit)).tolist():
-            factor = exact(float(self.limit)) * max(part[label], 1)
+            factor = exact(float(self.limit)) * max(part[label], Fraction(1))
             grown = [float(math.floor(factor * count)) for count in fractions(had[label])]
             most[label] = np.maximum(grown, had[label] + scope.constraints.min_predicted)
         super().__init__(scope, len(scope.groups), np.zeros(most.shape), most)
@@ -163,12 +163,12 @@ def parts_left(scope: Scope, before: Array, totals: Sequence[Total]) -> list[Fra
     A stated label moves to the nearest number in its range, and the others share the difference.
     """
     had = fractions(snapped(before[:, scope.columns.everyone].sum(axis=1)))
-    stated = {}
+    stated: dict[int, Fraction] = {}
     for total in totals:
         if total.label is not None:
             label = scope.labels.index(total.label)
             least, most = [had[label]] * 2 if total.limit == KEEP else map(exact, total.limit)
             stated[label] = min(max(had[label], least), most)
     others = sum(had) - sum(had[label] for label in stated)
-    rest = max(sum(had) - sum(stated.values()), Fraction(0)) / others if others else Fraction(1)
+    rest = Fraction(max(sum(had) - sum(stated.values()), Fraction(0))) / others if others else Fraction(1)
     return [stated[i] / (count or 1) if i in stated else rest for i, count in enumerate(had)]

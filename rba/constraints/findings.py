@@ -170,7 +170,7 @@ class Standing:
 
     @property
     def _unchecked_part(self) -> Requirement | None:
-        return self.lacking(~np.isnan(self.figures).all(axis=1))
+        return self.lacking(np.asarray(~np.isnan(self.figures).all(axis=1)))
 
     def _strata(self) -> dict[str, Standing]:
         places = defaultdict(list)

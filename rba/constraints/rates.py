@@ -68,7 +68,7 @@ class RateLimit(Requirement):
         self.eligible = self.rated & ((self.sizes > 0).sum(axis=1) >= 2)
         self.limits: Array = np.full(len(scope.labels), exact(limit), dtype=object)
         self.flipped: Bools = scope.marked("adverse") & family.is_sided
-        held = self.counted[self.rated].any(axis=0)
+        held = np.asarray(self.counted[self.rated].any(axis=0))
         self.unchecked_groups = [name for name, ok in zip(grouping.names, held, strict=True) if not ok]
 
     @property

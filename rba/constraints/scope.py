@@ -173,7 +173,7 @@ class Scope:
                 found[stratum, attribute][cell] = name
         if not found:
             raise InputError("no item has both a group and a stratum: fill in the column of --within")
-        groupings, columns = [], [None, *self.reference.attributes]
+        groupings, columns = list[Grouping](), [None, *self.reference.attributes]
         for stratum, attribute in sorted(found, key=lambda key: (order(key[0] or ""), columns.index(key[1]))):
             own = found[stratum, attribute]
             names = tuple(sorted(set(own.values())))

@@ -193,7 +193,9 @@ def _caps(facts: Facts, free: set[int], left: list[Fraction]) -> Iterator[Demand
     for label in sorted(set(range(len(sheet.labels))) - free):
         for group, name in enumerate(sheet.groups):
             had = added(facts.before[label], [group])
-            grown = Fraction(math.floor(decimal(constraints.max_growth) * max(left[label], Fraction(1)) * had))
+            grown = Fraction(
+                math.floor(decimal(constraints.max_growth) * max(left[label], Fraction(1)) * had)
+            )
             most = max(grown, had + int(constraints.min_predicted))
             wanted = f"--max-growth allows {spoken(most)}"
             yield Amount(label, [group], 1, most, facts.slack, f"unchecked, and predicted for {name}", wanted)

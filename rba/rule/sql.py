@@ -21,9 +21,7 @@ from rba.core.names import WHOLE_WITH_POINT, intersect, key, listing, quoted, sp
 from rba.inputs import kinds
 from rba.inputs.groups import band_names
 from rba.rule.terms import Terms
-from rba.structures import Choice
 from rba.structures.draws import BASE, MODULUS, ROUNDS, salt
-from rba.structures.objective import chances
 from rba.structures.validation import LARGEST_SCORE
 
 MOST_LABELS = 300
@@ -295,14 +293,6 @@ class _Query:
         self._step("power", {**_same(*self._kept), **powers})
         self._step("sum", {**_same(*self._kept, *powers), "total": " + ".join(powers)})
         shares = {f"p{i}": f"{power} / total" for i, power in enumerate(powers)}
-        if self._shifts.any():
-            # A score exactly at the threshold must round as it does in `Rule.apply`.
-            level = chances(
-                Choice(np.zeros((1, 2)), labels=rule.labels, groups=rule.groups, group_codes=[0]),
-                self._shifts,
-            )
-            tied = zip(shares.items(), level[0], strict=True)
-            shares = {p: f"CASE WHEN s0 = s1 THEN {real(at)} ELSE {share} END" for (p, share), at in tied}
         self._step("chance", {**_same(*self._kept), **shares})
 
     def decided(self) -> str:
@@ -313,8 +303,9 @@ class _Query:
         worths = {}
         for i, (label, shift) in enumerate(zip(rule.labels, self._shifts, strict=True)):
             worth = f"p{i}" if rule.objective == "accuracy" else f"s{i}"
-            if rule.objective == "accuracy" and self._shifts.any():
-                worth = f"{worth} + 1 - {real(2 / (1 + np.exp(-shift)))}"
+            if rule.objective == "accuracy" and shift:
+                # A score exactly at the threshold is a tie, whatever the rounding.
+                worth = f"CASE WHEN s0 = s1 THEN p0 ELSE p1 + 1 - {real(2 / (1 + np.exp(-shift)))} END"
             gain = f"o{i}" if rule.slopes is None else f"o{i} + b{i} * p{i}"
             if rule.temperature:
                 gain += f" - {real(rule.temperature)} * ln(-ln({self._uniform(label)}))"

@@ -209,7 +209,7 @@ class Blend:
         stratum = [
             lookup([value], known)[0] for value, known in zip(values[own:], self._known[own:], strict=True)
         ]
-        among = (stratum == self._codes[own:].T).all(axis=1) & (min(stratum, default=0) >= 0)
+        among = np.equal(stratum, self._codes[own:].T).all(axis=1) & (min(stratum, default=0) >= 0)
         if not (codes == self._codes[:own, among].T).any(axis=0)[codes >= 0].all():
             among[:] = True
         design, wanted = [np.ones(len(among))], [1.0]

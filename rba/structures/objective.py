@@ -51,7 +51,11 @@ def for_accuracy(structure: Structure, shifts: Floats) -> Structure:
     elif isinstance(result, Candidates):
         result.scores = _allowed(structure.smooth().probabilities, result.scores)
     elif isinstance(result, Choice) and shifts.any():
-        result.scores = _allowed(chances(structure, shifts) + 1 - 2 * thresholds, result.scores)
+        values = chances(structure, shifts) + 1 - 2 * thresholds
+        # A score exactly at the threshold is a tie, and so a no. Rounding must not break it.
+        tied = result.scores[:, 0] == result.scores[:, 1]
+        values[tied, 1] = values[tied, 0]
+        result.scores = _allowed(values, result.scores)
     elif isinstance(result, Choice):
         result.scores = _allowed(_softmax(result.scores), result.scores)
     return result

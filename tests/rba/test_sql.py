@@ -120,6 +120,15 @@ def test_binary_rules(decided, name):
     same(decided, replace(rule, offsets=0 * rule.offsets, temperature=0.0), new)
 
 
+@pytest.mark.parametrize("threshold", [0.1, 0.29, 0.3, 0.7])
+def test_a_score_exactly_at_the_threshold_is_a_no(decided, threshold):
+    rule = replace(
+        binary_rule("threshold"), thresholds={"yes": threshold}, offsets=np.zeros((2, 2)), temperature=0.0
+    )
+    frame = pd.DataFrame({"id": [0, 1], "group": "f", "p": [threshold, threshold + 1e-9]})
+    assert same(decided, rule, frame) == ["no", "yes"]
+
+
 def test_lots_are_drawn_from_ids_of_any_text(decided):
     ids = [f"{AWKWARD[i % 3]}😀{i}" if i % 2 else f" {i}.0 " if i % 4 else f"0{i}" for i in range(ROWS)]
     same(decided, replace(binary_rule("probability"), temperature=0.3, seed=7), people(1).assign(id=ids))

@@ -8,9 +8,9 @@ from dataclasses import replace
 from rba.auditing import Audit
 from rba.calibration.result import Calibration
 from rba.constraints.families import NEED_REFERENCE
-from rba.constraints.options import KEEP, RATIOS
+from rba.constraints.findings import Finding
+from rba.constraints.options import KEEP
 from rba.core.cautions import Caution, raised, ranked
-from rba.core.json_values import Json
 from rba.core.names import lookup
 from rba.core.words import listed, percent, plural
 from rba.serving.ledger import why_unservable
@@ -199,16 +199,15 @@ def _no_better(before: Audit, after: Audit) -> bool:
         elif old["name"] == "total":
             nearer = _outside(new) < _outside(old)
         else:
-            nearer = (
-                new["value"] is not None
-                and (new["value"] - old["value"]) * (-1, 1)[old["name"] in RATIOS] > 0
-            )
+            gain = 0 if new["value"] is None or old["value"] is None else new["value"] - old["value"]
+            nearer = gain > 0 if old["at_least"] else gain < 0
         if new["met"] or nearer:
             return False
     # A rule that only slips where the model had nothing to mend is still a miss, and no more.
     return before.passed is False
 
 
-def _outside(total: Json) -> float:
-    least, most = total["limit"]
-    return float(max(least - total["value"], total["value"] - most))
+def _outside(total: Finding) -> float:
+    """By how many items it is missed. The value of a total that is to be kept is that already."""
+    value, (least, most) = total["value"] or 0, (0, 0) if total["limit"] == KEEP else total["limit"]
+    return float(max(least - value, value - most))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from rba.core.names import file_name
 from rba.inputs.corpus import Corpus, Part
 from rba.rule import Rule
 from rba.rule.decoding import PartOutput, View, require_labels
-from rba.rule.terms import Mode
+from rba.rule.terms import Mode, Price
 from rba.solve.problem import Problem
 from rba.solve.shards import opened
 from rba.solve.solver import Effort, Solution, solve_problem
@@ -213,7 +213,7 @@ class Job:
         if columns.truth:
             true, false = (fit.penalty[:, columns.block(among)] for among in ("true", "false"))
             offsets, slopes = offsets - false, (false - true)[:, order]
-        names = {
+        names: dict[str, Any] = {
             "labels": scope.labels,
             "groups": corpus.reference.groups,
             "multi_label": self.plain.multi_label,
@@ -233,7 +233,7 @@ class Job:
             group_known=self.plain.group_known,
             requirements=constraints.to_dict(),
             reference=corpus.reference,
-            prices=tuple(solution.required.named(solution.multipliers)),
+            prices=tuple(cast("Iterator[Price]", solution.required.named(solution.multipliers))),
             scale=problem.scale,
             fitted={
                 "corpus": file_name(corpus.name),

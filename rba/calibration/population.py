@@ -6,6 +6,7 @@ population meets the real limits under that rule.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -235,7 +236,8 @@ class RateEstimates:
         self.items = self.size**2 / (abs(self._sums) @ (problem.scope.sizes * heft).ravel())
         self.items += [MODEL_WORTH * (part.among != "all" and not raw) for part, *_ in entries]
         self._own = self.observed(problem.before)
-        self.bias, self._certainty = np.zeros((2, len(entries))) if raw or not entries else self._shrunk()
+        none: Floats = np.zeros(len(entries))
+        self.bias, self._certainty = (none, none) if raw or not entries else self._shrunk()
 
     def observed(self, totals: Array) -> Floats:
         """The corpus's own rates."""
@@ -272,7 +274,7 @@ class RateEstimates:
     def trials(self, totals: Array, rng: np.random.Generator, draws: int) -> _Trials:
         rate, error = self.estimated(totals)
         sources, signs = zip(*(_source(*entry) for entry in self._entries), strict=True)
-        source = _numbered(list(sources))
+        source = _numbered(sources)
         noise = rng.normal(size=(source.max() + 1, draws))[source] * np.array(signs)[:, None]
 
         def spread(values: Floats) -> Floats:
@@ -281,7 +283,7 @@ class RateEstimates:
 
         met = spread((rate[:, None] + error[:, None] * noise).clip(0, 1)) <= self._gap[self._starts, None]
         strain = spread(np.sqrt(self._variance(self._mean(rate)))[:, None] * noise).clip(0)
-        fewest = np.lexsort((self.items, self._band))[self._starts].tolist()
+        fewest: list[int] = np.lexsort((self.items, self._band))[self._starts].tolist()
         weakest = [(*self._entries[k], float(self.items[k])) for k in fewest]
         return _Trials(met, strain / np.maximum(self._room(rate), 1e-12)[self._starts, None], list(weakest))
 
@@ -343,7 +345,7 @@ def roughly(items: float) -> int | None:
     return int(np.ceil(items / step) * step)
 
 
-def _numbered(keys: list[object]) -> Ints:
+def _numbered(keys: Sequence[object]) -> Ints:
     """Equal keys get one number, in the order of their first use."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)

@@ -104,7 +104,7 @@ def limits_to_try(
         raise InputError(f"a sweep varies one limit, and {' and '.join(lists)} have several: give one list")
     if not lists and given:
         name, limit = next(iter(given.items()))
-        usual = RATIO_LIMITS if name in RATIOS else MARGINS
+        usual: Sequence[float] = RATIO_LIMITS if name in RATIOS else MARGINS
         if name in FAMILIES and FAMILIES[name].in_units and isinstance(limit, Real):
             usual = tuple(each / defaults.MARGIN * float(limit) for each in MARGINS)
         lists[name] = [*usual, limit]
@@ -216,7 +216,7 @@ def sweep_of(results: Sequence[Calibration], swept: str) -> Sweep:
         items=first.items,
         task_metric="rmse" if first.before.error or (held and held.before.error) else None,
         constraints=first.constraints | {"require": {}},
-        holdout=held and {"corpus": held.corpus, "items": held.items, "groups": held.before.groups},
+        holdout={"corpus": held.corpus, "items": held.items, "groups": held.before.groups} if held else None,
         notes=first.notes,
         runs=[
             {"margin": None, "limit": result.constraints["require"][swept], **figures(result)}

@@ -46,7 +46,9 @@ class Scorer:
             return float(self.name in RATIOS)
         result = audit(predicted, group=group, true_label=truth, weight=weight, **options)
         result.require_checked()
-        value = result.requirements[0]["value"] if self.name in REQUIREMENTS else getattr(result, self.name)
+        value: Any = (
+            result.requirements[0]["value"] if self.name in REQUIREMENTS else getattr(result, self.name)
+        )
         return float(value if self.name in RATIOS else -abs(value))
 
     def _accept_sample_weight(self) -> bool:

@@ -21,7 +21,7 @@ from rba.core.json_values import Json
 from rba.core.names import lookup, spell
 from rba.core.reference import Reference
 from rba.inputs import continuous as continuous_input
-from rba.inputs.arguments import is_table, label_values, with_columns
+from rba.inputs.arguments import is_table, label_list, label_values, with_columns
 from rba.inputs.continuous import ScoredItems
 from rba.inputs.corpus import Corpus
 from rba.inputs.groups import with_groups
@@ -419,6 +419,8 @@ def _take(kind: Any, options: Json) -> Json:
 def _divided(options: Json) -> tuple[Json, Json]:
     """The options that say what is required, and those that say how the input is read."""
     reading = {name: value for name, value in options.items() if value is not None}
+    if isinstance(reading.get("labels"), Mapping):
+        reading["labels"] = label_list(reading["labels"])
     required = _take(Constraints, reading)
     # Strata may be given as values. What is required learns their columns once they are read.
     reading |= {"within": required.pop("within")} if "within" in required else {}
@@ -443,8 +445,9 @@ def _is_given(value: object) -> bool:
 
 def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
     if not isinstance(scores, Corpus):
-        # Here `labels` are those to check, and only in a file may they name a list of scores too.
-        return load(scores, reference, **reading | ({} if is_path(scores) else {"labels": None}))
+        # Here `labels` are those to check. They also name the columns of an array, and a file's lists.
+        named = isinstance(scores, Structure) or (is_table(scores) and not is_path(scores))
+        return load(scores, reference, **reading | ({"labels": None} if named else {}))
     given = [name for name, value in reading.items() if name not in _ALSO_READ and _is_given(value)]
     given = [name for name in given if not (name == "blind" and scores.blind)]
     if unknown := set(given) - set(inspect.signature(load).parameters):

@@ -40,7 +40,7 @@ def read_training_rows(
     source: TableSource, target: Any, options: ReadOptions, *, whole: bool
 ) -> TrainingRows:
     """Without a `target`, all groups are to have equal shares. With `whole`, items are to be dropped."""
-    table = read_table(source, header=options.header, expect=options.expect, row_names=True)
+    table = read_table(source, header=options.header, expect=options.expect, row_names=True, records=True)
     columns, label = (
         roles.group_columns(table, options, fall_back=False),
         roles.label_column(table, options.label),

@@ -27,6 +27,9 @@ from rba.files import cells
 from rba.files.cells import to_array
 from rba.files.output import STANDARD_STREAM, staged_file
 
+RECORD = "rba:record"
+"""A column with each row's own JSON, whose values need not fit one type a column. Ours follow it."""
+
 _TYPED = b"rba.typed"
 
 
@@ -175,11 +178,25 @@ def _write_parquet(path: Path, batches: Iterator[pa.Table]) -> None:
 def _write_json_lines(path: Path, batches: Iterator[pa.Table]) -> None:
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        for row in chain.from_iterable(batch.to_pylist() for batch in batches):
+        for row in map(_as_recorded, chain.from_iterable(batch.to_pylist() for batch in batches)):
             try:
                 file.write(encode(row) + "\n")
             except ValueError:
                 file.write(encode(_finite(row)) + "\n")
+
+
+def _as_recorded(row: dict[str, Any]) -> dict[str, Any]:
+    """A row that came from JSON, with its own values and none of the keys that only other rows have."""
+    if RECORD not in row:
+        return row
+    record, names = json.loads(row[RECORD] or "{}"), list(row)
+    own, ours = names[: names.index(RECORD)], names[names.index(RECORD) + 1 :]
+    kept = {
+        name: record.get(name, row[name])
+        for name in own
+        if name in record or row[name] not in (None, "", [""])
+    }
+    return kept | {name: row[name] for name in ours}
 
 
 def _finite(value: Any) -> Any:
@@ -197,8 +214,8 @@ def _same_columns(batches: Iterator[pa.Table], path: Path) -> Iterator[pa.Table]
     """Shards and JSON Lines may leave a column out."""
     names: list[str] = []
     for batch in batches:
-        names = names or batch.column_names
-        if late := [name for name in batch.column_names if name not in names]:
+        names = names or [name for name in batch.column_names if name != RECORD]
+        if late := [name for name in batch.column_names if name not in (*names, RECORD)]:
             raise InputError(
                 f"{path.name}: only later rows have {listing(late)}: give all rows the same columns, or "
                 "write .jsonl"

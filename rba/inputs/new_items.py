@@ -206,6 +206,8 @@ def _each(given: Any, items: int, what: str) -> list[Any]:
     values = given if isinstance(given, list) else np.array(given, dtype=object, ndmin=1).tolist()
     if len(values) != items:
         raise InputError(f"{what} has {len(values):,} entries: give one for each of the {items:,} items")
+    if {list, np.ndarray}.isdisjoint(map(type, values)):
+        return values
     return [tuple(value) if isinstance(value, list | np.ndarray) else value for value in values]
 
 

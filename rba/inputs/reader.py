@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,7 +26,7 @@ from rba.files.cells import from_records, is_pandas, to_array
 from rba.files.delimited import Batch, read_text
 from rba.files.jsonfile import parse_json
 from rba.files.shards import Shard, partitioned_shards
-from rba.files.writers import as_typed
+from rba.files.writers import RECORD, as_typed
 from rba.inputs.ids import row_names_are_ids
 from rba.inputs.table import UNNAMED, Table
 
@@ -54,15 +55,19 @@ def read_table(
     expect: Sequence[str] = (),
     only: Sequence[str] | None = None,
     row_names: bool = False,
+    records: bool = False,
 ) -> Table:
     """The whole table.
 
     `header` names the columns of a file without a header row, and `name` stands for a table in memory.
     Two hints: the header holds one of the columns `expect`, and no column is needed but `only`. With
-    `row_names`, a table without `id` takes it from pandas' unnamed index or R's row names, if unique.
+    `row_names`, a table without `id` takes it from pandas' unnamed index or R's row names, if unique. With
+    `records`, rows of JSON keep their own text for `with_added`.
     """
     name = name_of(source, name)
-    return concatenate(_batches(source, name, _Reader(header, expect, only, whole=True), row_names), name)
+    return concatenate(
+        _batches(source, name, _Reader(header, expect, only, whole=True, records=records), row_names), name
+    )
 
 
 def read_batches(
@@ -72,9 +77,10 @@ def read_batches(
     name: str = "table",
     expect: Sequence[str] = (),
     row_names: bool = False,
+    records: bool = False,
 ) -> Iterator[Table]:
     """The table, or a folder of them, in pieces that fit in memory. They share one list of notes."""
-    return _batches(source, name_of(source, name), _Reader(header, expect), row_names)
+    return _batches(source, name_of(source, name), _Reader(header, expect, records=records), row_names)
 
 
 def table_shards(
@@ -155,6 +161,7 @@ class _Reader:
     expect: Sequence[str]
     only: Sequence[str] | None = None
     whole: bool = False
+    records: bool = False
     notes: list[str] = field(default_factory=list)
 
     def read(self, shard: Shard, source: str | None = None) -> Iterator[Table]:
@@ -194,19 +201,13 @@ class _Reader:
         blocks = packing.text_blocks(path, self.notes, source)
         blocks = chain([first := next(blocks, b"")], blocks)
         if re.match(rb"\s*\[\s*[\[{\]]", first):
-            return iter(
-                [
-                    Batch(
-                        cells.from_records(
-                            parse_json(b"".join(limits.json_pieces(blocks, source)), source), source
-                        )
-                    )
-                ]
-            )
+            rows = parse_json(b"".join(limits.json_pieces(blocks, source)), source)
+            table = cells.from_records(rows, source)
+            return iter([Batch(_with_records(table, rows) if self.records else table)])
         if re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", source) or re.match(
             rb'\s*(```\w*\s+)?\{\s*["}]', first
         ):
-            return _json_lines(blocks, source)
+            return _json_lines(blocks, source, self.records)
         return read_text(blocks, source, self.notes, self.header, self.expect)
 
     def _columnar(self, path: Path, kind: str, source: str) -> Iterator[pa.Table]:
@@ -268,7 +269,7 @@ def _one_kind(pieces: list[pa.ChunkedArray], source: str) -> list[pa.Array]:
     return [cells.text(piece, source) for piece in pieces]
 
 
-def _json_lines(blocks: Iterable[bytes], source: str) -> Iterator[Batch]:
+def _json_lines(blocks: Iterable[bytes], source: str, records: bool) -> Iterator[Batch]:
     row, line, names = 0, 1, list[str]()
     for block in blocks:
         try:
@@ -279,8 +280,12 @@ def _json_lines(blocks: Iterable[bytes], source: str) -> Iterator[Batch]:
             rows = [parse_json(s.decode(), source, n) for n, s in filled if not s.startswith(b"```")]
         # A key that is left out is an empty cell, even for a whole block.
         table, lines = from_records(rows, source, row, names), packing.count_lines(block)
-        yield Batch(table, line if len(table) == lines else None)
+        yield Batch(_with_records(table, rows) if records else table, line if len(table) == lines else None)
         row, line, names = row + len(table), line + lines, table.column_names
+
+
+def _with_records(table: pa.Table, rows: Sequence[Any]) -> pa.Table:
+    return table.append_column(RECORD, cells.from_strings(list(map(json.dumps, rows))))
 
 
 def _refuse_totals(table: Table) -> None:
@@ -378,7 +383,7 @@ def _assemble(columns: Sequence[tuple[Any, Any]], source: str) -> pa.Table:
 def with_added(table: Table, added: Mapping[str, pa.Array]) -> pa.Table:
     """The table's columns, then the added ones. One that has an added name is kept as `input_*`."""
     columns, typed = {}, {}
-    for name in table.columns:
+    for name in sorted(table.columns, key=lambda name: name == RECORD):
         if name in table.doubtful:
             table.require(name)  # Refuses it, as one of its namesakes would be lost.
         values, kept = table.arrow.column(name), name
@@ -408,6 +413,7 @@ def as_frame(batches: Sequence[pa.Table], index: Any) -> pd.DataFrame:
     import pandas as pd
 
     frame = pd.concat([batch.to_pandas() for batch in batches], ignore_index=True)
+    frame = frame.drop(columns=RECORD, errors="ignore")
     if index is None:
         return frame
     # The reader has made columns of an index with names.

@@ -19,7 +19,7 @@ from rba.core.names import Names, column_key, listing, lookup, merge_note, quote
 from rba.core.words import plural
 from rba.files import cells
 from rba.files.cells import SEPARATOR
-from rba.files.writers import unguard
+from rba.files.writers import RECORD, unguard
 
 _ELEMENT = r"""'[^'\\]*'|"[^"\\]*"|-?[0-9][0-9.]*"""
 UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -176,7 +176,7 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column of this name, in any case and with spaces for underscores."""
         found = self._by_key.get(column_key(name), [])
-        found = [spell(name)] if spell(name) in found else found
+        found = [spell(name)] if len(found) > 1 and spell(name) in found else found
         if len(found) == 1 and found[0] in self.doubtful:
             raise InputError(
                 f"{self.source}: several columns are named {quoted(found[0])}, and differ: rename or drop one"
@@ -192,7 +192,8 @@ class Table:
             if self.origin and sum(bool(re.fullmatch(cells.DECIMAL, each)) for each in self.columns) > 2:
                 way_out += ", or if these are data and no header row, name every column with --header A,B,..."
             raise InputError(
-                f"{self.source}: no column {name!r} among {listing(self.columns, 12)}: {way_out}"
+                f"{self.source}: no column {name!r} among "
+                f"{listing([each for each in self.columns if each != RECORD], 12)}: {way_out}"
             )
         return found
 

@@ -223,7 +223,7 @@ def _text_batches(source: TableSource, column: str) -> Iterator[Table]:
                 source, name = document["annotations"], file_name(source)
     elif isinstance(source, Iterable) and not is_table(source):
         source = {column: item_values(source)}
-    return read_batches(source, name=name, expect=[column], row_names=True)
+    return read_batches(source, name=name, expect=[column], row_names=True, records=True)
 
 
 def _texts_of(table: Table, column: str) -> list[str]:

@@ -58,6 +58,22 @@ def test_json_lines_are_valid_json():
     assert column("out.jsonl", "size") == [None, "-inf"]
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_json_values_keep_their_types(command):
+    values = [1, "a", 2.5, [1, "x"], {"k": {"n": None}}, True, 10**30]
+    rows = [{"text": "a", "job": "cook", "sex": sex, "own": value} for value in values for sex in "fm"]
+    rows[0] = {"text": "a", "job": "cook", "sex": "f", "other": 1}
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for out in ("out.jsonl", "out.csv"):
+        summary_of(command.format("in.jsonl", out))
+    written = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    added = ("labels", "group", "weight")
+    assert json.dumps([{k: v for k, v in row.items() if k not in added} for row in written]) == json.dumps(
+        rows
+    )
+    assert "rba" not in Path("out.csv").read_text()
+
+
 def test_a_candidate_s_own_text_comes_back_too():
     rows = [(i, score, "cook", group, TEXTS[i]) for i in range(7) for score, group in ((-1, "f"), (-2, "m"))]
     pd.DataFrame(rows, columns=["id", "score", "label", "group", "text"]).to_csv("c.csv", index=False)

@@ -95,6 +95,30 @@ def test_a_rule_remembers_its_edges():
     assert_says(refusal(rule.apply, 0.5, group=("f", "old")), "'old'", "not a number")
 
 
+def test_every_command_that_reads_groups_takes_edges():
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 80, 400)
+    dev = pd.DataFrame({"id": range(400), "age": age, "points": rng.normal(730 - 1.5 * age, 40).round(1)})
+    dev.to_csv("a.csv", index=False)
+    dev.assign(points=dev.points + 5).to_csv("b.csv", index=False)
+    dev.assign(label=np.where(dev.points > 660, "yes", "no")).drop(columns="points").to_csv(
+        "log.csv", index=False
+    )
+    bands = "--group age --edges 50"
+    reading = f"{bands} --score-column points --positive yes --score-kind points --decision-threshold 660"
+    summary_of(f"calibrate --scores a.csv {reading} --require parity=0.1 --out fixed")
+    assert summary_of(
+        f"check --scores a.csv {reading} --require parity=0.1 --predictions fixed/predictions.csv"
+    )["feasible"]
+    for line, status in [
+        (f"sweep --scores a.csv {reading} --require parity=0.2,0.1", 0),
+        (f"compare a.csv b.csv {reading} --require parity=0.1", 0),
+        (f"balance log.csv {bands} --out balanced.csv", 0),
+        ("monitor fixed/rule.json --predictions log.csv", 3),
+    ]:
+        assert "under 50" in str(summary_of(line, status)), line
+
+
 def test_text_among_ages_is_refused_by_row_and_an_empty_age_is_no_group():
     ages = {"age": ["30", "70", "", "n/a"], "label": [1, 0, 1, 0]}
     assert_says(refusal(rba.audit, ages, group="age", edges=[60], **LOOSE), "row 4", "'n/a'")

@@ -54,6 +54,8 @@ def test_audits_rules_and_structures_take_tensors():
     audit = rba.audit(decided, (TRUE, GROUP), group=GROUP, true_label=TRUE)
     assert audit.accuracy == pytest.approx((decided == TRUE).double().mean().item())
     rule = rba.calibrate(rba.load(LOGITS, (TRUE, GROUP), labels=NAMES, group=GROUP), margin=0.01).rule
+    direct = rba.calibrate(LOGITS, (TRUE, GROUP), labels=ID2LABEL, group=GROUP, margin=0.01).rule
+    assert direct.offsets.tolist() == rule.offsets.tolist()
     wanted = rule.apply(ARRAY, group=GROUP.tolist()).labels.tolist()
     assert rule.apply(LOGITS, group=GROUP, id=torch.arange(300)).labels.tolist() == wanted
     assert rule.apply(LOGITS[0], group=GROUP[0]).labels.tolist() == wanted[:1]

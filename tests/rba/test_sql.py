@@ -18,14 +18,19 @@ AWKWARD = ["O'Neil; DROP TABLE t; --", 'back\\slash "x" %s', "Žofia & École"]
 
 
 @pytest.fixture(
-    params=["sqlite", *(pytest.param(each, marks=pytest.mark.slow) for each in ("postgres", "duckdb"))]
+    scope="module",
+    params=["sqlite", *(pytest.param(each, marks=pytest.mark.slow) for each in ("postgres", "duckdb"))],
 )
 def decided(request):
     """Puts a frame in the engine, and gives the labels that a rule's query finds, in the frame's order."""
     dialect = request.param
     if dialect == "postgres":
         psycopg = pytest.importorskip("psycopg")
-        connection = psycopg.connect(request.getfixturevalue("postgres"), cursor_factory=psycopg.RawCursor)
+        connection = psycopg.connect(
+            request.getfixturevalue("postgres_server").new_database(),
+            autocommit=True,
+            cursor_factory=psycopg.RawCursor,
+        )
     else:
         connection = (sqlite3 if dialect == "sqlite" else pytest.importorskip("duckdb")).connect(":memory:")
 

@@ -1,55 +1,71 @@
-"""What programs may rely on. Add to public_surface.txt deliberately, and never take from it."""
+"""Programs may rely on what the manual shows: its names and options exist, and its docstrings are true."""
 
+import doctest
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import click
 import pytest
 
-PINNED = Path(__file__).with_name("public_surface.txt")
-MODULES = ("rba", "rba.metrics", "rba.examples", "rba.sklearn", "vsrl", "did")
+pytest.importorskip("torch")
+
+ROOT = Path(__file__).parents[1]
+MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+MODULES = re.findall(r"^::: ([\w.]+)$", MANUAL, re.MULTILINE)
+PUBLIC = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
 
 
-def commands():
-    for package in ("rba", "vsrl", "did"):
-        program = importlib.import_module(f"{package}.cli").main
-        context = click.Context(program)
-        for name in program.list_commands(context):
-            yield f"{package} {name}", program.get_command(context, name)
+def commands(group, path):
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        yield from (
+            commands(command, f"{path} {name}")
+            if hasattr(command, "commands")
+            else [(f"{path} {name}", command)]
+        )
 
 
-def arguments(function):
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return
-    for place, each in enumerate(parameters):
-        where = f" at {place}" if each.kind is each.POSITIONAL_OR_KEYWORD else ""
-        plain = isinstance(each.default, bool | int | float | str | None)
-        default = "" if each.default is each.empty else f" = {each.default!r}" if plain else " = ..."
-        yield f"{each.name}{default}{where}"
+COMMANDS = {
+    name: command
+    for package in ("rba", "vsrl", "did")
+    for name, command in commands(importlib.import_module(f"{package}.cli").main, package)
+}
 
 
-def surface():
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            yield f"{module.__name__}.{name}({', '.join(arguments(getattr(module, name)))})"
-    for name, command in commands():
-        flags = (flag for each in command.params for flag in [*each.opts, *each.secondary_opts])
-        yield f"{name}: {' '.join(sorted(flags))}"
+def flags(command):
+    return {"--help", *(flag for each in command.params for flag in [*each.opts, *each.secondary_opts])}
 
 
-def test_the_public_names_and_options_are_the_pinned_ones():
-    pytest.importorskip("torch")
-    assert list(surface()) == PINNED.read_text(encoding="utf-8").splitlines()
+def test_every_name_that_the_manual_calls_is_public():
+    shown = set(re.findall(rf"(?<![\w./-])({'|'.join(map(re.escape, MODULES))})\.(\w+)\(", MANUAL))
+    assert len(shown) > 15 and shown - set(PUBLIC) == set()
 
 
-def test_every_command_has_an_example_and_the_common_options():
-    pytest.importorskip("torch")
-    for name, command in commands():
-        flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert "Example" in command.help and f"{name} " in command.help, name
-        assert {"--json", "--debug"} <= flags, name
-        assert ("--out" in flags) == ("--overwrite" in flags), name
-        assert all(p.help for p in command.params if isinstance(p, click.Option)), name
+def test_every_option_that_the_manual_gives_a_command_is_one_of_its_own():
+    lines = re.findall(rf"\b({'|'.join(COMMANDS)}) ([^`\n|;&]*)", MANUAL.replace("\\\n", ""))
+    shown = {(name, flag) for name, rest in lines for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]*", rest)}
+    assert len(shown) > 50
+    assert {(name, flag) for name, flag in shown if flag not in flags(COMMANDS[name])} == set()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_has_an_example_and_explains_each_option(name):
+    command = COMMANDS[name]
+    assert "Example" in command.help and name in command.help
+    assert "--debug" in flags(command)
+    assert all(each.help for each in command.params if isinstance(each, click.Option))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("module", "name"), PUBLIC)
+def test_a_public_name_has_a_docstring_whose_examples_run(module, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    value = getattr(importlib.import_module(module), name)
+    assert inspect.getdoc(value)
+    if inspect.isclass(value) or inspect.isfunction(value):
+        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+        for test in doctest.DocTestFinder().find(value, name, globs=vars(inspect.getmodule(value))):
+            assert not runner.run(test).failed

@@ -61,8 +61,8 @@ def compare(folder: Path, device_name: str, log_marginals: bool) -> None:
 
     from rba.nn.device import open_device
     from vsrl.crf.model import load_model
-    from vsrl.data.features import FeatureFiles
     from vsrl.data.sources import read_split
+    from vsrl.data.tables import FeatureFiles
     from vsrl.scoring.corpus import plan_shards, write_corpus
     from vsrl.scoring.encoding import Encoder
     from vsrl.scoring.scores import Scored, batch_rows, score

@@ -129,7 +129,7 @@ def _bias(result: Json) -> RenderableType | None:
 
 def _slices(summary: Json, noun: str) -> RenderableType | None:
     """Where there are no groups, what the biased network gets wrong stands in for the rare ones."""
-    if not summary["slices"] or "worst_class" not in summary["accuracy"] or not summary["typical"]:
+    if not summary["slices"] or "worst_class" not in summary["accuracy"]:
         return None
     models = {"accuracy": "Accuracy", "erm_accuracy": "ERM"}
     models = {key: name for key, name in models.items() if key in summary["slices"][0]}
@@ -138,7 +138,7 @@ def _slices(summary: Json, noun: str) -> RenderableType | None:
         if cells := [cell for cell in summary["slices"] if cell["slice"] == kind]:
             items = sum(cell["items"] for cell in cells)
             means = (sum(cell[key] * cell["items"] for cell in cells) / items for key in models)
-            which = f"the shortcut is {verdict} ({plural(items, noun[:-1])})"
+            which = f"the biased network is {verdict} ({plural(items, noun[:-1])})"
             rows.add_row(kind.capitalize(), which, *(figure(mean, ".1%") for mean in means))
     return rows
 

@@ -100,7 +100,7 @@ def judge(biased: Figures, reference: Figures, data: Data, kinds: Any, on_traini
     """One of "class", "class or shortcut", "shortcut" and "none": what the biased network has learnt.
 
     `kinds` are the training set's, or None without an attribute. `on_training` is the network's balanced
-    accuracy on training items that it has not seen, where it has any.
+    accuracy on the training items, where that can be trusted.
     """
     grouped = has_groups(data, biased["split"])
     if grouped and class_survives(biased, reference, data):
@@ -138,6 +138,8 @@ def cues(data: Data, biased: Mapping[str, Ints]) -> list[dict[str, Any]]:
     `biased` has its answers on held-out splits. `share` is how often items with the value get that answer,
     though they are of another class.
     """
+    if data.label_sets:
+        return []
     answers = np.concatenate(list(biased.values()))
     labels = np.concatenate([data.split(name).labels for name in biased])
     values = np.concatenate([data.split(name).attributes for name in biased])

@@ -149,7 +149,8 @@ def _biased_network(
     erm = measure(supervisor.origin, data, name, views.erm(name)) if views else None
     heads = next((part for part in trainer.method.children() if isinstance(part, CrossFitted)), None)
     on_training = None
-    if typical and heads:
+    # A network that saw the training items may know them by heart, so its cues must bear it out.
+    if typical and (heads or cues(data, answers)):
         right = np.bincount(typical.labels, typical.preferred == typical.labels)
         on_training = float(np.mean(right / np.bincount(typical.labels).clip(min=1)))
     return {

@@ -65,7 +65,7 @@ def test_training_the_model_and_its_corpus_give_the_same_measures(task, request)
     names = set(of_corpus) - {"notes", "split", "before", "by_label"}
     assert len(names) > 2
     for name in names:
-        assert trained.summary[name] == of_model[name] == pytest.approx(of_corpus[name])
+        assert trained.summary[name] == pytest.approx(of_model[name]) == of_corpus[name]
     each = [pytest.approx(row) for row in of_corpus["by_label"]]
     assert trained.summary["by_label"] == each and of_model["by_label"] == each
 

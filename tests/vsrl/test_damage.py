@@ -20,9 +20,9 @@ from rba.core.errors import InputError
 from tests.vsrl import test_readers, test_released, toy
 from vsrl import load_model
 from vsrl.cli import main
-from vsrl.data.features import FeatureFiles
 from vsrl.data.sources import Sources, read_split, read_training
-from vsrl.released.coco import OBJECTS, read_annotations, read_potentials
+from vsrl.data.tables import FeatureFiles
+from vsrl.released import OBJECTS, read_coco_annotations, read_coco_potentials
 
 EXAMPLES = int(os.environ.get("RBA_FUZZ_EXAMPLES", "60"))
 STORED = Path(__file__).parents[1] / "formats/vsrl-v1"
@@ -196,8 +196,8 @@ def test_pickles(tmp_path, protocol):
         target.write_bytes(pickle.dumps(mutate_value(entries, rng), protocol))
 
     def read():
-        read_potentials(path, OBJECTS)
-        read_annotations(path)
+        read_coco_potentials(path, OBJECTS)
+        read_coco_annotations(path)
 
     survives(path, [mutate_bytes, mutate_bytes, mutate_entries], read)
 

@@ -15,7 +15,19 @@ FEW = ["--validation-share", 0.75, "--image-size", 16]
 @pytest.mark.parametrize(("kind", "task"), [("cuda", toy.imsitu_options), ("mps", toy.coco_options)])
 def test_fine_tuning_resumes_on_a_device_and_scores_as_a_cpu_does(data, tmp_path, kind, task):
     model = tmp_path / "model"
-    options = ["train", *task(data), *FEW, "--fine-tune", "--select", "loss", "--resume", "--out", model]
+    options = [
+        "train",
+        *task(data),
+        *FEW,
+        "--fine-tune",
+        "--fit",
+        "likelihood",
+        "--select",
+        "loss",
+        "--resume",
+        "--out",
+        model,
+    ]
     exact = ["score", model, "--precision", "float32", "--no-cache", "--log-marginals", "--out"]
     predict = ["predict", model, data / "photos/1.png", "--precision", "float32", "--no-cache"]
     with stand_in_gpu(kind) as gpu:
@@ -35,7 +47,7 @@ def test_fine_tuning_resumes_on_a_device_and_scores_as_a_cpu_does(data, tmp_path
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_more_steps_on_cuda_bring_no_more_waits(data, tmp_path, precision):
-    images = [*toy.imsitu_options(data), *FEW, "--fine-tune", "--no-cache"]
+    images = [*toy.imsitu_options(data), *FEW, "--fine-tune", "--fit", "likelihood", "--no-cache"]
     options = images if precision == "bfloat16" else toy.feature_options(data)
 
     def waits(batch_size):

@@ -34,6 +34,9 @@ def harmless(folder, *words):
 
 def test_the_reference_does_not_replace_the_table_that_the_model_was_trained_on(here):
     vsrl(*TRAIN, "--out", "model")
+    vsrl("score", "model", "--split", "dev", "--out", ".", "--overwrite")
+    assert Path("train.csv").read_bytes() == Path("table.csv").read_bytes()
+    Path("train.csv").write_text(Path("table.csv").read_text().replace("woman", "other"))
     assert "would replace the input" in harmless(here, "score", "model", "--split", "dev", "--out", ".")
 
 
@@ -65,7 +68,11 @@ def test_two_runs_do_not_share_a_folder(here):
     with locked(here / "model"):
         assert "in use by another run" in refusal(*TRAIN, "--out", "model")
     vsrl(*TRAIN, "--out", "model")
-    assert {path.name for path in (here / "model").iterdir()} == {"model.safetensors", "resume.safetensors"}
+    assert {path.name for path in (here / "model").iterdir()} == {
+        "model.safetensors",
+        "resume.safetensors",
+        "sources.json",
+    }
 
 
 def test_frames_replace_only_frames(here):

@@ -50,7 +50,9 @@ class Offsets:
 def answered(space, ruled, verb_by="frame"):
     """Each of 30 random images' potentials and answer, and the penalty."""
     rng, nothing = np.random.default_rng(0), np.zeros(0, dtype=int)
-    model = Model(space, 4, None, Sources("table"), Decisions(space.labels, space.groups, nothing, nothing))
+    model = Model(
+        space, 4, None, Sources("table"), Decisions(space.labels, space.groups, nothing, nothing).counts()
+    )
     model.head.weight.data = torch.tensor(rng.normal(size=model.head.weight.shape), dtype=torch.float32)
     split = Split("new", [Item(str(row), "") for row in range(30)], annotated=False)
     data = Encoded(split, rng.normal(size=(30, 4)).astype(np.float32) / 2)

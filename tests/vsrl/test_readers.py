@@ -6,10 +6,10 @@ import pytest
 from rba.core.errors import InputError
 from rba.core.word_lists import GENDER_WORDS
 from tests.vsrl.toy import write_json
-from vsrl.data.features import FeatureFiles
 from vsrl.data.groups import Words, only, read_groups, read_words
 from vsrl.data.items import Item, Split
 from vsrl.data.sources import Sources, image_paths, read_split, read_training
+from vsrl.data.tables import FeatureFiles
 
 GROUPS = "id,group\n1,man\n2,woman\n3,woman\n"
 NOUNS = {

@@ -11,7 +11,7 @@ from rba.core.errors import InputError
 from rba.inputs.splits import read_corpus
 from tests.vsrl.toy import refusal, vsrl, write_json
 from vsrl.data.pickles import numbers, read_pickle
-from vsrl.released.coco import OBJECTS
+from vsrl.released import OBJECTS
 
 # [{"output": numpy.array([[1.5, -2]], "f4")}] in Python 2's default protocol, where bytes are `str`.
 PYTHON_2 = (

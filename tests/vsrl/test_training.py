@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from rba.core.errors import InputError
 from rba.nn.backbones import Backbone, load_backbone
 from rba.nn.checkpoints import load_checkpoint
 from rba.nn.device import Device
@@ -19,12 +20,13 @@ from tests.vsrl.toy import refusal, vsrl
 from vsrl import load_model
 from vsrl.cli import main
 from vsrl.crf.model import Model
-from vsrl.data.sources import Sources, read_training
+from vsrl.data.sources import Sources, read_split, read_training
 from vsrl.data.spaces import annotations_in
 from vsrl.scoring.encoding import Encoded, Encoder
 from vsrl.scoring.scores import compress
 from vsrl.training import trainer as training
 from vsrl.training.batches import plan_epoch
+from vsrl.training.validation import choose_selection, mean_loss
 
 
 def last_weights(folder):
@@ -38,7 +40,17 @@ def assert_identical(one, other):
 def fine_tuning(data):
     """A head that has barely begun, so that fine-tuning improves on it."""
     slow = ["--learning-rate", 0.01, "--backbone-learning-rate", 0.003]
-    return [*toy.coco_options(data), "--fine-tune", *slow, "--batch-size", 53, "--epochs", 2]
+    return [
+        *toy.coco_options(data),
+        "--fine-tune",
+        "--fit",
+        "likelihood",
+        *slow,
+        "--batch-size",
+        53,
+        "--epochs",
+        2,
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -50,42 +62,39 @@ def fine_tuned(data, tmp_path_factory):
 def test_training_stops_early_and_keeps_the_best_epoch(data, tmp_path):
     summary = vsrl("train", *toy.feature_options(data), "--epochs", 99, "--patience", 2, "--out", tmp_path)
     assert [epoch["best"] for epoch in summary["history"]][-3:] == [True, False, False]
-    assert summary["macro_f1"] == max(epoch["score"] for epoch in summary["history"])
-    assert "chose the epoch" in summary["notes"][-1]
+    kept = load_checkpoint(tmp_path / "model.safetensors", kind="vsrl-model").metadata["training"]["history"]
+    assert kept == summary["history"][:-2]
 
 
 def test_with_few_validation_images_the_loss_picks_the_epoch_and_goes_on_doing_so(data, tmp_path):
     options = ["train", *toy.feature_options(data), "--validation-share", 0.05, "--resume", "--out", tmp_path]
     vsrl(*options, "--epochs", 2)
-    summary = vsrl(*options, "--epochs", 8)
+    summary = vsrl(*options, "--epochs", 16)
     losses, scores = ([epoch[name] for epoch in summary["history"]] for name in ("validation_loss", "score"))
     kept = max(epoch["epoch"] for epoch in summary["history"] if epoch["best"])
     assert summary["selected_by"] == "loss" and kept == np.argmin(losses) + 1 > np.argmax(scores) + 1
     assert "--select loss" in refusal(*options, "--select", "measure")
 
 
-def test_the_validation_loss_leaves_out_frames_that_the_model_cannot_give(data, tmp_path):
-    frames = json.loads((data / "dev.json").read_text())
+def test_the_validation_loss_leaves_out_frames_that_the_model_cannot_give(data, imsitu, tmp_path):
+    frames, model = json.loads((data / "dev.json").read_text()), load_model(imsitu.model)
     strange = {
         "1.png": {"verb": "new", "frames": [{}]},
         "2.png": {"verb": "raining", "frames": [{"place": "new"}]},
     }
-    options = [
-        "train",
-        "--task",
-        "imsitu",
-        "--train",
-        data / "train.json",
-        "--features",
-        data / "features.npz",
-    ]
-    options += ["--epochs", 1, "--select", "loss", "--out", tmp_path / "m", "--overwrite", "--dev"]
-    plain, more = (
-        vsrl(*options, toy.write_json(tmp_path / "dev.json", dev))["history"][0]["validation_loss"]
-        for dev in (frames, frames | strange)
+    plain, more, impossible = (
+        read_split(toy.write_json(tmp_path / "dev.json", each), model.sources, model.space)
+        for each in (frames, frames | strange, strange)
     )
-    assert plain == pytest.approx(more)
-    assert "loss is infinite" in refusal(*options, toy.write_json(tmp_path / "dev.json", strange))
+    losses = [
+        mean_loss(
+            model, Encoded(split, np.ones((len(split), model.width), np.float32)), Device(torch.device("cpu"))
+        )
+        for split in (plain, more)
+    ]
+    assert losses[0] == pytest.approx(losses[1]) and np.isfinite(losses[0])
+    with pytest.raises(InputError, match="loss is infinite"):
+        choose_selection("loss", model.space, impossible)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +132,9 @@ def test_a_transformers_backbone_shares_its_features_and_is_stored_whole(data, t
     options = ["train", *toy.coco_options(data), "--backbone", tmp_path / "vit", "--image-size", 16]
     options += ["--epochs", 1, "--cache", cache]
     summary = vsrl(*options, "--out", tmp_path / "frozen")
-    tuned = vsrl(*options, "--fine-tune", "--select", "loss", "--out", tmp_path / "tuned")
+    tuned = vsrl(
+        *options, "--fine-tune", "--fit", "likelihood", "--select", "loss", "--out", tmp_path / "tuned"
+    )
     shutil.rmtree(tmp_path / "vit")
     assert vsrl("eval", tmp_path / "frozen", "--cache", cache)["map"] == summary["map"]
     assert set(cache.rglob("*")) == chunks
@@ -137,11 +148,15 @@ def test_a_transformers_backbone_shares_its_features_and_is_stored_whole(data, t
 
 
 @pytest.mark.slow
-def test_a_validation_share_keeps_dev_out_of_every_choice(data, tmp_path):
-    options = [*toy.feature_options(data), "--validation-share", 0.25]
+@pytest.mark.parametrize(
+    ("more", "trained_on"),
+    [([], 160), (["--epochs", 5], 144), (["--epochs", 5, "--validation-share", 0.25], 120)],
+)
+def test_dev_is_kept_out_of_every_choice(data, tmp_path, more, trained_on):
+    options = [*toy.feature_options(data)[:-2], *more]
     first = vsrl("train", *options, "--out", tmp_path / "a")
     vsrl("train", *options, "--dev", data / "train.csv", "--out", tmp_path / "b")
-    assert (first["train_items"], first["items"]) == (120, toy.SIZES["dev"])
+    assert (first["train_items"], first["items"]) == (trained_on, toy.SIZES["dev"])
     assert_identical(load_model(tmp_path / "a").state_dict(), load_model(tmp_path / "b").state_dict())
 
 
@@ -160,7 +175,9 @@ def test_a_run_killed_while_saving_resumes_to_the_same_model(data, tmp_path, mon
 
     monkeypatch.setattr(training, dies_at, dying)
     assert toy.run(main, *options, "--out", tmp_path / "cut").exit_code == 130
-    assert vsrl("eval", tmp_path / "cut")["macro_f1"] == whole["history"][0]["score"]
+    first = vsrl(*options, "--epochs", 1, "--out", tmp_path / "first")
+    assert_identical(load_model(tmp_path / "cut").state_dict(), load_model(tmp_path / "first").state_dict())
+    assert first["history"] == whole["history"][:1]
     assert vsrl(*options, "--resume", "--out", tmp_path / "cut") == whole
     assert_identical(load_model(tmp_path / "cut").state_dict(), load_model(tmp_path / "whole").state_dict())
 
@@ -181,7 +198,7 @@ def test_a_model_is_neither_replaced_unasked_nor_resumed_with_other_settings(dat
 def test_fine_tuning_changes_the_backbone_that_the_model_keeps(data, fine_tuned):
     folder, summary = fine_tuned
     assert [epoch["stage"] for epoch in summary["history"]] == ["head"] * 2 + ["fine-tune"] * 2
-    assert summary["macro_f1"] > max(epoch["score"] for epoch in summary["history"][:2])
+    assert any(epoch["best"] for epoch in summary["history"][2:])
     assert load_model(folder).backbone.fingerprint() != load_backbone(str(data / "backbone")).fingerprint()
     assert vsrl("eval", folder)["macro_f1"] == summary["macro_f1"]
 
@@ -232,7 +249,7 @@ def test_a_missing_training_image_stops_the_run_or_is_skipped(data, tmp_path):
     options = ["train", *options, "--epochs", 1, "--fine-tune", "--out", tmp_path / "m"]
     assert "7.png: the image is missing" in refusal(*options)
     summary = vsrl(*options, "--skip-bad-images")
-    assert summary["train_items"] == len(load_model(tmp_path / "m").reference) == toy.SIZES["train"] - 1
+    assert load_model(tmp_path / "m").reference.group_items.sum() == toy.SIZES["train"] - 1
     assert any("7.png" in note for note in summary["notes"])
 
 
@@ -262,10 +279,11 @@ def test_no_step_reads_a_value_back_from_the_device(data, tmp_path, task, file, 
     sources = Sources(task, {"train": data / file}, (data / "photos",) if task == "imsitu" else ())
     split, space = read_training(sources)
     backbone, device = load_backbone(str(data / "backbone")), Device(torch.device("meta"))
-    model = Model(space, backbone.width, backbone, sources, annotations_in(split, space))
+    model = Model(space, backbone.width, backbone, sources, annotations_in(split, space).counts())
     some = Encoded(split, np.ones((len(split), backbone.width), np.float32)).take(range(6))
     encoder = Encoder(backbone, sources, device)
-    trainer = training.Trainer(model, encoder, some, some, training.Settings(), tmp_path)
+    trainer = training.Trainer(model, encoder, some, some, training.Settings(tuned=True), tmp_path)
+    device.place(model).eval()
     objective = training.Objective(model, stage)
     assert trainer._epoch(stage, 1, objective, trainer._optimizer(objective), device.scaler()).is_meta
     scores = compress(model.crf, model(device.move(torch.from_numpy(some.features))), True)

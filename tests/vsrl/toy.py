@@ -25,7 +25,23 @@ class Trained(NamedTuple):
 
 
 def run(program, *words):
-    return CliRunner().invoke(program, list(map(str, words)))
+    return CliRunner().invoke(program, list(map(str, unique(words))))
+
+
+def unique(words):
+    """Of an option that is given twice, the later value. Those that may repeat keep all."""
+    words, kept = list(words), []
+    while words:
+        word = words.pop(0)
+        if (
+            str(word).startswith("--")
+            and word in words
+            and word not in ("--images", "--features", "--captions")
+        ):
+            del words[: not str(words[0]).startswith("--")]
+        else:
+            kept.append(word)
+    return kept
 
 
 def _json(program, words):

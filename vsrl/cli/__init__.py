@@ -15,12 +15,12 @@ main = Program(
       vsrl eval --data corpus --split dev --predictions calibrated
     """,
     subcommands={
-        "train": ("vsrl.cli.train:command", "Train a CRF on images or on your own features."),
-        "score": ("vsrl.cli.score:command", "Write a split's scores as a corpus folder."),
-        "eval": ("vsrl.cli.evaluate:command", "Measure a model, or calibrated predictions."),
-        "predict": ("vsrl.cli.predict:command", "Answer for a photo or a folder, with probabilities."),
-        "frames": ("vsrl.cli.frames:command", "Write imSitu predictions as whole frames."),
-        "import": ("vsrl.cli.released:command", "Turn the paper's released potentials into a corpus."),
+        "train": ("vsrl.cli.train:train", "Train a CRF on images or on your own features."),
+        "score": ("vsrl.cli.corpus:score", "Write a split's scores as a corpus folder."),
+        "eval": ("vsrl.cli.corpus:evaluate", "Measure a model, or calibrated predictions."),
+        "predict": ("vsrl.cli.predict:predict", "Answer for a photo or a folder, with probabilities."),
+        "frames": ("vsrl.cli.corpus:frames", "Write imSitu predictions as whole frames."),
+        "import": ("vsrl.cli.corpus:import_", "Turn the paper's released potentials into a corpus."),
     },
     needs=("torch", "timm", "safetensors", "pycocotools", "sklearn"),
 )

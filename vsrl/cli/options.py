@@ -1,34 +1,30 @@
-"""Options that several subcommands share."""
+"""The options that several subcommands share, and how they reach the public functions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from rba.core.errors import InputError
-from rba.nn.cli import device_option, precision_option
-from rba.nn.extraction import default_cache
-from vsrl.data.spaces import FrameSpace, Space
+from rba.cli.shell import section
+from rba.core.defaults import SPLIT
+from rba.nn.cli import (
+    cache_options,
+    device_option,
+    precision_option,
+    progress_bar_for,
+    skip_bad_option,
+    workers_option,
+)
 from vsrl.scoring.scores import VERB_RULES
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
 
 
-def together(*options: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
-def path_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Callable[[F], F]:
+def path_option(*names: str, help: str, metavar: str = "FILE", **more: Any) -> Any:
     return click.option(*names, type=PATH, metavar=metavar, help=help, **more)
 
 
@@ -36,35 +32,43 @@ def name_list(context: click.Context, parameter: click.Parameter, value: str | N
     return None if value is None else [name.strip() for name in value.split(",") if name.strip()]
 
 
-def refuse_given(context: click.Context, reason: str, *names: str) -> None:
-    """An option that would have no effect is an error."""
-    for parameter in context.command.params:
-        given = context.get_parameter_source(str(parameter.name)) == click.core.ParameterSource.COMMANDLINE
-        if given and parameter.name in names:
-            raise InputError(f"{parameter.opts[0]} {reason}: leave it out")
+@contextmanager
+def keywords(given: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The options that the user stated, and a progress bar. The function has the defaults of the others."""
+    source = click.get_current_context().get_parameter_source
+    stated = {
+        name: value for name, value in given.items() if source(name) != click.core.ParameterSource.DEFAULT
+    }
+    if stated.pop("no_cache", False):
+        stated["cache"] = False
+    with progress_bar_for() as stage:
+
+        def progress(what: str, done: int, total: int) -> None:
+            if show := stage(what):
+                show(done, total)
+
+        yield stated | {"progress": progress}
 
 
-def refuse_unless_frames(context: click.Context, space: Space, *names: str) -> None:
-    if not isinstance(space, FrameSpace):
-        refuse_given(context, "is for imSitu models", *names)
-
-
+split_option = click.option(
+    "--split", default=SPLIT, show_default=True, metavar="NAME", help="The split's name."
+)
+corpus_option = path_option(
+    "--out", required=True, metavar="DIR", help="The corpus folder. It may hold other splits."
+)
 verb_option = click.option(
     "--verb-by",
     type=click.Choice(VERB_RULES),
     default=VERB_RULES[0],
     show_default=True,
-    help="imSitu: rank the verbs by their best frame, or by their marginal, as imSitu's own code does.",
-)
-split_option = click.option(
-    "--split", default="dev", show_default=True, metavar="NAME", help="The split's name."
+    help="Rank the verbs by their best frame, or by their marginal, as imSitu's own code does.",
 )
 log_marginals_option = click.option(
     "--log-marginals",
     is_flag=True,
-    help="imSitu: also store each verb and group's log-probability, for bias in distribution.",
+    help="Also store each verb and group's log-probability, for bias in distribution.",
 )
-words_options: Any = together(
+words_options = (
     click.option(
         "--words",
         default="paper",
@@ -72,46 +76,35 @@ words_options: Any = together(
         metavar="LIST",
         help="The words of each group: paper (man, woman), extended, english, or a table group,word.",
     ),
-    path_option("--space", help="imSitu: the nouns' glosses.  [default: imsitu_space.json beside --train]"),
+    path_option(
+        "--space", help="The glosses of imSitu's nouns.  [default: imsitu_space.json beside --train]"
+    ),
 )
 exclude_option = click.option(
     "--exclude",
     callback=name_list,
     metavar="A,B",
-    help='Labels to leave out; "" keeps all.  [default: COCO\'s person]',
+    help='The labels to leave out; "" keeps all.  [default: COCO\'s person]',
 )
-source_options: Any = together(
-    path_option("--images", multiple=True, metavar="DIR", help="The folder of the images. May repeat."),
-    path_option("--features", multiple=True, help="Your own features, in place of images. May repeat."),
-    path_option("--captions", multiple=True, help="COCO: captions that give the groups. May repeat."),
+source_options = (
+    path_option("--images", multiple=True, metavar="DIR", help="The folder of the images. It may repeat."),
+    path_option("--features", multiple=True, help="Your own features, in place of images. It may repeat."),
+    path_option("--captions", multiple=True, help="COCO's captions, which give the groups. It may repeat."),
     path_option("--groups", help="A table id,group that gives the groups."),
 )
-annotations_option: Any = path_option(
-    "--annotations", help="The split's file, in the format of training.  [default: that of training]"
+other_data_options = section(
+    "Other data than that of training",
+    path_option("--annotations", help="The split's file, in the format of training."),
+    *source_options,
 )
-compute_options: Any = together(
-    device_option,
-    precision_option(),
-    click.option(
-        "--workers",
-        type=click.IntRange(1, 256),
-        metavar="N",
-        help="Threads that read images.  [default: one a core, up to 8]",
-    ),
-    path_option(
-        "--cache",
-        default=default_cache,
-        metavar="DIR",
-        help="Where features are kept between runs.  [default: ~/.cache/vsrl]",
-    ),
-    click.option("--no-cache", is_flag=True, help="Keep no features."),
-    click.option("--skip-bad-images", is_flag=True, help="Name and skip images that cannot be read."),
+machine_options = section(
+    "The machine", device_option, precision_option(), workers_option, *cache_options, skip_bad_option
 )
-calibrated_options: Any = together(
+calibrated_options = (
     path_option(
         "--predictions",
         metavar="PATH",
-        help="The folder that rba calibrate wrote (its predictions and rule), or a predictions file.",
+        help="The folder that rba calibrate wrote, with its predictions and rule; or a file of predictions.",
     ),
     path_option("--rule", help="A rule.json, whose offsets are added to the scores."),
 )

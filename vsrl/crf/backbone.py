@@ -16,6 +16,7 @@ from rba.nn.backbones import IMAGE_SIZES, Backbone, load_backbone, rebuild_backb
 from rba.nn.encoders import Recipe, VisionEncoder, image_encoder, transformers_folder, vision_features
 from rba.nn.hub import loading
 
+USUAL_BACKBONE = "resnet50.a1_in1k"
 # A stored config describes layers. It cannot name a download, a kernel or a file to load.
 _FETCHES = re.compile(r"^_|pretrained|backbone|timm|implementation|kernel_config|auto_map")
 

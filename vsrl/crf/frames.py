@@ -21,14 +21,20 @@ class Frames(NamedTuple):
 
 
 class FrameCRF(nn.Module):
-    """p(frame) is proportional to exp(potential[verb] + the sum over roles of potential[verb, role, noun]).
+    """The CRF over a verb and a noun for each of its roles. It has no weights: put a network before it.
+
+    p(frame) is proportional to exp(potential[verb] + the sum over roles of potential[verb, role, noun]).
 
     Every method takes `potentials[B, size]`: the V verbs, then the (verb, role, noun) triples in the order of
     `space.slots`. Given the verb the roles are independent, so all inference is exact.
 
-    >>> crf = FrameCRF(FrameSpace({"cooking": {"agent": ["man", "woman"], "food": ["", "pasta"]}}))
-    >>> crf.decode(torch.tensor([[0.0, 1.0, 2.0, 0.0, 1.0]])).nouns
-    tensor([[1, 1]])
+    Args:
+        space: The verbs, roles and nouns.
+
+    Example:
+        >>> crf = FrameCRF(FrameSpace({"cooking": {"agent": ["man", "woman"], "food": ["", "pasta"]}}))
+        >>> crf.decode(torch.tensor([[0.0, 1.0, 2.0, 0.0, 1.0]])).nouns
+        tensor([[1, 1]])
     """
 
     slot_start: Tensor
@@ -60,6 +66,7 @@ class FrameCRF(nn.Module):
         return self.log_partition(potentials) - verbs.gather(1, verb[:, None])[:, 0] - frames.logsumexp(dim=1)
 
     def log_partition(self, potentials: Tensor) -> Tensor:
+        """`[B]`: the logarithm of the summed weight of all frames."""
         verbs, triples = self._split(potentials)
         return self._by_group(verbs, self.segments.logsumexp(triples)).logsumexp(dim=(1, 2))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -11,10 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rba.core.counts import Counts
 from rba.core.decisions import NONE, Decisions
 from rba.core.errors import InputError
+from rba.files.jsonfile import read_versioned
+from rba.files.output import staged_file, to_json
 from rba.nn.backbones import Backbone
-from rba.nn.checkpoints import load_checkpoint, reading, save_checkpoint
+from rba.nn.checkpoints import load_checkpoint, locate, location, reading, save_checkpoint
 from vsrl.crf.backbone import restore_backbone, stored_config
 from vsrl.crf.frames import FrameCRF
 from vsrl.crf.multilabel import MultiLabelCRF
@@ -23,7 +28,9 @@ from vsrl.data.spaces import FrameSpace, Space, space_from_dict
 
 MODEL_FILE = "model.safetensors"
 KIND = "vsrl-model"
+SOURCES_FILE, SOURCES_KIND = "sources.json", "vsrl-sources"
 OWN_WEIGHT = 0.2
+MOST_IMAGES = 100_000_000
 
 
 class Head(nn.Module):
@@ -72,16 +79,22 @@ class Head(nn.Module):
 
 
 class Model(nn.Module):
-    """`model(features)` gives the potentials of `model.crf`, and `model.backbone(images)` gives the features.
+    """A trained model, as `load_model` gives it. Calling it on features gives the potentials of its `crf`.
 
-    `backbone` is None if the model was trained on a feature file. `reference` holds the training annotations.
-    `noun_words` give imSitu's nouns, which are WordNet ids, a word to show.
+    Attributes:
+        crf: A `FrameCRF` or a `MultiLabelCRF`.
+        space: The names of its outputs.
+        backbone: Turns images, as bytes or floats from 0 to 1, into features. It is None if the model was
+            trained on a feature file.
+        width: The number of features.
+        reference: How often each label occurred with each group in training.
+        noun_words: A word to show for each of imSitu's nouns, which are WordNet ids.
     """
 
     noun_words: Mapping[str, str] = MappingProxyType({})
 
     def __init__(
-        self, space: Space, width: int, backbone: Backbone | None, sources: Sources, reference: Decisions
+        self, space: Space, width: int, backbone: Backbone | None, sources: Sources, reference: Counts
     ) -> None:
         super().__init__()
         self.space, self.width, self.sources, self.reference = space, width, sources, reference
@@ -91,6 +104,11 @@ class Model(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.head(features)
+
+    def fingerprint(self) -> str:
+        """Tells this model's scores, and a rule that was fitted on them, from another model's."""
+        parts = (tensor.detach().cpu().numpy().tobytes() for tensor in (self.head.bias, self.head.centre))
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
 def save_model(model: Model, path: Path, training: Mapping[str, Any]) -> None:
@@ -102,17 +120,39 @@ def save_model(model: Model, path: Path, training: Mapping[str, Any]) -> None:
         "noun_words": dict(model.noun_words),
         "training": training,
     }
-    reference = {
-        name: torch.tensor(codes, dtype=torch.int32)
-        for name in ("label", "group", "row")
-        if (codes := getattr(model.reference, name)) is not None
-    }
+    counts = model.reference
+    reference = {name: torch.tensor(getattr(counts, name)) for name in ("table", "group_items", "ungrouped")}
     state = {"weights": model.state_dict(), "reference": reference}
     save_checkpoint(path, kind=KIND, metadata=metadata, state=state)
 
 
+def note_sources(sources: Sources, folder: Path) -> None:
+    """Note beside a model where its data lies, as seen from there. The model itself has only names."""
+    noted = {"format": SOURCES_KIND, "format_version": 1, "names": sources.to_dict()}
+    with staged_file(folder / SOURCES_FILE, overwrite=True) as stage:
+        stage.write_text(
+            to_json(noted | {"locations": sources.to_dict(partial(location, folder=folder))}),
+            encoding="utf-8",
+        )
+
+
+def _sources(names: Mapping[str, Any], folder: Path) -> Sources:
+    if (path := folder / SOURCES_FILE).is_file() and (noted := read_versioned(path, SOURCES_KIND))[
+        "names"
+    ] == names:
+        return Sources.from_dict(noted["locations"], partial(locate, folder=folder))
+    return Sources.from_dict(names)
+
+
 def load_model(path: Path | str) -> Model:
-    """The model in a folder that `vsrl train` wrote, on the CPU and ready to score."""
+    """Load a trained model, on the CPU and ready to score. No code in the file is run.
+
+    Args:
+        path: The folder that `vsrl train` wrote, or its `model.safetensors`.
+
+    Returns:
+        A torch module from features to the potentials of its `crf`. Its `backbone` gives the features.
+    """
     path = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
     checkpoint = load_checkpoint(path, kind=KIND)
     with reading(path):
@@ -122,7 +162,7 @@ def load_model(path: Path | str) -> Model:
             backbone = restore_backbone(stored["backbone"]) if stored["backbone"] else None
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        sources = Sources.from_dict(stored["sources"])
+        sources = _sources(stored["sources"], path.parent)
         model = Model(space, 0, backbone, sources, _reference(checkpoint.state["reference"], space))
         model.noun_words = {noun: str(word) for noun, word in stored.get("noun_words", {}).items()}
         model.width = weights["head.weight"].shape[1]
@@ -139,7 +179,18 @@ def load_model(path: Path | str) -> Model:
     return model.float().eval()
 
 
-def _reference(stored: Mapping[str, Tensor], space: Space) -> Decisions:
+def _reference(stored: Mapping[str, Tensor], space: Space) -> Counts:
+    if "table" in stored:
+        sizes = stored["group_items"].long().numpy()
+        if (
+            not (stored["table"] <= stored["group_items"]).all()
+            or not 0 <= sizes.sum() + int(stored["ungrouped"]) <= MOST_IMAGES
+        ):
+            raise ValueError("its reference is out of range")
+        return Counts(
+            space.labels, space.groups, stored["table"].long().numpy(), sizes, int(stored["ungrouped"])
+        )
+    # Version 1 held each training image's labels and group.
     label, group = (stored[name].long().numpy().ravel() for name in ("label", "group"))
     row = None if isinstance(space, FrameSpace) else stored["row"].long().numpy().ravel()
     rows = np.arange(len(group)) if row is None else row
@@ -150,4 +201,4 @@ def _reference(stored: Mapping[str, Tensor], space: Space) -> Decisions:
     ):
         if len(rows) != len(label) or ((codes < low) | (codes >= high)).any():
             raise ValueError("its reference is out of range")
-    return Decisions(space.labels, space.groups, label, group, row)
+    return Decisions(space.labels, space.groups, label, group, row).counts()

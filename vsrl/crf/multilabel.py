@@ -20,15 +20,20 @@ class LabelSets(NamedTuple):
 
 
 class MultiLabelCRF(nn.Module):
-    """p(group, labels) is proportional to exp(potential[group] + the sum of potential[group, label] if on).
+    """The CRF over a group and a set of labels. It has no weights: put a network before it.
 
+    p(group, labels) is proportional to exp(potential[group] + the sum of potential[group, label] if on).
     Every method takes `potentials[B, size]`: the G groups, then each group's L labels. The paper gives "off"
     a potential too; it folds into the group's, and leaves the same distributions. Given the group the labels
     are independent, so all inference is exact.
 
-    >>> crf = MultiLabelCRF(LabelSpace(["fork", "kite"], ["man", "woman"]))
-    >>> crf.decode(torch.tensor([[1.0, 0.0, -1.0, 0.5, 2.0, -1.0]])).on
-    tensor([[ True, False]])
+    Args:
+        space: The labels and groups.
+
+    Example:
+        >>> crf = MultiLabelCRF(LabelSpace(["fork", "kite"], ["man", "woman"]))
+        >>> crf.decode(torch.tensor([[1.0, 0.0, -1.0, 0.5, 2.0, -1.0]])).on
+        tensor([[ True, False]])
     """
 
     def __init__(self, space: LabelSpace) -> None:
@@ -44,6 +49,7 @@ class MultiLabelCRF(nn.Module):
         return self.log_partition(potentials) - scores.masked_fill(other, -torch.inf).logsumexp(dim=1)
 
     def log_partition(self, potentials: Tensor) -> Tensor:
+        """`[B]`: the logarithm of the summed weight of all outputs."""
         return _group_totals(*self.split(potentials)).logsumexp(dim=1)
 
     def marginals(self, potentials: Tensor) -> Tensor:

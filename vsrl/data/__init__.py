@@ -1,1 +1,1 @@
-"""Annotations, groups and features, and the outputs that they define. Nothing here imports torch."""
+"""Annotations, groups and features, and the outputs that they define."""

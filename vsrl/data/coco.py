@@ -16,9 +16,8 @@ from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.files.jsonfile import read_json
 from rba.inputs.table import SEPARATOR, column_key
-from vsrl.data.fields import expect, field, name_field, records
 from vsrl.data.groups import Words, only
-from vsrl.data.items import Item, Split
+from vsrl.data.items import Item, Split, expect, field, name_field, records
 
 
 def read_instances(path: Path) -> Split:

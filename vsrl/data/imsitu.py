@@ -9,9 +9,8 @@ from pathlib import Path
 from rba.core.errors import InputError
 from rba.core.names import quoted, spell
 from rba.files.jsonfile import read_json
-from vsrl.data.fields import expect, field, name_field
 from vsrl.data.groups import Words, only
-from vsrl.data.items import Frame, Item, Split
+from vsrl.data.items import Frame, Item, Split, expect, field, name_field
 from vsrl.data.spaces import AGENT_ROLES
 
 SPACE_FILE = "imsitu_space.json"

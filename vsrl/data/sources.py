@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted
+from rba.core.names import file_name, listing, lookup, quoted
 from rba.core.word_lists import GENDER_WORDS
-from vsrl.data import coco, imsitu, table
+from rba.nn.images import ImageFile
+from vsrl.data import coco, imsitu, tables
 from vsrl.data.groups import GroupTable, Words, read_groups
 from vsrl.data.items import Split
 from vsrl.data.spaces import FrameSpace, LabelSpace, Space
@@ -34,19 +35,32 @@ class Sources:
     groups: Path | None = None
     words: Mapping[str, Sequence[str]] = field(default_factory=lambda: GENDER_WORDS["paper"])
 
-    def to_dict(self) -> dict[str, Any]:
+    def paths(self) -> list[Path]:
+        return [
+            *self.splits.values(),
+            *self.images,
+            *self.features,
+            *self.captions,
+            *filter(None, [self.groups]),
+        ]
+
+    def to_dict(self, spell: Callable[[Path], str] = file_name) -> dict[str, Any]:
+        """By default no path leads out of the working folder, as it would name the user."""
         return {
             "task": self.task,
-            "splits": {name: str(path.absolute()) for name, path in self.splits.items()},
-            "images": [str(path.absolute()) for path in self.images],
-            "features": [str(path.absolute()) for path in self.features],
-            "captions": [str(path.absolute()) for path in self.captions],
-            "groups": str(self.groups.absolute()) if self.groups else None,
+            "splits": {name: spell(path) for name, path in self.splits.items()},
+            **{name: list(map(spell, getattr(self, name))) for name in ("images", "features", "captions")},
+            "groups": spell(self.groups) if self.groups else None,
             "words": {group: list(words) for group, words in self.words.items()},
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Sources:
+    def from_dict(cls, stored: Mapping[str, Any], find: Callable[[str], Path] = Path) -> Sources:
+        def _path(text: str) -> Path:
+            if b"\0" in os.fsencode(text):
+                raise ValueError(f"{text!r} is no path")
+            return find(text)
+
         if stored["task"] not in TASKS:
             raise ValueError(f"unknown task {stored['task']!r}")
         return cls(
@@ -58,12 +72,6 @@ class Sources:
             groups=_path(stored["groups"]) if stored["groups"] else None,
             words={group: list(words) for group, words in stored["words"].items()},
         )
-
-
-def _path(text: str) -> Path:
-    if b"\0" in os.fsencode(text):
-        raise ValueError(f"{text!r} is no path")
-    return Path(text)
 
 
 def read_training(
@@ -81,7 +89,7 @@ def read_training(
         space = frame_space(imsitu.slots_of(split), glosses, sources.words, beside=path)
         split = _with_frame_groups(split, space, sources)
     else:
-        split = coco.read_instances(path) if sources.task == "coco" else table.read_items(path)
+        split = coco.read_instances(path) if sources.task == "coco" else tables.read_items(path)
         if not split.annotated:
             raise InputError(f"{path} has no labels: train on a file that has them")
         if exclude is None:
@@ -112,7 +120,7 @@ def read_split(path: Path, sources: Sources, space: Space) -> Split:
     elif sources.task == "coco":
         split = coco.keep_labels(coco.read_instances(path), space.labels)
     else:
-        split = table.read_items(path, space.labels, space.groups)
+        split = tables.read_items(path, space.labels, space.groups)
         if unknown := split.labels[len(space.labels) :]:
             note = f"{path}: ignored the labels that the model lacks: {listing(unknown)}"
             split = coco.keep_labels(split, space.labels).noting(note)
@@ -144,14 +152,17 @@ def frame_space(
     return FrameSpace(slots, list(words), groups)
 
 
-def image_paths(split: Split, sources: Sources) -> list[Path]:
+def image_paths(split: Split, sources: Sources) -> list[ImageFile]:
     """Each image in the folder that has it. A table's paths start at the table by default."""
     folders = sources.images or (Path(split.source).parent,)
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder: name the images' folder with --images")
-    paths = []
+    paths: list[ImageFile] = []
     for item in split.items:
+        if item.image:
+            paths.append(item.image)
+            continue
         # As written, with Windows' separators, and with accents as macOS stores them.
         names = dict.fromkeys([item.file, item.file.replace("\\", "/"), normalize("NFD", item.file)])
         places = [folder / name for name in names for folder in folders]

@@ -19,7 +19,16 @@ MOST_NOUNS = np.iinfo(np.int16).max
 
 
 class LabelSpace:
-    """The labels and groups of a `MultiLabelCRF`."""
+    """The outputs of a `MultiLabelCRF`.
+
+    Args:
+        labels: The names of the labels, such as objects.
+        groups: The names of the groups, of which an output has one.
+
+    Example:
+        >>> LabelSpace(["fork", "kite"], ["man", "woman"]).groups
+        ('man', 'woman')
+    """
 
     def __init__(self, labels: Sequence[str], groups: Sequence[str]) -> None:
         self.labels, self.groups = _names(labels, "labels"), _names(groups, "groups")
@@ -40,11 +49,16 @@ class LabelSpace:
 
 
 class FrameSpace:
-    """The frames of a `FrameCRF`: `slots[verb][role]` lists the nouns that can fill that role.
+    """The outputs of a `FrameCRF`.
 
-    `noun_groups` gives the group of an agent; other nouns have none. A *segment* is the nouns of one slot or,
-    in an agent's slot, those of one group. `frame_segments[V, G + 1, R]` lists the segments from which the
-    frames of each verb and group draw, with S for "no such role" and S + 1 for "no such agent".
+    Args:
+        slots: `slots[verb][role]` lists the nouns that can fill that role. The empty noun leaves it unfilled.
+        groups: The names of the agents' groups.
+        noun_groups: The group of each agent that has one.
+
+    Example:
+        >>> FrameSpace({"cooking": {"agent": ["man", "woman"]}}).named(0, [1])
+        {'agent': 'woman'}
     """
 
     def __init__(
@@ -126,6 +140,11 @@ class FrameSpace:
                 raise InputError(f"the noun {noun!r} has the group {group!r}, which is not among the groups")
 
     def _segments(self) -> tuple[Ints, Ints, Ints]:
+        """A segment is the nouns of one slot or, in an agent's slot, those of one group.
+
+        `frame_segments[V, G + 1, R]` lists the segments from which the frames of each verb and group draw,
+        with S for "no such role" and S + 1 for "no such agent".
+        """
         none, no_role, no_agent = len(self.groups), -2, -1
         code = {noun: self.groups.index(group) for noun, group in self.noun_groups.items()}
         segment = np.empty(len(self.nouns), dtype=np.int64)

@@ -19,9 +19,9 @@ from rba.nn.device import Device
 from rba.nn.encoders import ImageEncoder
 from rba.nn.extraction import Extractor
 from vsrl.crf.backbone import TransformersBackbone
-from vsrl.data.features import FeatureFiles
 from vsrl.data.items import Split
 from vsrl.data.sources import Sources, image_paths
+from vsrl.data.tables import FeatureFiles
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Called with what is being done, how much of it is done, and how much there is."""
@@ -69,7 +69,7 @@ class Encoder:
         if len(skipped) == len(split):
             features = np.zeros((len(split), self.extractor.width), np.float32)
         kept = [row for row in range(len(split)) if row not in skipped]
-        notes = tuple(f"skipped {reason}" for reason in skipped.values())
+        notes = tuple(f"Skipped {reason}." for reason in skipped.values())
         return Encoded(split.take(kept), features[kept] if skipped else features, notes)
 
     def encode_together(self, split: Split) -> Encoded:

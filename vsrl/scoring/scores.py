@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -43,13 +43,14 @@ class BestFrames:
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """Some items' scores. `arrays` are named and shaped as in a corpus file."""
+    """Some items' scores. `arrays` are named and shaped as in a corpus file. `model` is a fingerprint."""
 
     space: Space
     ids: Array
     arrays: dict[str, Floats]
     truth: Truth | None
     frames: BestFrames | None
+    model: str | None = None
 
     def part(self) -> Part:
         labels, groups = self.space.labels, self.space.groups
@@ -88,9 +89,10 @@ def score(
             progress("Scoring", start, len(data.split))
             yield model(device.move(torch.from_numpy(data.features[start : start + rows])))
 
-    return from_potentials(
+    scored = from_potentials(
         model.crf, data.split, potentials(), device, log_marginals=log_marginals, verb_by=verb_by
     )
+    return replace(scored, model=model.fingerprint())
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rba.core.arrays import Array, Bools, Floats, Ints
+from rba.core.arrays import Array, Bools, Ints
 from rba.core.errors import InputError
 from rba.nn.device import Device
 from vsrl.crf.model import Model
@@ -26,26 +26,40 @@ def watched(model: Model) -> str:
     return "value" if isinstance(model.space, FrameSpace) else "macro_f1"
 
 
-def evaluate(
-    model: Model, data: Encoded, encoder: Encoder, *, fresh: bool, loss: bool = False
-) -> list[Outcomes]:
-    """The outcomes of all processes. `fresh` encodes the images again, as the backbone has changed."""
-    device = encoder.device
-    mine = data.take(own_rows(len(data.split), device))
-    if fresh and model.backbone:
-        mine = replace(encoder, extractor=model.backbone, cache=None).encode(mine.split)
+def own_share(model: Model, data: Encoded, encoder: Encoder, *, fresh: bool) -> Encoded:
+    """This process's images. `fresh` encodes them again, as the backbone has changed."""
+    mine = data.take(own_rows(len(data.split), encoder.device))
+    if fresh and model.backbone and len(mine.split):
+        return replace(encoder, extractor=model.backbone, cache=None).encode(mine.split)
+    return mine
+
+
+def outcomes_of(model: Model, mine: Encoded, device: Device) -> list[Outcomes]:
+    """Those of every process's share."""
     outcomes = []
     if len(mine.split):
         scored = score(model, mine, device)
-        outcomes.append(
-            judge(scored.part(), scored.frames) | ({"loss": _losses(model, mine, device)} if loss else {})
-        )
+        outcomes.append(judge(scored.part(), scored.frames))
     return [part for parts in device.gather(outcomes) for part in parts]
 
 
+def held_out_outcomes(model: Model, data: Encoded, encoder: Encoder, *, fresh: bool) -> list[Outcomes]:
+    return outcomes_of(model, own_share(model, data, encoder, fresh=fresh), encoder.device)
+
+
+def hold_out(data: Encoded, share: float, seed: int) -> tuple[Encoded, Encoded]:
+    """The images to train on, and a random share of them to keep apart."""
+    order = np.random.default_rng(seed).permutation(len(data.split))
+    count = min(max(1, round(share * len(order))), len(order) - 1)
+    train, held = (np.sort(rows).tolist() for rows in (order[count:], order[:count]))
+    if not held:
+        raise InputError(f"{data.split.source} has too few images to hold any out: add more")
+    return data.take(train), data.take(held)
+
+
 @torch.no_grad()
-def _losses(model: Model, data: Encoded, device: Device) -> Floats:
-    """The loss of each image whose annotation the model can output."""
+def mean_loss(model: Model, data: Encoded, device: Device) -> float:
+    """Over every process's images whose annotation the model can output."""
     targets = model.space.targets(data.split)
     possible, losses = _possible(model.space, *targets), np.full(len(data.split), np.nan)
     rows, size = np.flatnonzero(possible), max(1, CPU_POTENTIALS // model.crf.size)
@@ -54,7 +68,7 @@ def _losses(model: Model, data: Encoded, device: Device) -> Floats:
             device.move(torch.from_numpy(array[batch])) for array in (data.features, *targets)
         )
         losses[batch] = model.crf(model(features), *target).cpu().numpy()
-    return losses[possible]
+    return float(np.concatenate(device.gather(losses[possible])).mean())
 
 
 def _possible(space: Space, first: Ints, second: Array) -> Bools:

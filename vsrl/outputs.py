@@ -1,10 +1,10 @@
-"""What the subcommands must not replace, even with --overwrite."""
+"""What `vsrl` must not replace, even with --overwrite."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from rba.core.errors import InputError
 from rba.files.output import check_writable, earlier_summary
@@ -12,13 +12,15 @@ from rba.nn.checkpoints import stored_kind
 from vsrl.data.sources import Sources
 
 
-def input_files(given: Mapping[str, Any], sources: Sources | None = None) -> list[Path]:
-    """The files that a command's options name, and those that its model was trained on."""
-    values = [value for name, value in given.items() if name not in ("out", "contact_sheet")]
-    if sources is not None:
-        values += [*sources.splits.values(), sources.features, sources.captions, sources.groups]
-    paths = (path for value in values for path in (value if isinstance(value, tuple) else [value]))
-    return [path for path in paths if isinstance(path, Path) and path.is_file()]
+def input_files(*inputs: Sources | str | PathLike[str] | None) -> list[Path]:
+    """Those of these paths, and of the paths in these sources, that are files."""
+    paths = (
+        path
+        for each in inputs
+        if each
+        for path in (each.paths() if isinstance(each, Sources) else [Path(each)])
+    )
+    return [path for path in paths if path.is_file()]
 
 
 def check_checkpoint(path: Path, kind: str) -> None:

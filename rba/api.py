@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rba.auditing import Audit, Bias, audit_corpus, audit_outputs, audit_predictions, table_bias, traffic
+from rba.auditing import Audit, Bias, audit_corpus, audit_outputs, audit_predictions, table_bias
+from rba.auditing.sources import audit_scores, audit_traffic, rule_reference
 from rba.constraints.families import FAMILIES
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
@@ -249,9 +250,9 @@ def audit(
         reading["partial_groups"] = True
     if rule is not None:
         stated = [name for name, value in (required | {"reference": reference}).items() if _is_given(value)]
-        clashing = [name for name in stated if name not in ("positive", "each_group")]
-        traffic.refuse_beside_rule([f"--{name.replace('_', '-')}" for name in clashing])
-        reference = None if isinstance(scores, Corpus) else traffic.reference_of(rule)
+        if clashing := [name.replace("_", "-") for name in stated if name not in ("positive", "each_group")]:
+            raise InputError(f"the rule holds its own requirements and reference: leave out --{clashing[0]}")
+        reference = None if isinstance(scores, Corpus) else rule_reference(rule)
     if scores is None:
         result = _audit_table(predictions, reference, rule, required, reading, how)
     else:
@@ -281,7 +282,7 @@ def _audit_scores(
         corpus = replace(corpus, schema=replace(corpus.schema, positive=spell(required["positive"])))
     columns = replace(corpus.options or ReadOptions(), prediction=column)
     if rule is not None:
-        return traffic.audit_scores(rule, replace(corpus, options=columns), predictions, **how)
+        return audit_scores(rule, replace(corpus, options=columns), predictions, **how)
     constraints = _constraints(required, corpus.reference)
     if predictions is None:
         return audit_corpus(corpus, constraints, **how)
@@ -322,7 +323,7 @@ def _audit_table(
     columns["true_label"] = label_values(columns["true_label"], None)
     table, options = with_columns(table, ReadOptions(**reading), **columns)
     if rule is not None:
-        return traffic.audit_traffic(rule, table, options, **how)
+        return audit_traffic(rule, table, options, **how)
     notes: list[str] = []
     named = replace(options, weight=columns["weight"] if isinstance(columns["weight"], str) else None)
     target, batches = open_predictions(table, reference_of(reference, named, None, notes), options, notes)

@@ -1,8 +1,8 @@
-"""Tally and audit what the readers give: a table of predictions, or a corpus of scores."""
+"""Tally and audit what the readers give: a table of predictions, a corpus of scores, or a rule's traffic."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,14 @@ from rba.auditing.tally import Tally
 from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Ints
 from rba.core.decisions import Decisions
+from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.reference import Reference
+from rba.inputs.groups import with_groups
+from rba.inputs.rows import open_predictions
+from rba.rule import Rule
+from rba.rule.decoding import decide
+from rba.rule.predictions_file import read_outputs
 from rba.structures.base import Smoothed, Structure
 from rba.structures.chain import Chain
 from rba.structures.choice import Choice
@@ -25,6 +31,7 @@ from rba.structures.choice import Choice
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus, Part
     from rba.inputs.options import ReadOptions
+    from rba.inputs.reader import TableSource
     from rba.inputs.rows import PredictionRows
 
 MOST_SCORES = 20_000_000
@@ -243,3 +250,72 @@ def _audit_items(
         model=model,
         scoring=None if not scored or None in scored else tally_above_median([*filter(None, scored)]),
     )
+
+
+# A rule's traffic, by the requirements and the reference that the rule holds
+
+
+def rule_reference(rule: Rule) -> Reference:
+    """A rule of version 1, which has none, is refused."""
+    rule.constraints  # noqa: B018
+    assert rule.reference is not None
+    return rule.reference
+
+
+def audit_traffic(
+    rule: Rule, predictions: TableSource, options: ReadOptions, *, seed: int, against: str
+) -> Audit:
+    """Audit a table of decisions. `options` may rename its columns."""
+    constraints, notes = _terms(rule, weighted=options.weight is not None)
+    if options.positive not in (None, constraints.positive):
+        raise InputError("the rule holds its own positive label: leave it out")
+    options = replace(
+        options,
+        group=options.group or rule.group_columns,
+        id=options.id or rule.id_column,
+        multi_label=rule.multi_label,
+        each_group=constraints.each_group,
+        blind=rule.blind,
+    )
+    options = rule.grouping(options)
+    reference, batches = open_predictions(predictions, rule_reference(rule), options, notes)
+    return audit_predictions(
+        batches, reference, constraints, options, seed=seed, against=against, notes=notes, labels=rule.labels
+    )
+
+
+def audit_scores(
+    rule: Rule, corpus: Corpus, predictions: TableSource | None, *, seed: int, against: str
+) -> Audit:
+    """Audit decisions for the items of a corpus, beside its truth. Without `predictions`, the rule's own."""
+    (constraints, notes), reference = _terms(rule, weighted=corpus.sampled), rule_reference(rule)
+    corpus = corpus.on_scale(rule)
+    if dict(corpus.thresholds) != dict(rule.thresholds):
+        raise InputError("the items were read with another decision threshold than the rule's: use the same")
+    if constraints.each_group or rule.within:
+        reference = with_groups(reference, corpus.reference.groups)
+    corpus = replace(corpus, reference=reference)
+
+    def outputs() -> Iterator[tuple[Part, Decisions]]:
+        if predictions is not None:
+            assert corpus.options is not None
+            yield from ((part, rows) for part, rows, _ in read_outputs(predictions, corpus, corpus.options))
+            return
+        first = 0
+        for load in corpus.parts:
+            part = load()
+            yield part, decide(rule, part, first).output.decisions
+            first += len(part.structure)
+
+    return audit_outputs(corpus, outputs(), constraints, seed=seed, against=against, notes=notes)
+
+
+def _terms(rule: Rule, *, weighted: bool) -> tuple[Constraints, list[str]]:
+    constraints, notes = rule.constraints, []
+    if constraints.total:
+        notes.append("The rule's totals were numbers of the items that it was fitted on, and are not audited")
+    if rule.fitted.get("weighted") and not weighted:
+        notes.append("The rule was fitted with weights, and here each item counts once: see --weight")
+    if rule.mode == "distribution":
+        notes.append("The rule was fitted for expected counts, and these are decisions")
+    return replace(constraints, total=()), notes

@@ -178,12 +178,6 @@ class Tally:
         return replace(tally, blocks=blocks, group_predicted=tally.group_predicted or right < compared)
 
     @staticmethod
-    def running(decisions: Decisions, truth: Truth | None, looks: Ints) -> Tally:
-        """The counts of the first `looks[j]` rows, for each j. The last look takes in every row."""
-        split = Split(np.searchsorted(looks, np.arange(len(decisions)), side="right"), len(looks))
-        return Tally.of(decisions, truth, split=split).mapped(lambda table: table.cumsum(axis=0))
-
-    @staticmethod
     def of_chances(
         names: tuple[tuple[str, ...], tuple[str, ...]],
         given: Any,

@@ -130,7 +130,7 @@ class LiveLog:
 
 def from_table(rule: Rule, source: TableSource, options: ReadOptions, time: str | None) -> Log:
     """The log in a table with a row for each decision, in the order of the column `time` if there is one."""
-    from rba.auditing.traffic import reference_of
+    from rba.auditing.sources import rule_reference
     from rba.inputs.reader import read_table
     from rba.inputs.rows import open_predictions
 
@@ -148,7 +148,7 @@ def from_table(rule: Rule, source: TableSource, options: ReadOptions, time: str 
     order = np.arange(len(table)) if column is None else np.argsort(_instants(table, column), kind="stable")
     looks, notes = looks_for(len(table)), list[str]()
     step = np.searchsorted(looks, np.argsort(order), side="right")
-    reference, batches = open_predictions(table, reference_of(rule), options, notes)
+    reference, batches = open_predictions(table, rule_reference(rule), options, notes)
     _check_size(looks, rule, reference, table.source)
     tally, first = Tally(), 0
     for batch in batches:

@@ -10,6 +10,7 @@ import argparse
 import numpy as np
 
 from rba.auditing import Tally
+from rba.auditing.tally import Split
 from rba.constraints.options import Constraints
 from rba.core.arrays import Floats
 from rba.core.decisions import Decisions
@@ -27,7 +28,9 @@ def traffic(rng: np.random.Generator, *spells: tuple[int, Floats]) -> Log:
     labels, groups = tuple(map(str, range(count))), tuple(f"g{i}" for i in range(width))
     reference = Reference.from_shares(labels, groups, [[1 / width] * width] * count)
     decisions, looks = Decisions(labels, groups, *np.divmod(cell, width)), looks_for(len(cell))
-    return Log("simulated", reference, looks, Tally.running(decisions, None, looks))
+    split = Split(np.searchsorted(looks, np.arange(len(decisions)), side="right"), len(looks))
+    running = Tally.of(decisions, split=split).mapped(lambda counts: counts.cumsum(axis=0))
+    return Log("simulated", reference, looks, running)
 
 
 def rates(*each: float) -> Floats:

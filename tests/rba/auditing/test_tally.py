@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from rba.auditing import Tally, audit_tally
+from rba.auditing.tally import Split
 from rba.constraints.band import Shares
+from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
@@ -169,3 +171,17 @@ def test_a_column_alone_is_audited_as_if_it_were_the_only_one(multi_label):
     pairs = [(label, np.where(group == 2, 0, group)) for label, group in (predicted, true)]
     direct = audit_of(*pairs, Reference.from_counts(merged), columns=["side"])
     assert replace(alone, group_accuracy=direct.group_accuracy, selection=direct.selection) == direct
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_each_part_of_a_split_tally_is_the_tally_of_its_rows(multi_label):
+    (label, group), (true_label, true_group) = simulated(multi_label)
+    part, columns = np.arange(600) % 3, Columns(3, ungrouped=True, truth=True)
+
+    def totals(chosen, **options):
+        true = Truth(rows(true_label[chosen], true_group[chosen]), True, True)
+        tally = Tally.of(rows(label[chosen], group[chosen]), true, **options)
+        return np.array(tally.totals(columns, actual=True))
+
+    together = totals(slice(None), split=Split(part, 3))
+    assert all((together[:, each] == totals(part == each)).all() for each in range(3))

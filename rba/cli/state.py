@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rba.cli.options import OPTIONS, PATH, REQUIREMENTS, options, stated
-from rba.cli.shell import Decorator, console, json_option, print_json, section
+from rba.cli.options import PATH, REQUIREMENTS, options, stated
+from rba.cli.output import Delivery
+from rba.cli.shell import EXIT_NOT_MET, Decorator, console, json_option, print_json, section
 from rba.core.errors import InputError
 from rba.core.words import plural
 
@@ -87,6 +88,38 @@ def _on_state(function: Any) -> click.Command:
 
 
 @_on_state
+@click.option("--period", metavar="NAME", help="An earlier period. The first has an empty name.")
+def audit(state: str, period: str | None, rule: Path | None, as_json: bool) -> None:
+    """Audit the current period's decisions.
+
+    The exit status is 3 if a requirement is not met. The state may be read-only.
+
+    \b
+    Example:
+      rba state audit state.db
+    """
+    with _opened(rule, state) as stream:
+        result = stream.audit(period)
+    Delivery(as_json=as_json).deliver(result)
+    if result.passed is False:
+        click.get_current_context().exit(EXIT_NOT_MET)
+
+
+@_on_state
+@click.argument("name")
+def period(state: str, name: str, rule: Path | None, as_json: bool) -> None:
+    """Start a new period, in which all count afresh.
+
+    \b
+    Example:
+      rba state period state.db 2027-Q1
+    """
+    with _opened(rule, state) as stream:
+        stream.start_period(name)
+        _done(f"The current period is {stream.period!r}.", as_json, period=stream.period)
+
+
+@_on_state
 @click.argument("id")
 def explain(state: str, id: str, rule: Path | None, as_json: bool) -> None:
     """Show one person's decision, score and threshold.
@@ -136,7 +169,7 @@ def erase(state: str, id: str, rule: Path | None, as_json: bool) -> None:
     """
     with _opened(rule, state) as stream:
         stream.erase(id)
-    _done("erased", 1, as_json)
+    _done("Erased the record.", as_json, erased=1)
 
 
 @_on_state
@@ -151,7 +184,8 @@ def expire(state: str, days: float, rule: Path | None, as_json: bool) -> None:
       rba state expire state.db --days 365
     """
     with _opened(rule, state) as stream:
-        _done("erased", stream.expire(days), as_json)
+        count = stream.expire(days)
+    _done(f"Erased {plural(count, 'record')}.", as_json, erased=count)
 
 
 @_on_state
@@ -166,7 +200,8 @@ def copy(state: str, target: str, rule: Path | None, as_json: bool) -> None:
       rba state copy state.db postgresql://rba@db/decisions
     """
     with _opened(rule, state) as stream:
-        _done("copied", stream.copy_to(target), as_json)
+        count = stream.copy_to(target)
+    _done(f"Copied the state, with {plural(count, 'record')}.", as_json, copied=count)
 
 
 @command.command()
@@ -175,7 +210,7 @@ def copy(state: str, target: str, rule: Path | None, as_json: bool) -> None:
     *("reference", "require", "positive", "group", "within", "each_group", "label", "count", "id"),
     *("multi_label", "score_column", "score_kind", "decision_threshold", "as_json"),
     *REQUIREMENTS,
-    but=("total", "against", *{"within"} - OPTIONS.keys()),
+    but=("total", "against"),
     common=("reference", "require", "positive"),
 )
 def start(state: str, as_json: bool, **given: Any) -> None:
@@ -195,13 +230,12 @@ def start(state: str, as_json: bool, **given: Any) -> None:
         raise InputError("the labels and groups are read from the training data: name it with --reference")
     with Stream.from_reference(state=state, **asked) as stream:
         limits = stream.rule.constraints.limits
-    if as_json:
-        print_json({"format": "rba-state", "format_version": 1, "require": limits})
-    else:
-        kept = ", ".join(f"{name}={limit:g}" for name, limit in limits.items())
-        console().print(
-            f"The state keeps {kept}. Give it to rba apply or rba serve with --state, and no rule."
-        )
+    kept = ", ".join(f"{name}={limit:g}" for name, limit in limits.items())
+    _done(
+        f"The state keeps {kept}. Give it to rba apply or rba serve with --state, and no rule.",
+        as_json,
+        require=limits,
+    )
 
 
 def _opened(rule: Path | None, state: str) -> Stream:
@@ -214,8 +248,8 @@ def _show(explanation: Explanation, as_json: bool) -> None:
     print_json(explanation.to_dict()) if as_json else console().print(str(explanation))
 
 
-def _done(verb: str, records: int, as_json: bool) -> None:
+def _done(sentence: str, as_json: bool, **facts: Any) -> None:
     if as_json:
-        print_json({"format": "rba-state", "format_version": 1, verb: records})
+        print_json({"format": "rba-state", "format_version": 1, **facts})
     else:
-        console().print(f"{verb.capitalize()} {plural(records, 'record')}.")
+        console().print(sentence)

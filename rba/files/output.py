@@ -104,6 +104,10 @@ def staged_folder(
             with _lock(folder / ".partial.lock", wait=True):
                 check_writable(new, overwrite=overwrite)
                 _commit(new, gone, work)
+            # The files are in place, so a file system that cannot sync a folder must not fail the run.
+            with suppress(OSError):
+                for parent in {path.parent for path in new}:
+                    sync(parent)
             for path in {path.parent for path in gone} - {folder}:
                 with suppress(OSError):
                     path.rmdir()
@@ -125,6 +129,7 @@ def staged_file(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> 
             yield Path(folder, "output")
             with Path(folder, "output").open("rb") as file:
                 shutil.copyfileobj(file, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
         return
     check_writable([path], overwrite=overwrite, inputs=inputs)
     if path.is_symlink():
@@ -134,11 +139,20 @@ def staged_file(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> 
         yield stage / path.name
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk. Windows cannot sync a folder."""
+    if path.is_file() or os.name == "posix":
+        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _commit(new: dict[Path, Path], gone: Sequence[Path], work: Path) -> None:
     """Put every file in place, or, if one cannot be (it is open in Excel, say), put the old ones back."""
     for target, source in new.items():
-        with source.open("rb+") as file:
-            os.fsync(file.fileno())
+        sync(source)
         target.parent.mkdir(parents=True, exist_ok=True)
     spares = {path: work / str(i) for i, path in enumerate([*new, *gone]) if path.exists()}
     done = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from rba.core.json_values import Json
 from rba.core.names import spell, split_intersection
-from rba.files.output import staged_file
+from rba.files.output import staged_file, sync
 from rba.inputs.new_items import stream_items
 from rba.inputs.options import ReadOptions
 from rba.rule import Rule
@@ -67,7 +68,7 @@ def apply_stream(
             yield each
 
     with closing(state.store):
-        committed = None
+        committed = written = None
         try:
             with staged_file(out, overwrite=overwrite) as stage:
                 with state.transaction():
@@ -76,9 +77,12 @@ def apply_stream(
                     before = copy.deepcopy(state.snapshot())
                     write_decided(decided(), stage, unknown=intake.passing)
                     standing = standing_of(plan, state.totals(), state.period)
+                    # The slow part of publishing comes first, so that little lies between commit and answer.
+                    sync(stage)
+                    written = stage.stat()
                 committed = state.head
-        except Exception:
-            if committed is not None:
+        except BaseException:
+            if committed and written and not (out.exists() and os.path.samestat(written, out.stat())):
                 with state.transaction():
                     state.retract(before, committed)
             raise

@@ -149,8 +149,9 @@ class Chooser(ABC, Generic[S]):
             same = stored.shape == mine.shape and np.allclose(stored, mine, rtol=1e-5, atol=ROUNDING)
         else:
             # Version 1 stored the model's own output, and the score of the stream's.
-            same = _unordered(own.rows) == _unordered(record.own) and score is not None
-            same = same and not abs(score - record.score) > 1e-3 * (1 + abs(record.score))  # type: ignore[operator]
+            same = _unordered(own.rows) == _unordered(record.own)
+            allowed = 2 * ROUNDING if self._by_accuracy else 1e-3 * (1 + abs(record.score))
+            same = same and score is not None and not abs(score - record.score) > allowed
         return None if same else "other scores"
 
     @cached_property

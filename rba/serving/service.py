@@ -45,7 +45,7 @@ from rba.serving.store import StoreError
 MOST_WAITING = 10 * MOST_ITEMS
 """Items in the queue, past which a request gets a 503."""
 
-UPLOAD_SECONDS, SHUTDOWN_SECONDS = 30, 30
+UPLOAD_SECONDS = ANSWER_SECONDS = SHUTDOWN_SECONDS = 30
 
 T = TypeVar("T")
 logger = logging.getLogger("rba.serve")
@@ -188,7 +188,8 @@ class _Committer:
     def __init__(self, decider: Decider) -> None:
         self._decider, self._thread = decider, ThreadPoolExecutor(1, "rba-commit")
         self._waiting: list[tuple[list[Item], asyncio.Future[Any]]] = []
-        self._items, self._task = 0, None
+        self._items = 0
+        self._task: asyncio.Task[None] | None = None
 
     async def decide(self, items: list[Item]) -> list[Decision]:
         if self._items > MOST_WAITING:
@@ -197,12 +198,18 @@ class _Committer:
         self._waiting.append((items, answer))
         self._items += len(items)
         if self._task is None:
-            self._task = asyncio.create_task(self._drain())  # type: ignore[assignment]
-        return await answer
+            self._task = asyncio.create_task(self._drain())
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await answer
+        except TimeoutError:
+            raise StoreError(
+                "the state has not answered in time: send the same ids again, and each is counted once"
+            ) from None
 
     async def _drain(self) -> None:
-        while self._waiting:
-            waiting, self._waiting, self._items = self._waiting, [], 0
+        while waiting := [each for each in self._waiting if not each[1].cancelled()]:
+            self._waiting, self._items = [], 0
             work = self._thread.submit(self._decider.decide_requests, [items for items, _ in waiting])
             try:
                 results: list[Any] = await asyncio.wrap_future(work)
@@ -211,7 +218,7 @@ class _Committer:
             for (_, answer), result in zip(waiting, results, strict=True):
                 if not answer.cancelled():
                     (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
-        self._task = None
+        self._waiting, self._items, self._task = [], 0, None
 
 
 class _Metrics:

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from rba.core.errors import InputError
+from rba.files.output import sync
 from rba.serving.store import FORMAT_VERSION, NoState, Store, StoreError
 
 APPLICATION = int.from_bytes(b"RBAs")
@@ -22,6 +23,9 @@ APPLICATION = int.from_bytes(b"RBAs")
 PRIVATE = 0o600
 
 GLANCE_MS = 3
+
+COPIED = f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none"
+"""Reads a file that was copied with its log, and keeps the log's index in memory."""
 
 LOG_BYTES = 4 << 20
 """The size of the write-ahead log at which it is moved into the file."""
@@ -150,10 +154,7 @@ class SQLiteStore(Store):
         writable = path is None or _is_writable(path)
         if writes and not writable:
             raise StoreError(f"{self.name} is read-only, so it can be audited but not changed: use a copy")
-        # Without a log there is no writer, and SQLite need not make side files where it may not.
-        self._db = self._open(
-            "mode=rw" if writable else "mode=ro" if Path(self._log).exists() else "immutable=1"
-        )
+        self._db = self._open("mode=rw" if writable else self._reading_mode())
         self.connections += 1
         version = self._version()
         self._for_one_read = not writable or (version == 1 and not writes)
@@ -170,10 +171,16 @@ class SQLiteStore(Store):
             for name, query in (views | _NEW_TABLES).items():
                 self._db.execute(f"CREATE TEMP VIEW {name} AS {query}")
 
+    def _reading_mode(self) -> str:
+        """For a state beside which SQLite may make no side files. Without both, no writer has it open."""
+        log, index = (Path(f"{self._path}-{suffix}").exists() for suffix in ("wal", "shm"))
+        return "immutable=1" if not log else "mode=ro" if index else COPIED
+
     def _open(self, mode: str) -> sqlite3.Connection:
         where = ":memory:" if self._path is None else f"{self._path.as_uri()}?{mode}"
         db = sqlite3.connect(where, self._patience, isolation_level=None, check_same_thread=False, uri=True)
         settings = {
+            "locking_mode": "EXCLUSIVE" if mode == COPIED else "NORMAL",
             "synchronous": "FULL" if self._fsync else "NORMAL",
             "fullfsync": int(self._fsync),  # On macOS a plain fsync stops at the drive's cache.
             "wal_autocheckpoint": 0,
@@ -228,12 +235,7 @@ def _create_file(path: Path) -> None:
     """Make the file private from the start. SQLite gives its side files the same mode."""
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, PRIVATE))
-    if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync(path.parent)
 
 
 def _is_writable(path: Path) -> bool:

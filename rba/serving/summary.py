@@ -103,7 +103,8 @@ class Explanation:
         rule: Which of the state's rules decided it, from 1.
         label: The answer that stands: a name, or a list of them for a set of labels or a sequence.
         model_label: The model's own answer.
-        score: The model's score for a yes or no, or else its scores by label. None where they were not kept.
+        score: The model's score for a yes or no, or else its scores by label. None where they were not
+            kept. For a yes or no, a logit is shown as its probability.
         cutoff: For a yes or no, the score at which this person's group got a yes at that moment.
         forced, outside, unknown: Its marks.
         review: If it was overridden: the `reviewer`, `reason` and `time`, and the stream's own `label`.

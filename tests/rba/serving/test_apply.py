@@ -109,6 +109,9 @@ def test_decisions_whose_output_cannot_appear_are_taken_back(folder, tmp_path, m
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
     apply = f'apply rule.json --out out.csv --overwrite --state "{state}" --scores'
     folder("first.csv", slice(60), id=ids)
     folder("rest.csv", slice(60, None), id=ids)
@@ -116,6 +119,8 @@ def test_decisions_whose_output_cannot_appear_are_taken_back(folder, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr(output, "_commit", full)
         assert "No space" in refusal(f"{apply} rest.csv")
+        patch.setattr(output, "_commit", interrupted)
+        assert run(f"{apply} rest.csv").exit_code == 130
     assert len(records_in(state)) == 60 and summary_of(f"{apply} rest.csv")["stream"]["items"] == 120
     assert (
         column("label", tmp_path) == rba.Stream("rule.json").decide(SCORES, group=GROUP).labels[60:].tolist()
@@ -164,3 +169,5 @@ def test_a_states_life_on_the_command_line(folder, tmp_path):
         == summary_of("monitor --state copy.db")["items"]
     )
     assert summary_of("state expire state.db --days 0")["erased"] == 119
+    assert summary_of("state period state.db May")["period"] == "May"
+    assert [summary_of(f"state audit state.db {more}")["items"] for more in ("", "--period ''")] == [0, 120]

@@ -352,6 +352,17 @@ def test_a_read_only_state_is_audited_and_left_as_it_was(tmp_path, stored):
     assert list(tmp_path.iterdir()) == [state] and state.read_bytes() == (FORMATS / stored).read_bytes()
 
 
+def test_a_read_only_copy_of_a_live_state_has_the_decisions_in_its_log(tmp_path):
+    with rba.Stream(SETS, tmp_path / "live") as stream:
+        decide(stream, range(5))
+        for suffix in ("", "-wal"):
+            Path(shutil.copy(tmp_path / f"live{suffix}", tmp_path / f"copy{suffix}")).chmod(0o400)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with rba.Stream(None, tmp_path / "copy") as copy:
+        assert copy.audit().items == 5
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 def test_what_is_not_this_rules_state_is_refused_and_left_as_it_was(tmp_path):
     rba.Stream(SETS, tmp_path / "mine").close()
     (tmp_path / "text").write_text("id,label\n" * 100)

@@ -33,6 +33,7 @@ class Schema(Scale):
         score_column: The column that holds the one score of a yes or no, or a list of scores.
         score_prefix: What stands before the label in the name of each score column.
         listed_labels: The labels of a list of scores, in its order.
+        columns_read: The score columns as the table named them, for a reader that cannot look, such as SQL.
         id_column: The column of ids, if not `id`.
         missing: Texts that stand for an empty cell among groups and labels.
         model: The fingerprint of the model, if its scores name one.
@@ -48,6 +49,7 @@ class Schema(Scale):
     score_column: Name | None = None
     score_prefix: Name | None = None
     listed_labels: tuple[Name, ...] | None = None
+    columns_read: tuple[Name, ...] = ()
     id_column: Name | None = None
     missing: tuple[Name, ...] = ()
     model: Name | None = None

@@ -160,7 +160,8 @@ def _corpus(reference: Reference, split: ReadScores, name: str, notes: list[str]
             cause = f"counts as a group: if it marks a missing value, pass --missing {quoted(group)}"
             notes.append(Doubt(f"{split.source}: {quoted(group)} {cause}", "missing_marker"))
     schema, counts = Schema.of(layout.scale, layout.labels, reference.groups, options), reference.counts
-    schema = replace(schema, model=layout.model)
+    columns = layout.columns if isinstance(layout, ScoreColumns) and not layout.listed else ()
+    schema = replace(schema, model=layout.model, columns_read=tuple(columns))
     exclusive = isinstance(layout, ScoreColumns) and not schema.multi_label and schema.positive is None
     sets = counts is not None and (counts.table.sum(axis=0) > 1.001 * counts.group_items).any()
     if exclusive and sets and schema.score_kind == kinds.LOGIT:

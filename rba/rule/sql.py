@@ -158,6 +158,7 @@ def _renamed(given: Sequence[str], own: Sequence[str], option: str) -> Sequence[
 def _score_columns(rule: Terms, given: Sequence[str]) -> Sequence[str]:
     """A column for each label. For a yes or no it is that of the yes, or the pair (no, yes)."""
     named = [(rule.score_prefix or "") + label for label in rule.labels]
+    given = given or rule.columns_read
     if rule.positive is None:
         return _renamed(given, named, "--score-column")
     if len(given) > 2 - (rule.points is not None):

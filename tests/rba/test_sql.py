@@ -165,6 +165,17 @@ def test_many_classes_whose_names_and_columns_stay_text(decided, kind, objective
     same(decided, replace(rule, slopes=rng.normal(size=(4, 3)), temperature=0.1), frame, table="rba_raw")
 
 
+def test_a_fitted_rule_of_many_classes_reads_the_columns_as_they_were_named(decided):
+    frame = people(0).drop(columns=["p", "true_label"])
+    chances = np.random.default_rng(0).dirichlet([1, 1, 1], ROWS) ** np.where(
+        frame[["group"]] == "f", [2, 1, 1], 1
+    )
+    frame[["P_c", "P_a", "P_b"]] = chances / chances.sum(axis=1, keepdims=True)
+    rule = rba.Rule.from_json(fitted(frame, score_prefix="P_").to_json())
+    assert rule.offsets.any()
+    same(decided, rule, frame)
+
+
 def test_strata_seen_unseen_and_empty(decided):
     rule = fitted(people(0, job=["nurse", "École"], site=[1, 2]), within=["job", "site"])
     new = people(1, job=["nurse", " NURSE", "ÉCOLE", "pilot", ""], site=[1.0, 2.0, 3.0])
@@ -210,9 +221,11 @@ def test_columns_may_be_renamed_and_a_missing_one_is_an_error(decided):
         decided(rule, renamed, id="Key", score_column="Score")
 
 
-def test_a_pair_of_logits_must_be_told_from_one(decided):
+def test_a_pair_of_logits_is_told_from_one(decided):
     frame = logits(people(0)).rename(columns={"p": "yes"}).assign(no=0.25)
     rule = rba.calibrate(frame, positive="yes", require={"parity": 0.05}).rule
+    same(decided, rule, frame)
+    rule = replace(rule, columns_read=())
     with pytest.raises(rba.InputError, match="one logit or two"):
         rule.to_sql("t", dialect="sqlite")
     same(decided, rule, frame, score_column=["no", "yes"])

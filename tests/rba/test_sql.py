@@ -27,7 +27,7 @@ def decided(request):
     if dialect == "postgres":
         psycopg = pytest.importorskip("psycopg")
         connection = psycopg.connect(
-            request.getfixturevalue("postgres_server").new_database(),
+            request.getfixturevalue("postgres_server").new_schema(),
             autocommit=True,
             cursor_factory=psycopg.RawCursor,
         )

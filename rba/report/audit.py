@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -38,13 +38,16 @@ from rba.report.document import (
     rate,
 )
 from rba.report.findings import (
+    Audits,
     attribute_of,
     audit_headline,
     caveats,
     cell_of,
     defined,
     family,
+    first_of,
     is_clear,
+    last_of,
     limit_of,
     margin_of,
     reference_name,
@@ -55,7 +58,6 @@ from rba.report.findings import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Audits: TypeAlias = Mapping[str, Json]
 
 MOST_PLOTTED = 12
 _DOTS: tuple[Json, ...] = (
@@ -88,7 +90,11 @@ def audit_document(audit: Json) -> Document:
     fewest = audit["constraints"].get("min_group")
     small = any(finding.get("unchecked_groups") for finding in audit["requirements"])
     remark = f"The requirement's own figure leaves out groups of under {fewest}." * small
-    by_group = selection_table("selection", overall, remark) if overall else group_rates("yes-no", audits)
+    by_group = group_rates("yes-no", audits)
+    if overall:
+        by_group = selection_table(
+            "selection", overall, f"Who is selected (gets '{overall[0]['label']}')", remark
+        )
     return Document(
         title=f"Audit by {attribute_of(audit)}",
         headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
@@ -136,7 +142,7 @@ def _next_step(audit: Json) -> str:
     )
 
 
-def selection_table(id: str, rows: Sequence[Json], remark: str = "") -> ReportTable:
+def selection_table(id: str, rows: Sequence[Json], title: str = "", remark: str = "") -> ReportTable:
     """Each category's applicants, number selected, rate and impact ratio, as auditors publish them."""
     rows = _largest_first(rows)
     columns = _categories(rows)
@@ -162,7 +168,6 @@ def selection_table(id: str, rows: Sequence[Json], remark: str = "") -> ReportTa
         f"Applicants with no known group are in no row: {', '.join(missing)}." if missing else "",
         remark,
     )
-    title = f"Who is selected (gets '{rows[0]['label']}')"
     return ReportTable(id, columns, title, caption, names, ("Ratio without *", "Attribute"), "rows")
 
 
@@ -175,7 +180,7 @@ def _more_selection(selection: Sequence[Json]) -> Iterator[Section]:
         )
     if scored := _largest_first([row for row in selection if "scoring_rate" in row]):
         columns = _categories(scored)
-        counted = {
+        counted: Json = {
             "Applicants": figures(scored, "applicants", ",.0f"),
             "Above the median": figures(scored, "above_median", ",.0f"),
             "Scoring rate": figures(scored, "scoring_rate", ".1%"),
@@ -213,7 +218,7 @@ def group_rates(
 
     The `thresholds`, by group, stand under `header`.
     """
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     if (label := yes_label(first)) is None or not (rows := group_rows(audits, label)):
         return None
     small = {group for finding in first["requirements"] for group in finding.get("unchecked_groups", ())}
@@ -253,7 +258,7 @@ def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
     each = list(audits.values())
     columns = each[0]["attributes"] if each[0]["constraints"]["each_group"] else ()
     rows = []
-    for view in [[audit["attributes"].get(column) for audit in each] for column in columns] or [each]:
+    for view in [[audit["attributes"].get(column, {}) for audit in each] for column in columns] or [each]:
         cells = [_cells(audit, label) for audit in view]
         for group in sorted(view[0]["groups"], key=lambda group: -(group["items"] or 0)):
             if group["items"] or group.get("hidden"):
@@ -296,7 +301,7 @@ def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> R
 
 def worst_labels(audits: Audits) -> Section:
     """Of a task with many labels, those that are furthest from what is required."""
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     if yes_label(first) is not None:
         return Section("worst", "", [])
     parts = [_gaps_figure(audits), shares.scatter_figure("shares", audits), _label_gaps(audits)]
@@ -305,7 +310,7 @@ def worst_labels(audits: Audits) -> Section:
 
 def audit_details(audits: Audits) -> Iterator[Section]:
     """What a first screen leaves out."""
-    first, last = next(iter(audits.values())), next(reversed(audits.values()))
+    first, last = first_of(audits), last_of(audits)
     yes_or_no = yes_label(first) is not None
     yield Section("groups-heading", "How each group fares", [_groups(audits), _focus(audits), _gaps(audits)])
     yield Section(
@@ -323,7 +328,7 @@ def audit_details(audits: Audits) -> Iterator[Section]:
 
 
 def _groups(audits: Audits) -> ReportTable:
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     groups = first["groups"]
     by_name = [{group["group"]: group for group in audit["groups"]} for audit in audits.values()]
     columns: Json = {
@@ -339,7 +344,7 @@ def _groups(audits: Audits) -> ReportTable:
 
 
 def _focus(audits: Audits) -> ReportTable | None:
-    first, label = next(iter(audits.values())), next(reversed(audits.values()))["focus"]
+    first, label = first_of(audits), last_of(audits)["focus"]
     if label is None or not (rows := group_rows(audits, label)):
         return None
     columns: Json = {
@@ -371,7 +376,7 @@ def _by_label(audit: Json) -> list[Json]:
 
 def _label_gaps(audits: Audits) -> ReportTable | None:
     """Each checked label's gaps and ratios. Those that fail in the end come first, then the furthest off."""
-    if not (findings := _by_label(next(iter(audits.values())))):
+    if not (findings := _by_label(first_of(audits))):
         return None
     sides = [
         {label["label"]: label["requirements"] for label in audit["labels"]} for audit in audits.values()
@@ -397,7 +402,7 @@ def _label_gaps(audits: Audits) -> ReportTable | None:
 
 
 def _every_cell(audits: Audits) -> ReportTable:
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     sides = [{label["label"]: label["groups"] for label in audit["labels"]} for audit in audits.values()]
     keys = [(label, group) for label, cells in sides[0].items() for group in cells]
     rows = [[side.get(label, {}).get(group, {}) for side in sides] for label, group in keys]
@@ -466,8 +471,8 @@ def _group(group: Json, *, starred: bool = False) -> Cell:
     return Cell(name, note="hidden") if group.get("hidden") else Cell(name + "*" * starred)
 
 
-def _cells(audit: Json | None, label: str) -> Json:
-    return next((each["groups"] for each in (audit["labels"] if audit else ()) if each["label"] == label), {})
+def _cells(audit: Json, label: str) -> Json:
+    return next((each["groups"] for each in audit.get("labels", ()) if each["label"] == label), {})
 
 
 def _caught(cell: Json) -> float | None:
@@ -487,7 +492,7 @@ def _arrows(audits: Audits) -> str:
 
 
 def rates_figure(audits: Audits) -> Figure | None:
-    label = yes_label(next(iter(audits.values())))
+    label = yes_label(first_of(audits))
     rows = group_rows(audits, label) if label is not None else []
     shown = [row for row in rows if not row[0].get("hidden")][:MOST_PLOTTED]
     if label is None or not shown:
@@ -514,7 +519,7 @@ def rates_figure(audits: Audits) -> Figure | None:
 
 
 def _gaps_figure(audits: Audits) -> Figure | None:
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     panels = [panel for finding in _by_label(first) if (panel := _gaps_panel(audits, finding))]
     caption = "The labels furthest from the limit are shown. The shaded side of the line meets it."
     return Figure("gaps", lambda: panels, caption) if panels else None

@@ -226,6 +226,11 @@ def cost(summary: Json) -> str:
         ruled = summary["rule"]["changed"] if summary["mode"] == "decision" else 0
         rule = f"The saved rule changes {ruled:,}." if ruled and is_met(summary) else ""
         return joined(f"Changed none of {plural(summary['items'], 'item')}, so no score was lost.", rule)
+    kind = summary["rule"].get("score_kind")
+    if kind == "decision" or (kind == "points" and summary["before"]["accuracy"] is None):
+        # Such scores have no probabilities to reckon a cost by.
+        which = "drawn by lot" if kind == "decision" else "those nearest the threshold"
+        return f"{changed(summary, summary['group_known'])} Within a group, they are {which}."
     text = f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}"
     if summary["objective"] == "accuracy" and summary["mode"] == "decision":
         text = f"The model expects that to cost {amount(lost)} correct decisions"
@@ -323,7 +328,7 @@ def _rule(summary: Json) -> Section:
     before, rule, thresholds = summary["before"], summary["rule"], _thresholds(summary)
     audits = {
         "Model": before,
-        **({"Rule": rule["after"]} if thresholds else {"Calibrated": summary["after"]}),
+        **({"Rule": rule["after"]} if summary["mode"] == "decision" else {"Calibrated": summary["after"]}),
     }
     if holdout := summary["holdout"]:
         audits = {"Model": holdout["before"], "Rule": holdout["after"]}
@@ -343,6 +348,8 @@ def _how_it_decides(summary: Json, table: ReportTable) -> str:
     rule, label, thresholds = summary["rule"], yes_label(summary["before"]), _thresholds(summary)
     if summary["before"]["blind"]:
         return "The rule is blind: it sees estimates of the group, so no group has a threshold."
+    if rule.get("score_kind") == "decision":
+        return "The rule changes a part of each group's decisions, chosen by a draw from the item's id."
     if not thresholds:
         return ""
     points = rule.get("score_kind") == "points"
@@ -360,7 +367,7 @@ def _how_it_decides(summary: Json, table: ReportTable) -> str:
 def _thresholds(summary: Json) -> dict[str, str]:
     """By group, the model's probability or points from which the rule gives a yes. Empty if it has none."""
     rule, label = summary["rule"], yes_label(summary["before"])
-    if label is None or summary["mode"] == "distribution":
+    if label is None or summary["mode"] == "distribution" or rule.get("score_kind") == "decision":
         return {}
     if rule.get("score_kind") == "points":
         return {group: figure(cut, ".6g") for group, cut in (rule["cutoffs"] or {}).items()}
@@ -375,8 +382,8 @@ def _details(summary: Json) -> Iterator[Section]:
     if holdout:
         told = joined(holdout["after"]["verdict"]["coverage"], changed(holdout, summary["group_known"]))
         cautions = Points([each["message"] for each in holdout["after"]["warnings"]], "Cautions on them")
-        parts = [Line(told), moves("holdout-moves", holdout["moves"])]
-        yield Section("held-out", "More on the new items", [*parts, cautions])
+        table = moves("holdout-moves", holdout["moves"])
+        yield Section("held-out", "More on the new items", [Line(told), table, cautions])
     yield Section("certified", "The certificate", [_certificate(summary["certificate"])])
     yield Section("changes", "Who gained or lost a label", [moves("moves", summary["moves"])])
     thresholds = _thresholds(summary)

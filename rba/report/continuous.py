@@ -11,6 +11,7 @@ import numpy as np
 
 from rba.core.json_values import Json
 from rba.core.words import percent, plural
+from rba.report.audit import selection_table
 from rba.report.calibration import answer, next_step
 from rba.report.canvas import as_percent, legend_below, short
 from rba.report.document import (
@@ -41,11 +42,17 @@ _ERRORS = {"rmse": "Root mean squared error", "mae": "Mean absolute error"}
 def continuous_audit_document(audit: Json) -> Document:
     headline = audit_headline(audit) if audit["requirements"] else audit["verdict"]["headline"]
     messages = [finding["message"] for finding in audit["requirements"]]
+    rows, title = audit.get("selection"), "Who is selected, if that means a score above the median"
+    scoring = Section("scored", "", [selection_table("selection", rows, title)] if rows else [], spare=True)
     return Document(
         title=f"Audit of continuous scores by {attribute_of(audit)}",
         headline=Line(headline, TONES[audit["passed"]]),
         findings=[Line(joined(audit["verdict"]["coverage"], *messages))],
-        sections=[Section("result", "Result", [_gaps("gaps", {"Found": audit})]), _groups({"": audit})],
+        sections=[
+            Section("result", "Result", [_gaps("gaps", {"Found": audit})]),
+            _groups({"": audit}),
+            scoring,
+        ],
         cautions=[warning["message"] for warning in audit["warnings"]],
         next_step="rba calibrate --continuous changes the scores as little as a limit allows."
         * (not audit["passed"]),
@@ -96,7 +103,7 @@ def _gaps(id: str, audits: Mapping[str, Json]) -> ReportTable:
     first = next(iter(audits.values()))
     errors = _ERRORS if first["error"] else {}
     limits = {finding["name"]: limit_of(finding) for finding in first["requirements"]}
-    columns = {
+    columns: Json = {
         "Figure": [*(capital(family(gap).title) for gap in first["gaps"]), *errors.values()],
         "Required": [*(limits.get(gap["name"], "") for gap in first["gaps"]), *[""] * len(errors)],
         **{header: column(audit) for header, audit in audits.items()},

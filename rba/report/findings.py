@@ -6,6 +6,7 @@ No family of requirements is known here by name: its wording comes from `rba.con
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 from rba.constraints.families import TOTAL, Family, family_of
 from rba.core.json_values import Json
@@ -22,6 +23,9 @@ from rba.report.document import (
     joined,
     span,
 )
+
+Audits: TypeAlias = Mapping[str, Json]
+"""By their captions: one for an audit, and the model's and the fixed ones for a calibration."""
 
 CAVEATS = {
     "regrouped": "mostly by changing the predicted group",
@@ -44,6 +48,14 @@ TASK_SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "rmse": "Root mea
 
 def family(finding: Json) -> Family:
     return family_of(finding["name"])
+
+
+def first_of(audits: Audits) -> Json:
+    return next(iter(audits.values()))
+
+
+def last_of(audits: Audits) -> Json:
+    return list(audits.values())[-1]
 
 
 def margin_of(audit: Json) -> Json | None:
@@ -198,7 +210,7 @@ def defined(findings: Sequence[Json]) -> str:
 
 def results(
     id: str,
-    audits: Mapping[str, Json],
+    audits: Audits,
     changed: Sequence[int | None] = (),
     *,
     title: str = "",

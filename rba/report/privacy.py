@@ -87,7 +87,9 @@ def _parts(table: Mapping[str, Any]) -> dict[Part, float]:
     """The people in each part that a report may show: each column, their intersection, and so by stratum."""
     entries = table.get("cells") or table.get("groups") or table.get("values")
     strata = len(table["constraints"]["within"]) if table.get("cells") else 0
-    crossed = bool(strata or table.get("attributes"))
+    rows = [row for row in table.get("selection") or () if row["stratum"] is None]
+    columns = list(dict.fromkeys(row["attribute"] for row in rows))[:-1]
+    crossed = bool(strata or columns or table.get("attributes"))
     sizes: dict[Part, float] = defaultdict(float)
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, Mapping) and (people := entry.get("rows", entry.get("items"))):
@@ -98,8 +100,6 @@ def _parts(table: Mapping[str, Any]) -> dict[Part, float]:
             for part in {frozenset(choice + rest) for choice in choices for rest in ([], stratum)}:
                 sizes[part] += people
     # Whoever lacks one group column is in no intersection, and still counts in the other columns.
-    rows = [row for row in table.get("selection") or () if row["stratum"] is None]
-    columns = list(dict.fromkeys(row["attribute"] for row in rows))[:-1]
     for row in rows:
         if row["attribute"] in columns:
             sizes[frozenset([(columns.index(row["attribute"]), row["group"])])] = row["rows"]
@@ -109,7 +109,12 @@ def _parts(table: Mapping[str, Any]) -> dict[Part, float]:
 def _to_hide(sizes: Mapping[Part, float]) -> set[Values]:
     """The small parts, and beside them the smallest others, until no sum gives a hidden one away."""
     hidden = {part for part, people in sizes.items() if people < FEWEST_SHOWN}
-    sums = _sums(sizes) if hidden else []
+    if not hidden or len(hidden) == len(sizes):
+        return {_values(part) for part in hidden if part}
+    sums, rows_of = _sums(sizes), defaultdict(list)
+    for _, parts in sums:
+        for part in parts:
+            rows_of[part].append(parts)
 
     def hide_one_of(parts: Sequence[Part], otherwise: Part) -> None:
         shown = [part for part in parts if part not in hidden]
@@ -124,9 +129,14 @@ def _to_hide(sizes: Mapping[Part, float]) -> set[Values]:
             if len(unknown) == 1 or few:
                 hide_one_of(parts, whole or unknown[0])
         if len(hidden) == count:
-            for solved in _solvable(sums, hidden)[:1]:
-                hide_one_of([part for _, parts in sums if solved in parts for part in parts], solved)
-    return {tuple(value for _, value in sorted(part)) for part in hidden if part}
+            # One more hidden part often protects several, so they are taken a few at a time.
+            for solved in _solvable(sums, hidden)[::10]:
+                hide_one_of([part for parts in rows_of[solved] for part in parts], solved)
+    return {_values(part) for part in hidden if part}
+
+
+def _values(part: Part) -> Values:
+    return tuple(value for _, value in sorted(part))
 
 
 def _sums(sizes: Mapping[Part, float]) -> list[tuple[Part, list[Part]]]:
@@ -143,15 +153,22 @@ def _sums(sizes: Mapping[Part, float]) -> list[tuple[Part, list[Part]]]:
 
 def _solvable(sums: Sequence[tuple[Part, Sequence[Part]]], hidden: set[Part]) -> list[Part]:
     """The hidden parts that several sums together determine, though no one sum does."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.linalg import lsqr
+
     unknowns = {part: place for place, part in enumerate(sorted(hidden, key=sorted))}
-    used = [(whole, parts) for whole, parts in sums if whole in hidden or not hidden.isdisjoint(parts)]
-    equations = np.zeros((len(used), len(unknowns)))
-    for row, (whole, parts) in zip(equations, used, strict=True):
-        row[[unknowns[part] for part in parts if part in hidden]] = 1
-        row[[unknowns[whole]] if whole in hidden else []] = -1
-    # A part is determined where the projection onto the equations leaves it whole.
-    kept = np.einsum("ij,ji->i", np.linalg.pinv(equations, 1e-9), equations)
-    return [part for part, place in unknowns.items() if kept[place] > 1 - 1e-6]
+    terms = [
+        (row, unknowns[part], -1.0 if part is whole else 1.0)
+        for row, (whole, parts) in enumerate(sums)
+        for part in (*parts, whole)
+        if part in hidden
+    ]
+    rows, places, signs = zip(*terms, strict=True)
+    equations = coo_array((signs, (rows, places)), shape=(len(sums), len(unknowns))).tocsr()
+    # Make up figures, and solve for them from their sums: only those that are determined come back.
+    figures = np.random.default_rng(0).normal(size=len(unknowns))
+    solved = lsqr(equations, equations @ figures, atol=1e-12, btol=1e-12, iter_lim=10 * len(unknowns))[0]
+    return [part for part, place in unknowns.items() if abs(solved[place] - figures[place]) < 1e-6]
 
 
 class _Redaction:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ from rba.report.document import (
     rate,
     span,
 )
-from rba.report.findings import margin_of, reference_name
+from rba.report.findings import Audits, first_of, last_of, margin_of, reference_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,9 +77,9 @@ def in_scale(audit: Json) -> str:
     return f"For scale, {', and '.join(parts)}." if parts and margin_of(audit) and audit["violations"] else ""
 
 
-def label_table(audits: Mapping[str, Json]) -> ReportTable | None:
+def label_table(audits: Audits) -> ReportTable | None:
     """Each label at the group that is furthest off. Those in most need of a look come first."""
-    first, last = next(iter(audits.values())), next(reversed(audits.values()))
+    first, last = first_of(audits), last_of(audits)
     if margin_of(first) is None or not (first["constrained"] or last["constrained"]):
         return None
     later = {label["label"]: label for label in last["labels"]}
@@ -106,9 +106,9 @@ def label_table(audits: Mapping[str, Json]) -> ReportTable | None:
     return ReportTable("label-table", columns, title, caption, 3, ("Count", "True labels"), "labels")
 
 
-def scale(audits: Mapping[str, Json]) -> Section:
+def scale(audits: Audits) -> Section:
     """Amplification with its interval, above the figures that put it in scale."""
-    first = next(iter(audits.values()))
+    first = first_of(audits)
     why = (
         "Few items give noisy shares, and another mix of groups gives other shares, even with a "
         "perfect model. "
@@ -198,8 +198,8 @@ def terms(audit: Json) -> Iterator[tuple[str, str]]:
     )
 
 
-def scatter_figure(name: str, audits: Mapping[str, Json]) -> Figure | None:
-    first = next(iter(audits.values()))
+def scatter_figure(name: str, audits: Audits) -> Figure | None:
+    first = first_of(audits)
     if margin_of(first) is None or not any(_dots(audit, None) for audit in audits.values()):
         return None
     titles = list(audits) if len(audits) > 1 else ["Predictions"]
@@ -215,7 +215,7 @@ def scatter_figure(name: str, audits: Mapping[str, Json]) -> Figure | None:
     )
 
 
-def skew_figures(audits: Mapping[str, Json]) -> Iterator[Figure]:
+def skew_figures(audits: Audits) -> Iterator[Figure]:
     first, *later = audits.values()
     if margin_of(first) is None or not _shown(first):
         return

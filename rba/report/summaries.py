@@ -128,7 +128,7 @@ def render_report(summary: Mapping[str, Any], *, show_small: bool = False) -> st
 def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Document:
     from rba.files.jsonfile import check_format
 
-    if (kind := summary.get("format")) not in DOCUMENTS:
+    if (kind := summary.get("format", "")) not in DOCUMENTS:
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
     whole = current_summary(check_format(summary, kind, 1, "the summary"))
     hidden = [] if show_small else hidden_groups(whole)

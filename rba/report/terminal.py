@@ -154,7 +154,7 @@ def _rows(block: ReportTable | Points, kept: int, *, captions: bool) -> Group:
 
 def _merged(lines: Sequence[str]) -> list[str]:
     """What holds for several files is said once."""
-    files = defaultdict(list)
+    files: dict[str, list[str]] = defaultdict(list)
     for line in lines:
         file, colon, rest = line.partition(": ")
         files[rest if colon else line] += [file] * bool(colon)

@@ -226,6 +226,6 @@ def _cautions(sample: Sample) -> Sequence[Caution]:
         "absent_groups": absent
         and f"These items have nobody of {listing(absent)}, so nothing is known of them.",
         "small_groups": small
-        and f"Groups under --min-group fail only by more than chance explains: {listing(small)}.",
+        and f"These small groups fail only by a gap that chance cannot explain: {listing(small)}.",
     }
     return [Caution(code=code, message=message) for code, message in messages.items() if message]

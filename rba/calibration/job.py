@@ -285,6 +285,12 @@ def _if_new(holdout: Corpus, corpus: Corpus, settings: Settings) -> Corpus:
 
 
 def _check_pair(corpus: Corpus, settings: Settings, holdout: Corpus | None) -> None:
+    stated = corpus.options and corpus.options.score_kind
+    if settings.distribution and (stated == "points" or corpus.score_kind == "decision"):
+        raise InputError(
+            "--mode distribution needs probabilities or logits, and these scores are points or hard "
+            "decisions: leave it out"
+        )
     if settings.distribution and corpus.thresholds:
         raise InputError("--decision-threshold is for decisions, not for --mode distribution: leave one out")
     if holdout is None:

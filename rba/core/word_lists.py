@@ -31,6 +31,7 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 """Thai, Lao, kana and Han, which are written without spaces: each letter stands alone."""
 _TYPOGRAPHY = str.maketrans("\u2019\u2010_\u0131", "'--i", "\u00ad\u200b\ufeff")
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TITLES = frozenset(("mr", "mrs", "ms"))
 _TITLE = re.compile(
     r"(?P<number>\d\s?)?(?<![^\W\d_])(?P<title>(?i:mrs?|ms))\b(?=(?P<stop>\.?)\s*(?P<next>[^\W\d_]*))"
@@ -70,7 +71,9 @@ class WordMatcher:
         """The names that the text mentions. `words` are its `tokens`, if those are at hand."""
         words = tokens(text) if words is None else words
         if self._people and ("/" in text or ")" in text or not self._titles.isdisjoint(words)):
-            text = _EITHER.sub(lambda both: "{0}{1}/{1}".format(*filter(None, both.groups())), text)
+            text = _EITHER.sub(
+                lambda both: "{0}{1}/{1}".format(*filter(None, both.groups())), _COLOUR.sub("", text)
+            )
             words = tokens(_TITLE.sub(self._if_title, unicodedata.normalize("NFKC", text)))
         return self._among(words)
 
@@ -106,6 +109,7 @@ def tokens(text: str) -> tuple[str, ...]:
 
     Turkish has a dotted and a dotless i in each case. All four are one letter here.
     """
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
     if text.isascii():
         return tuple(_ASCII_TOKEN.findall(text.lower()))
     return tuple(

@@ -20,7 +20,7 @@ from rba.structures import validation
 
 WEIGHT = "item_weight"
 """The column made for weights that are given as values."""
-MATRIX = "item_scores"
+MATRIX = "score"
 """The column made for scores that are given as an array."""
 
 _SEVERAL = ("group", "true_group", "within")
@@ -191,6 +191,9 @@ def with_columns(source: Any, options: ReadOptions, **roles: Any) -> tuple[Any, 
         added.update(columns)
         if role in (*_SEVERAL, "weight"):
             named[role] = WEIGHT if role == "weight" else tuple(columns)
+    # A Series is the only group column, whatever it is called.
+    if "group" in added and (name := column_key(getattr(given["group"], "name", None))) in options.edges:
+        named["edges"] = {"" if column == name else column: edges for column, edges in options.edges.items()}
     indexed = _is_frame(source) and (options.row_names or source.index.name is not None)
     if indexed and "id" not in given and (ids := _index_as_ids(source)) is not None:
         added["id"] = ids

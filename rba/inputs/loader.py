@@ -40,6 +40,7 @@ from rba.inputs.groups import (
     with_groups,
 )
 from rba.inputs.kinds import Scale
+from rba.inputs.layout import spread_rows
 from rba.inputs.options import ReadOptions
 from rba.inputs.reader import is_path, read_table
 from rba.inputs.roles import WeightColumns, no_weight
@@ -288,14 +289,14 @@ def _array_corpus(
                 f"scores has shape {values.shape}: give [items, labels] and name its columns with labels=, "
                 f"or build a structure such as rba.Choice"
             )
-        moved = (
-            options.decision_threshold is not None or options.lower_is_better
-        ) and not options.multi_label
-        if moved and (len(labels) != 2 or lookup([options.positive], labels)[0] != 1):
+        pair = len(labels) == 2 and lookup([options.positive], labels)[0] == 1 and not options.multi_label
+        moved = options.decision_threshold is not None or options.lower_is_better
+        if moved and not (pair or options.multi_label):
             raise InputError(
                 "for a binary score with a threshold, pass the positive label's column alone: scores[:, 1]"
             )
-        # Without a threshold, the positive label only says whose rates count.
+        # Unless the pair is to be read as one score, the positive label only says whose rates count.
+        moved = pair and (moved or kinds.are_too_wide(np.diff(values[spread_rows(len(values))])[:, 0]))
         column, read = (
             cells.from_matrix(values),
             replace(read, labels=labels, positive=options.positive if moved else None),

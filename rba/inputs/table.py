@@ -253,7 +253,7 @@ class Table:
         """Finite numbers, 0 or more."""
         if cells.is_text(self._column(column).type):
             try:
-                _check_counts(cells.text(self._column(column)))
+                _check_counts(self._without_thousands(cells.text(self._column(column))))
             except _BadNumber as error:
                 raise self.error(error.row, column, str(error)) from None
         values = self.numbers(column)
@@ -292,9 +292,43 @@ class Table:
                 array.is_null()
             )
         try:
-            return _parse_numbers(cells.text(array), decimal_comma=self.decimal_comma)
+            return _parse_numbers(
+                self._without_thousands(cells.text(array)), decimal_comma=self.decimal_comma
+            )
         except _BadNumber as error:
             raise self.error(error.row, column, str(error)) from None
+
+    def _without_thousands(self, text: pa.Array) -> pa.Array:
+        """Where a whole column is like `2.181` or `2,181`, the file's other columns say what the mark is."""
+        for mark, other in (".,", ",.") if self.origin == "text" else ():
+            grouped = rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+"
+            either = rf"\s*({grouped}|[+-]?[0-9]*)\s*"
+            if not (
+                cells.matches(text[:100], either).all() and pc.any(pc.match_substring(text, mark)).as_py()
+            ):
+                continue
+            if not cells.matches(text, either).all() or mark in self._decimal_marks:
+                continue
+            if other in self._decimal_marks and self.decimal_comma == (other == ","):
+                return pc.replace_substring(text, mark, "")
+            if mark == "." and (self.decimal_comma or other in self._decimal_marks):
+                cause = "may hold a decimal point or a thousands point: write it without one"
+                raise _BadNumber(cells.matches(text, rf"\s*{grouped}\s*"), cause)
+        return text
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """The marks that some column of numbers uses where they cannot stand for thousands."""
+        heads = [cells.text(column[:100]) for column in self.arrow.columns[:100]]
+        return {
+            mark
+            for head in heads
+            for mark in ".,"
+            if cells.matches(head, rf"\s*[+-]?[0-9]*([{mark}][0-9]+)?\s*").all()
+            and cells.matches(
+                head, rf"\s*[+-]?(0?[{mark}][0-9]+|[0-9]+[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}))\s*"
+            ).any()
+        }
 
     def _unify(self, array: pa.Array, column: str, known: Sequence[str], fold: bool) -> Names:
         if pa.types.is_nested(array.type):

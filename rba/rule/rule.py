@@ -237,7 +237,7 @@ def yes_label(rule: Terms) -> str | None:
 def cutoffs(rule: Terms) -> dict[str, float | None] | None:
     """See `Rule.cutoffs`."""
     label = yes_label(rule)
-    if label is None or rule.blind or not rule.group_known:
+    if label is None or rule.blind or not rule.group_known or rule.score_kind == kinds.DECISION:
         return None
     yes = rule.labels.index(label)
     offset = rule.offsets[yes] - rule.offsets[1 - yes]

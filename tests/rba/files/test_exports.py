@@ -88,6 +88,26 @@ def test_a_batch_job_s_shards_are_read(tmp_path):
     assert rows(tmp_path, header=["id", "group"]) == [("2.csv.out", "a"), ("10.csv.out", "a")]
 
 
+@pytest.mark.parametrize(
+    ("content", "weights"),
+    [
+        ("w;p\n2.181;0,5\n950;0,25\n", [2181, 950]),
+        ('w,p\n"2,181",0.5\n950,0.25\n', [2181, 950]),
+        ("w;p\n2.181;0.5\n950;0.25\n", [2.181, 950]),
+        ("w;p\n2,181;0,5\n950;0,25\n", [2.181, 950]),
+        ("w,p\n2.181,a\n950,b\n", [2.181, 950]),
+        ("w;p\n2.181;a\n950;b\n", None),
+        ("w\tp\n2.181\t0,5\n950\t0,25\n", None),
+    ],
+)
+def test_other_columns_tell_a_thousands_mark_from_a_decimal_one(tmp_path, content, weights):
+    table = read_table(write(tmp_path, "t.csv", content))
+    if weights is None:
+        assert_says(refusal(table.numbers, "w"), "'2.181'", "thousands")
+    else:
+        assert table.numbers("w").tolist() == weights
+
+
 def sheet(path, lines, merged=(), **cells):
     book = openpyxl.Workbook()
     for line in lines:

@@ -123,6 +123,8 @@ def test_text_among_ages_is_refused_by_row_and_an_empty_age_is_no_group():
     ages = {"age": ["30", "70", "", "n/a"], "label": [1, 0, 1, 0]}
     assert_says(refusal(rba.audit, ages, group="age", edges=[60], **LOOSE), "row 4", "'n/a'")
     assert rba.audit(ages, group="age", edges=[60], missing="n/a", **LOOSE).ungrouped == 2
+    named = pd.Series([30, 70, None, 20], name="Age")
+    assert rba.audit(ages["label"], group=named, edges={"age": [60]}, **LOOSE).ungrouped == 1
 
 
 def test_an_item_without_group_probabilities_has_no_group():

@@ -217,4 +217,4 @@ def test_the_truth_is_its_own_reference(tmp_path):
     words = ["--predictions", path, "--label", "y", "--prediction", "d", "--group", "race"]
     audit = run(audit_command, *words, "--against", "truth")
     assert (audit["violations"], audit["deviation"]) == (2, pytest.approx(0.2))
-    assert "census" not in str(audit["notes"]) + str(run(audit_command, *words)["notes"])
+    assert "census" not in str(audit["notes"]) + str(run(audit_command, *words, "--positive", "1")["notes"])

@@ -90,6 +90,7 @@ def test_lower_is_better_mirrors_the_scale():
     ("stretch", "options"),
     [
         (lambda x: 5 * (x - 660), {"positive": "yes", "score_kind": "logit"}),
+        (lambda x: np.outer(x - 660, [-3, 3]), {"positive": "yes", "labels": ["no", "yes"]}),
         (lambda x: 1e-9 * x, POINTS | {"decision_threshold": 660e-9}),
         (lambda x: np.exp((x - 660) / 25), POINTS | {"decision_threshold": 1}),
     ],
@@ -168,9 +169,18 @@ def test_hard_decisions_are_changed_by_lot():
         "calibrate --scores dev.csv --score-column p --positive 1 --require parity=0.02 --out f"
     )
     assert (summary["changed"], summary["after"]["requirements"][0]["value"]) == (180, pytest.approx(0.02))
+    assert summary["rule"]["cutoffs"] is None
     dev = pd.read_csv("dev.csv")
     decided = rba.Rule.load("f/rule.json").apply(dev.p, group=dev.group, id=dev.index + 5000).labels
     assert abs(np.diff((pd.Series(decided) == "1").groupby(dev.group).mean())[0]) < 0.07
+
+
+def test_points_and_decisions_give_no_probabilities_to_adjust():
+    dev = people()
+    for scores, options in ((dev.score, POINTS), (dev.score > 660, {"positive": "yes"})):
+        assert "needs probabilities" in refusal(
+            rba.calibrate, scores, group=dev.group, mode="distribution", **options, **PARITY
+        )
 
 
 def test_one_hot_decisions_among_several_labels_are_changed_too():

@@ -18,6 +18,7 @@ THINGS = {"dog": ["dog"], "hot dog": ["hot dog"], "food": ["Hot  Dog", "crème b
         ("mañana", set()),
         ("so _she_ said", {"woman"}),
         ("so _she_ said, naïvely", {"woman"}),
+        ("\x1b[31mMr Li\x1b[0m", {"man"}),
         ("", set()),
     ],
 )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,10 @@ from rba.files.output import staged_folder
 from rba.files.writers import write_csv
 
 PEOPLE = 6000
+PHOTOS = {"train": 1000, "dev": 2000, "test": 1000}
+NEW_PHOTOS, SIDE = 12, 32
+OBJECTS = {"pan": ((215, 60, 50), 0.67), "ball": ((240, 190, 40), 0.33), "book": ((60, 170, 80), 0.6)}
+"""Each object's colour, and the share of women in the photos that have it."""
 
 
 def loans(rng: np.random.Generator) -> dict[str, Array]:
@@ -52,11 +58,63 @@ def premiums(rng: np.random.Generator) -> dict[str, Array]:
     return {"sex": sex, "premium": premium.round(2), "cost": (premium * rng.gamma(9, 1 / 9, PEOPLE)).round(2)}
 
 
+def photos(rng: np.random.Generator, count: int) -> dict[str, list[Any]]:
+    """Drawings of a figure among objects. Its shade only hints at its group, so a model leans on those."""
+    from PIL import Image, ImageDraw
+
+    columns: dict[str, list[Any]] = {"image": [], "labels": [], "group": []}
+    for woman in rng.random(count) < 0.5:
+        image = Image.new("RGB", (SIDE, SIDE), (235, 235, 235))
+        pen, left, shade = (
+            ImageDraw.Draw(image),
+            int(rng.integers(1, 7)),
+            int(rng.normal(120 + 22 * woman, 25)),
+        )
+        pen.ellipse((left + 1, 4, left + 7, 10), fill=(90, 90, 90))
+        pen.rectangle((left, 11, left + 8, 29), fill=(60, max(shade, 0), 220))
+        shown = [
+            name
+            for name, (_, women) in OBJECTS.items()
+            if rng.random() < 0.8 * (women if woman else 1 - women)
+        ]
+        for row, (name, (colour, _)) in enumerate(OBJECTS.items()):
+            # Now and then a speck of an object's colour is as large as a small object.
+            side, x = (
+                int(rng.integers(2, 9) if name in shown else rng.integers(-6, 4)),
+                int(rng.integers(17, 23)),
+            )
+            if side > 0:
+                (pen.rectangle if name == "book" else pen.ellipse)(
+                    (x, 1 + 10 * row, x + side, 1 + 10 * row + side), fill=colour
+                )
+        image.save(file := io.BytesIO(), "PNG", compress_level=1)
+        for column, cell in zip(
+            columns.values(),
+            ({"bytes": file.getvalue()}, "|".join(shown), "woman" if woman else "man"),
+            strict=True,
+        ):
+            column.append(cell)
+    return columns
+
+
+def _write_photos(folder: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(0)
+    (folder / "new").mkdir(parents=True)
+    for split, count in PHOTOS.items():
+        pq.write_table(pa.table(photos(rng, count)), folder / f"{split}.parquet")
+    for number, image in enumerate(photos(rng, NEW_PHOTOS)["image"], start=1):
+        (folder / "new" / f"{number:02}.png").write_bytes(image["bytes"])
+
+
 def write_samples(folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[str]:
     """Write the sample files of the tutorials, as `rba samples` does.
 
     Each simulated table, such as `loans.csv`, has a second draw of other people, such as `loans-new.csv`.
-    The folders `census` and `income` are copies of the built-in corpora.
+    The folder `photos` has simulated drawings. The folders `census` and `income` are copies of the built-in
+    corpora.
 
     Args:
         folder: Where to write them.
@@ -71,6 +129,7 @@ def write_samples(folder: str | os.PathLike[str], *, overwrite: bool = False) ->
                 ids = np.arange(PEOPLE) + 1 + draw * PEOPLE
                 columns = {"id": ids, **table(np.random.default_rng(draw))}
                 write_csv(stage / f"{table.__name__}{ending}.csv", columns)
+        _write_photos(stage / "photos")
         for name, example in EXAMPLES.items():
             shutil.copytree(example.folder, stage / name, copy_function=shutil.copyfile)
         return sorted(path.name for path in stage.iterdir())

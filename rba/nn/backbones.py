@@ -1,4 +1,4 @@
-"""Image encoders from timm, by name or from a local folder."""
+"""Image encoders from timm, by name or from a local folder, and a colour histogram for simple pictures."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from rba.nn.hub import is_hub_name, loading, model_folder, read_config
 
 IMAGE_SIZES = range(8, 2049)
 _LOCAL = "local-dir:"
+HISTOGRAM = "colour-histogram"
 
 
 class Backbone(nn.Module):
@@ -54,16 +56,32 @@ class Backbone(nn.Module):
         return digest.hexdigest()[:16]
 
 
+class _ColourHistogram(nn.Module):
+    """The root of the share of an image's pixels in each of 4 x 4 x 4 colours. It needs no download."""
+
+    LEVELS = 4
+    num_features = LEVELS**3
+    pretrained_cfg = MappingProxyType(
+        {"architecture": HISTOGRAM, "input_size": (3, 64, 64), "mean": (0, 0, 0), "std": (1, 1, 1)}
+    )
+
+    def forward(self, images: Tensor) -> Tensor:
+        centres = torch.arange(self.LEVELS, device=images.device)
+        near = (1 - (images.flatten(2)[..., None] * (self.LEVELS - 1) - centres).abs()).clamp(min=0)
+        return (torch.einsum("bpi,bpj,bpk->bijk", *near.unbind(1)).flatten(1) / near.shape[2]).sqrt()
+
+
 def load_backbone(name: str, *, pretrained: bool = True, size: int | None = None) -> Backbone:
     """A timm model such as `resnet50.a1_in1k`, its name on the hub, or a folder with a copy of it.
 
     `size` is the side of the input in pixels, and defaults to the one that the model was trained at.
     """
-    import timm
+    network: Any = _ColourHistogram()
+    if (source := _source(name)) != HISTOGRAM:
+        import timm
 
-    source = _source(name)
-    with loading(name):
-        network: Any = timm.create_model(source, pretrained=pretrained, num_classes=0)
+        with loading(name):
+            network = timm.create_model(source, pretrained=pretrained, num_classes=0)
     settings = network.pretrained_cfg
     native = settings["input_size"][-1]
     if size not in (None, native) and settings.get("fixed_input_size"):
@@ -84,6 +102,8 @@ def load_backbone(name: str, *, pretrained: bool = True, size: int | None = None
 
 def rebuild_backbone(config: Mapping[str, Any]) -> Backbone:
     """The network that `Backbone.config` describes, with random weights for `load_state_dict` to replace."""
+    if config.get("architecture") == HISTOGRAM and config.get("size") in IMAGE_SIZES:
+        return load_backbone(HISTOGRAM, size=config["size"])
     import timm
 
     try:
@@ -100,6 +120,8 @@ def rebuild_backbone(config: Mapping[str, Any]) -> Backbone:
 
 
 def _source(name: str) -> str:
+    if name == HISTOGRAM:
+        return name
     import timm
 
     if Path(name).is_dir() or is_hub_name(name):

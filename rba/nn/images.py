@@ -47,14 +47,13 @@ ImageFile: TypeAlias = Path | EmbeddedImage
 
 
 def embedded_images(table: Table, column: str, folder: Path) -> list[ImageFile] | None:
-    """A column of image files' bytes, or of Hugging Face's `{bytes, path}`. None for any other column."""
+    """The images in a column of Hugging Face's `{bytes, path}`. None for any other column."""
     cells = table.arrow.column(column)
-    if not re.match(r"struct<.*\bbytes: |(large_)?binary", str(cells.type)):
+    if not re.match(r"struct<.*\bbytes: ", str(cells.type)):
         return None
     images: list[ImageFile] = []
     for row, cell in enumerate(cells.to_pylist()):
-        cell = cell if isinstance(cell, dict) else {"bytes": cell}
-        if not (cell["bytes"] or cell.get("path")):
+        if not (cell and (cell["bytes"] or cell.get("path"))):
             raise InputError(f"{table.where(row)}: the image is empty: add it, or remove the row")
         images.append(
             EmbeddedImage(table.where(row), cell["bytes"]) if cell["bytes"] else folder / cell["path"]

@@ -44,7 +44,8 @@ def _setting(flag: str, kind: click.ParamType[Any], help: str) -> Any:
         default=USUAL_BACKBONE,
         show_default=True,
         metavar="NAME|DIR",
-        help="A timm name, a Hugging Face name such as facebook/dinov2-small, or a folder with either model.",
+        help="A timm name, a Hugging Face name such as facebook/dinov2-small, or a folder with either "
+        "model. colour-histogram needs no download, and suits only simple pictures.",
     ),
     options.path_option("--out", required=True, metavar="DIR", help="The model's folder."),
     click.option(

@@ -50,6 +50,15 @@ def test_a_stored_config_can_only_pick_a_timm_network(change):
         rebuild_backbone(config | change)
 
 
+def test_the_colour_histogram_counts_colours_wherever_they_are():
+    backbone, images = load_backbone("colour-histogram"), torch.zeros(2, 3, 8, 8)
+    images[0, 0, :2], images[1, 0, :, -2:] = 1, 1
+    features = rebuild_backbone(backbone.config)(images)
+    assert features[0].equal(features[1]) and features[0, [0, 48]].square().tolist() == pytest.approx(
+        [0.75, 0.25]
+    )
+
+
 def test_wrong_names_sizes_and_folders_are_refused(network, tmp_path):
     with pytest.raises(InputError, match=r"try resnet50\.a1_in1k"):
         load_backbone("resent50.a1_in1k")

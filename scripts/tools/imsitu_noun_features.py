@@ -4,7 +4,7 @@ An image is the bag of its other nouns, without their roles or the verb, reduced
 fitted to the training split. A model trained on them must guess the verb and the agent from context, and can
 copy the other nouns, so its figures test the pipeline and say nothing about vision.
 
-    python scripts/imsitu_noun_features.py IMSITU_FOLDER features.npz
+    python -m scripts.tools.imsitu_noun_features IMSITU_FOLDER features.npz
 """
 
 import argparse

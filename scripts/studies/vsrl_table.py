@@ -2,7 +2,7 @@
 
 Other options, such as --margin or --labels, go to `rba calibrate`.
 
-    python scripts/vsrl_table.py corpus --split dev --split test
+    python -m scripts.studies.vsrl_table corpus --split dev --split test
 """
 
 import argparse

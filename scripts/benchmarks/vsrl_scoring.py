@@ -5,7 +5,7 @@ the features to the finished corpus folder, with true labels. Before each batch 
 batch, into a buffer that is reused, so that both meet the same machine. Memory is that of a whole
 `vsrl score` process, run afterwards.
 
-    python scripts/time_vsrl_scoring.py slot_sizes.csv
+    python -m scripts.benchmarks.vsrl_scoring slot_sizes.csv
 """
 
 import argparse
@@ -49,7 +49,11 @@ def simulate(slot_sizes: Path, folder: Path, items: int, width: int) -> None:
     )
     sources = Sources("imsitu", {"dev": folder / "dev.json"}, features=(folder / "features.npz",))
     model = Model(
-        space, width, None, sources, annotations_in(read_split(folder / "dev.json", sources, space), space)
+        space,
+        width,
+        None,
+        sources,
+        annotations_in(read_split(folder / "dev.json", sources, space), space).counts(),
     )
     torch.nn.init.normal_(model.head.weight, std=width**-0.5)
     save_model(model, folder / MODEL_FILE, {})
@@ -63,7 +67,7 @@ def compare(folder: Path, device_name: str, log_marginals: bool) -> None:
     from vsrl.crf.model import load_model
     from vsrl.data.sources import read_split
     from vsrl.data.tables import FeatureFiles
-    from vsrl.scoring.corpus import plan_shards, write_corpus
+    from vsrl.scoring.corpus import plan_shards, reference_rows, write_corpus
     from vsrl.scoring.encoding import Encoder
     from vsrl.scoring.scores import Scored, batch_rows, score
 
@@ -88,7 +92,7 @@ def compare(folder: Path, device_name: str, log_marginals: bool) -> None:
     model.head.register_forward_pre_hook(multiply)
     start = clocks()
     plan = plan_shards(len(split), model.space, width=model.width)
-    write_corpus(folder / "timed", "dev", model.reference, plan, shard, device, overwrite=False)
+    write_corpus(folder / "timed", "dev", reference_rows(model)[0], plan, shard, device, overwrite=False)
     scoring = clocks() - start - bare
     print(f"{device.target}, {torch.get_num_threads()} threads")
     for clock, ours, product in zip(("wall", "CPU"), scoring, bare, strict=True):

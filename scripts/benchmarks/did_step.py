@@ -1,6 +1,6 @@
 """What a training step costs, against the bare forward, backward and optimiser calls of its networks.
 
-    python scripts/time_did_step.py --mnist DIR --cifar DIR
+    python -m scripts.benchmarks.did_step --mnist DIR --cifar DIR
 
 The two alternate in one process, and the ratio is the median over the rounds. A step includes drawing,
 augmenting and destroying its batch, the method's weights and the weight average. The bare step has its batch

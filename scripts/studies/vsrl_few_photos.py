@@ -1,9 +1,9 @@
-"""Compare the two choices of `vsrl train --select` on few photos.
+"""Compare the two choices of `vsrl train --fit` on few photos.
 
 Each draw trains on some images of a COCO instances file, and measures on the others. Other options, such as
 --images, --groups and --backbone, go to `vsrl train`.
 
-    python scripts/study_vsrl_selection.py instances_train.json --images images --groups groups.csv
+    python -m scripts.studies.vsrl_few_photos instances_train.json --images images --groups groups.csv
 """
 
 import argparse
@@ -30,7 +30,7 @@ def write_part(path: Path, instances: dict[str, Any], rows: Any) -> str:
 def train(instances: dict[str, Any], count: int, seed: int, options: list[str]) -> dict[str, Any]:
     order = np.random.default_rng(seed).permutation(len(instances["images"]))
     with tempfile.TemporaryDirectory() as folder:
-        words = ["train", "--task", "coco", "--validation-share", "0.1", "--out", folder, "--json"]
+        words = ["train", "--task", "coco", "--out", folder, "--json"]
         words += ["--train", write_part(Path(folder, "train.json"), instances, order[:count])]
         words += ["--dev", write_part(Path(folder, "rest.json"), instances, order[count:])]
         result = CliRunner().invoke(vsrl, [*words, "--seed", str(seed), *options])
@@ -43,18 +43,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("instances", type=Path)
     parser.add_argument("--photos", type=int, default=500)
-    parser.add_argument("--draws", type=int, default=6)
+    parser.add_argument("--draws", type=int, default=3)
     given, more = parser.parse_known_args()
     instances = json.loads(given.instances.read_bytes())
-    print("| `--select` | Epochs kept | mAP | Macro-F1 | Labels never predicted |\n|---|---|---|---|---|")
-    for select in ("measure", "loss"):
-        runs = [
-            train(instances, given.photos, seed, [*more, "--select", select]) for seed in range(given.draws)
-        ]
-        kept = ", ".join(str(max(e["epoch"] for e in run["history"] if e["best"])) for run in runs)
+    print("| `--fit` | mAP | Macro-F1 | Labels never predicted |\n|---|--:|--:|--:|")
+    for fit in ("ridge", "likelihood"):
+        runs = [train(instances, given.photos, seed, [*more, "--fit", fit]) for seed in range(given.draws)]
         precision, f1 = (np.mean([run[name] for run in runs]) for name in ("map", "macro_f1"))
         never = np.mean([sum(not row["predicted"] for row in run["by_label"]) for run in runs])
-        print(f"| `{select}` | {kept} | {precision:.1%} | {f1:.1%} | {never:.0f} |")
+        print(f"| `{fit}` | {precision:.1%} | {f1:.1%} | {never:.0f} |")
 
 
 if __name__ == "__main__":

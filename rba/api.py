@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,8 @@ def calibrate(
     margin: float | None = None,
     holdout: Any = None,
     continuous: bool = False,
+    query: Any = None,
+    top: int | None = None,
     **options: Any,
 ) -> Calibration:
     """Decide again from a model's scores so that the requirements hold, and fit a rule for new items.
@@ -72,6 +75,10 @@ def calibrate(
         holdout: Other items, on which the rule is measured.
         continuous: The scores are numbers that are used as they are, such as prices. The requirement is then
             `ks` or `mean`, and `true_label` holds the true values.
+        query: For rankings, the column that holds each candidate's query, or the queries themselves. The
+            requirement is then `exposure`, `true_label` holds the true relevance, and a `reference` gives
+            each group's target share, as in `{"f": 0.5, "m": 0.5}`.
+        top: For rankings, how many candidates each query shows.
         **options: Any other option of `rba calibrate`, spelled with underscores, such as `positive="yes"`,
             `aim="edge"` or `confidence=0.95`; and any keyword of `load`. `total` is "keep", or maps each
             label to a number, a pair (least, most) or "keep". `labels` lists the only labels to check.
@@ -94,6 +101,8 @@ def calibrate(
     from rba.calibration.run import run
 
     options |= {"group": group, "require": require, "margin": margin}
+    if ranking := _of_rankings(query, top, continuous):
+        return _calibrate_ranking(scores, holdout, options | ranking | {"reference": reference}, [require])[0]
     if continuous:
         return calibrate_scores(*_continuous(scores, holdout, options | {"reference": reference}))
     return run(*_run(scores, reference, holdout, options))
@@ -108,6 +117,8 @@ def sweep(
     margins: Sequence[float] | None = None,
     holdout: Any = None,
     continuous: bool = False,
+    query: Any = None,
+    top: int | None = None,
     **options: Any,
 ) -> Sweep:
     """Calibrate at several limits, to see what a stricter one gains and costs.
@@ -121,6 +132,8 @@ def sweep(
         margins: The margins to try.
         holdout: Other items, on which each limit's rule is measured.
         continuous: As for `calibrate`.
+        query: As for `calibrate`.
+        top: As for `calibrate`.
         **options: The other options of `calibrate`. The time limit is for each run.
 
     Returns:
@@ -140,6 +153,10 @@ def sweep(
         raise InputError(f"a sweep takes no {unused[0]}=: leave it out, or use calibrate")
     swept, limits, require = limits_to_try(require, margins)
     options |= {"group": group, "require": require}
+    if ranking := _of_rankings(query, top, continuous):
+        options |= ranking | {"reference": reference, "margins": margins}
+        required = [require | {swept: limit} for limit in sorted(set(limits), reverse=True)]
+        return sweep_of(_calibrate_ranking(scores, holdout, options, required), swept)
     if continuous:
         items, asked, *rest = _continuous(
             scores, holdout, options | {"reference": reference, "margins": margins}
@@ -168,6 +185,8 @@ def verify(predictions: Any, scores: Any, reference: Any = None, **options: Any)
     from rba.calibration.job import Job
     from rba.check import check
 
+    if ranking := _of_rankings(options.pop("query", None), options.pop("top", None), False):
+        return _verify_ranking(predictions, scores, options | ranking | {"reference": reference})
     corpus, constraints, settings, _ = _run(scores, reference, None, options)
     job = Job(corpus, constraints, settings, None)
     outputs = read_outputs(predictions, job.corpus, corpus.options or ReadOptions())
@@ -199,6 +218,8 @@ def audit(
     margin: float | None = None,
     rule: Rule | None = None,
     continuous: bool = False,
+    query: Any = None,
+    top: int | None = None,
     against: str = "training",
     seed: int = defaults.SEED,
     **options: Any,
@@ -216,6 +237,8 @@ def audit(
         margin: How far a group's share of a label may lie from its share in the reference.
         rule: Audit by this rule's requirements and reference. Scores are then decided by the rule.
         continuous: As for `calibrate`.
+        query: As for `calibrate`.
+        top: As for `calibrate`.
         against: Compare with the reference as it is ("training"), "reweighted" to these items' mix of
             groups, or with their own "truth".
         seed: The seed of the resampled intervals.
@@ -240,9 +263,11 @@ def audit(
     if scores is None and predictions is None:
         raise InputError("there is nothing to audit: pass predictions or scores")
     options |= {"group": group, "require": require, "margin": margin}
+    beside = {"reference": reference, "against": None if against == "training" else against}
+    if (ranking := _of_rankings(query, top, continuous)) or (rule is not None and rule.top):
+        return _audit_ranking(scores, predictions, rule, options | beside | ranking)
     if continuous or (rule is not None and rule.continuous):
-        options |= {"reference": reference, "against": None if against == "training" else against}
-        return _audit_continuous(scores, predictions, rule, seed, options)
+        return _audit_continuous(scores, predictions, rule, seed, options | beside)
     required, reading = _divided(options)
     how: dict[str, Any] = {"seed": seed, "against": against}
     if rule is None and not isinstance(scores, Corpus | Structure):
@@ -412,6 +437,79 @@ def _continuous(
     return items, constraints, settings, continuous_input.read_scored(holdout, items.schema, **columns)
 
 
+def _of_rankings(query: Any, top: int | None, continuous: bool) -> Json:
+    """The options that make the scores rankings, if any is given."""
+    if query is None and top is None:
+        return {}
+    return {"query": query, "top": top, "continuous": continuous}
+
+
+def _for_rankings(options: Json, allowed: Sequence[str]) -> tuple[Constraints, Settings, Json]:
+    """What is required, how to solve, and how to read. Any option but the `allowed` ones is refused."""
+    from rba.calibration.job import Settings
+    from rba.inputs.ranking import READING
+
+    continuous_input.refuse_others(options, (*READING, *allowed), "rankings")
+    options = {name: value for name, value in options.items() if _is_given(value)}
+    return Constraints(**_take(Constraints, options)), Settings(**_take(Settings, options)), options
+
+
+def _calibrate_ranking(
+    scores: Any, holdout: Any, options: Json, required: Sequence[Any]
+) -> list[Calibration]:
+    from rba.calibration.ranking import calibrate_ranking
+    from rba.inputs.ranking import read_queries
+
+    solving = ("require", "reference", "aim", "min_probability", "check", "time_limit", "seed", "progress")
+    constraints, settings, reading = _for_rankings(options, solving)
+    queries, other = read_queries(scores, **reading), None
+    if holdout is not None:
+        if not is_table(holdout):
+            raise InputError(
+                "held-out scores need their queries too: pass holdout= a table with the same columns"
+            )
+        columns = {
+            name: value for name, value in reading.items() if name != "name" and not hasattr(value, "shape")
+        }
+        other = read_queries(holdout, queries.schema, **columns | {"reference": queries.reference})
+    return calibrate_ranking(
+        queries, [replace(constraints, require=each) for each in required], settings, other
+    )
+
+
+def _audit_ranking(scores: Any, predictions: Any, rule: Rule | None, options: Json) -> Audit:
+    from rba.auditing.ranking import audit_ranks
+    from rba.inputs.ranking import read_queries, read_ranks
+    from rba.rule.ranking import queries_for, ranks_under
+
+    if rule is not None and (not rule.top or options.pop("top", None) not in (None, rule.top)):
+        raise InputError("the rule was not fitted on rankings with this --top: leave out one of them")
+    constraints, _, reading = _for_rankings(options, () if rule else ("require", "reference"))
+    read = partial(queries_for, rule) if rule else read_queries
+    table = predictions.to_frame() if isinstance(predictions, Predictions) else predictions
+    queries = read(table, ranked=True, **reading) if scores is None else read(scores, **reading)
+    if (ranks := queries.ranks) is None:
+        own = partial(ranks_under, rule, queries) if rule else queries.ranking.decode
+        ranks = own() if table is None else read_ranks(table, queries)
+    return audit_ranks(queries, ranks, rule.constraints if rule else constraints)
+
+
+def _verify_ranking(predictions: Any, scores: Any, options: Json) -> Json:
+    from rba.auditing.ranking import margin_of
+    from rba.check.ranking import check_ranks
+    from rba.inputs.ranking import read_queries, read_ranks
+
+    constraints, settings, reading = _for_rankings(
+        options, ("require", "reference", "time_limit", "seed", "progress")
+    )
+    margin, queries = margin_of(constraints, needed=True) or 0.0, read_queries(scores, **reading)
+    ranks = read_ranks(
+        predictions.to_frame() if isinstance(predictions, Predictions) else predictions, queries
+    )
+    verdict = check_ranks(queries.ranking, queries.reference, margin, ranks, settings.time_limit)
+    return {**verdict.to_dict(), "notes": list(queries.notes)}
+
+
 def _take(kind: Any, options: Json) -> Json:
     """Removes the options that are fields of a dataclass."""
     return {field.name: options.pop(field.name) for field in fields(kind) if field.name in options}
@@ -428,6 +526,10 @@ def _divided(options: Json) -> tuple[Json, Json]:
     # A wrong limit is refused before a large file is read.
     if name := Constraints(**required).any_of(tuple(n for n, f in FAMILIES.items() if f.on == "scores")):
         raise InputError(f"{name} is a requirement on continuous scores: add --continuous (continuous=True)")
+    if name := Constraints(**required).any_of(tuple(n for n, f in FAMILIES.items() if f.on == "rankings")):
+        raise InputError(
+            f"{name} is a requirement on rankings: add --query COLUMN and --top K (query=, top=)"
+        )
     return required, reading | {name: required[name] for name in _ALSO_READ if name in required}
 
 

@@ -99,6 +99,7 @@ class Audit(_Result):
             reference does, on average.
         deviation: How far a label's furthest group is from its share in the reference, on average.
         intervals: The 95% intervals of `amplification`, `deviation` and `violation_rate`.
+        ndcg: For rankings whose true relevance is known. `ranking` has their `queries` and `top`.
         accuracy: Over the items whose true label is known. Label sets have only `macro_f1`.
 
     Example:
@@ -148,6 +149,8 @@ class Audit(_Result):
     attribute: str | None = None
     blind: str | None = None
     error: Json | None = None
+    ndcg: float | None = None
+    ranking: Json | None = None
     provenance: Json | None = None
 
     @classmethod

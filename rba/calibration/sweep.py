@@ -206,7 +206,8 @@ def sweep_of(results: Sequence[Calibration], swept: str) -> Sweep:
     def figures(result: Calibration | Holdout) -> Json:
         sides = {"before": result.before, "after": result.after}
         return {"changed": result.changed} | {
-            when: _figures(audit, swept, (audit.error or {}).get("rmse")) for when, audit in sides.items()
+            when: _figures(audit, swept, audit.error["rmse"] if audit.error else audit.ndcg)
+            for when, audit in sides.items()
         }
 
     first, held = results[0], results[0].holdout
@@ -214,7 +215,9 @@ def sweep_of(results: Sequence[Calibration], swept: str) -> Sweep:
     return Sweep(
         corpus=first.corpus,
         items=first.items,
-        task_metric="rmse" if first.before.error or (held and held.before.error) else None,
+        task_metric=next(
+            (metric for each in (first, held) if each and (metric := _metric(each.before))), None
+        ),
         constraints=first.constraints | {"require": {}},
         holdout={"corpus": held.corpus, "items": held.items, "groups": held.before.groups} if held else None,
         notes=first.notes,
@@ -229,6 +232,10 @@ def sweep_of(results: Sequence[Calibration], swept: str) -> Sweep:
         groups=first.before.groups,
         objective=first.objective,
     )
+
+
+def _metric(audit: Audit) -> str | None:
+    return "rmse" if audit.error else None if audit.ndcg is None else "ndcg"
 
 
 def _figures(audit: Audit, swept: str, task_score: float | None) -> Json:

@@ -48,7 +48,7 @@ _NOT_CSV = "parquet pq jsonl json npz tsv gz xlsx feather arrow bz2 zst xz zip"
     metavar="FILE",
     help="For a rule of --mode distribution, also write the adjusted probabilities here.",
 )
-@options(*READING, "labels", "verbose", "overwrite", "as_json", but=("count",))
+@options(*READING, "query", "labels", "verbose", "overwrite", "as_json", but=("count",))
 def command(
     rule_file: Path | None,
     scores: Path,
@@ -78,7 +78,9 @@ def command(
     from rba.rule import Rule
 
     streaming, changes = take_stream_options(given), Changes()
-    reading, targets = ReadOptions(**stated(given)), [out] if probabilities is None else [out, probabilities]
+    asked = stated(given)
+    reading = ReadOptions(**{name: value for name, value in asked.items() if name != "query"})
+    targets = [out] if probabilities is None else [out, probabilities]
     _check_targets(targets, state, overwrite, as_json)
     if state is None:
         refuse_without_state(rule_file, streaming)
@@ -88,6 +90,10 @@ def command(
 
         rule = rule_for(rule_file, state)
     rule.require_met(allow_unmet)
+    if "query" in asked and not rule.top:
+        raise InputError(
+            "--query is for a rule that was fitted on rankings, and this one was not: leave it out"
+        )
     if probabilities is not None and rule.mode != "distribution":
         raise InputError(
             "this rule gives decisions, and no probabilities: calibrate with --mode distribution"
@@ -100,7 +106,9 @@ def command(
             tell(f"{changes.items:,} items")
 
         if state is None and rule.continuous:
-            notes, stream = _map_scores(rule, scores, stated(given), out, changes, overwrite), None
+            notes, stream = _map_scores(rule, scores, asked, out, changes, overwrite), None
+        elif state is None and rule.top:
+            notes, stream = _rank(rule, scores, asked, out, changes, overwrite), None
         elif state is None:
             notes, stream = _decide_alone(rule, scores, reading, targets, seen, overwrite), None
         else:
@@ -172,6 +180,21 @@ def _map_scores(
     changes.items, changes.ungrouped = len(new), int((items.group.codes < 0).sum())
     changes.changed = int((new.scores != items.scores).sum())
     return list(items.notes)
+
+
+def _rank(
+    rule: Rule, scores: Path, reading: dict[str, Any], out: Path, changes: Changes, overwrite: bool
+) -> list[str]:
+    from rba.inputs.continuous import refuse_others
+    from rba.inputs.ranking import READING
+    from rba.rule.ranking import Ranks, queries_for, ranks_under
+
+    refuse_others(reading, READING, "rankings")
+    queries = queries_for(rule, scores, **reading)
+    Ranks(queries, ranks := ranks_under(rule, queries)).to_csv(out, overwrite=overwrite)
+    changes.items, changes.ungrouped = len(ranks), int((queries.ranking.group < 0).sum())
+    changes.changed = int((ranks != queries.ranking.decode()).sum())
+    return list(queries.notes)
 
 
 def _check_targets(targets: list[Path], state: str | None, overwrite: bool, as_json: bool) -> None:

@@ -9,7 +9,18 @@ from typing import Any
 import click
 
 import rba
-from rba.cli.options import FILES, OUTPUT, PATH, PREDICTIONS, READING, REQUIREMENTS, numbers, options, stated
+from rba.cli.options import (
+    FILES,
+    KINDS,
+    OUTPUT,
+    PATH,
+    PREDICTIONS,
+    READING,
+    REQUIREMENTS,
+    numbers,
+    options,
+    stated,
+)
 from rba.cli.output import Delivery
 from rba.cli.shell import COMMON, EXIT_NOT_MET, section
 from rba.cli.sources import Sources
@@ -19,7 +30,7 @@ from rba.core.errors import InputError
 
 @click.command()
 @options(
-    *(*FILES, *PREDICTIONS, *READING, "continuous", *REQUIREMENTS, *OUTPUT, "seed"),
+    *(*FILES, *PREDICTIONS, *READING, *KINDS, *REQUIREMENTS, *OUTPUT, "seed"),
     common=("predictions", "scores", "group", "positive", "require", "reference", "margin", "out"),
 )
 @section(
@@ -72,7 +83,7 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     elif sources.needs_training and not {
         "reference",
         "scores",
-        "continuous",
+        *KINDS,
         "positive",
         "favorable",
         "adverse",

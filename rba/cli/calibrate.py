@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import rba
-from rba.cli.options import FILES, OUTPUT, READING, REQUIREMENTS, RULE, SOLVING, options, stated
+from rba.cli.options import FILES, KINDS, OUTPUT, READING, REQUIREMENTS, RULE, SOLVING, options, stated
 from rba.cli.output import Delivery
 from rba.cli.shell import COMMON, EXIT_NOT_MET, section, stages
 from rba.cli.sources import Sources
 
-_ALL = (*FILES, *READING, "continuous", *REQUIREMENTS, *RULE, *SOLVING, *OUTPUT, "seed")
+_ALL = (*FILES, *READING, *KINDS, *REQUIREMENTS, *RULE, *SOLVING, *OUTPUT, "seed")
 _COMMON = ("scores", "group", "score_column", "positive", "require", "reference", "margin", "holdout", "out")
 
 

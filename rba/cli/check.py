@@ -24,7 +24,18 @@ from rba.cli.sources import Sources
     ),
 )
 @options(
-    *(*FILES, *READING, *REQUIREMENTS, "objective", "time_limit", "seed", "verbose", "as_json"),
+    *(
+        *FILES,
+        *READING,
+        "query",
+        "top",
+        *REQUIREMENTS,
+        "objective",
+        "time_limit",
+        "seed",
+        "verbose",
+        "as_json",
+    ),
     common=("scores", "reference", "require", "margin"),
 )
 def check(verbose: bool, as_json: bool, **given: Any) -> None:

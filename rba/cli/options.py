@@ -91,6 +91,8 @@ SCORES = _declare(
     "What the scores mean",
     score_column=_column("The one column of scores, for a yes/no decision or --continuous."),
     positive=_text("LABEL", "The label that a yes/no score is for, or whose selection rate is checked."),
+    query=_column("Rank the rows that share a value of this column, as the candidates of one query."),
+    top=_text("K", "With --query, how many candidates each query shows.", type=int),
     continuous=_flag("The score is a number that is used as it is, such as a price or a risk."),
     score_prefix=_text("TEXT", "The text that stands before the label in each score column's name."),
     score_kind=_choice(
@@ -212,7 +214,10 @@ OUTPUT = _declare(
 )
 OUTPUT += ["overwrite", "as_json"]
 
-READING = [name for name in (*COLUMNS, *SCORES) if name != "continuous"]
+KINDS = ("continuous", "query", "top")
+"""The options that say that the outputs are no labels."""
+
+READING = [name for name in (*COLUMNS, *SCORES) if name not in KINDS]
 
 
 def options(*names: str, but: Sequence[str] = (), common: Sequence[str] = ()) -> Decorator:

@@ -23,7 +23,7 @@ class Family:
         title: The field's name for its figure.
         definition: That figure in words.
         on: What it compares: each group's `shares` of a label with the reference, or the groups' `rates` of
-            a label with each other, or their continuous `scores`.
+            a label with each other, their continuous `scores`, or their exposure in `rankings`.
         ratio: The figure is a ratio and the limit its least. Otherwise it is a gap, and the limit its most.
         among: For rates, the items that they are taken among. The limit holds for each entry.
         in_units: The figure is in the scores' own unit. Otherwise it is a fraction.
@@ -123,6 +123,12 @@ _REGISTERED = (
     ),
     Family(
         "mean", "difference of means", "the highest mean score minus the lowest", on="scores", in_units=True
+    ),
+    Family(
+        "exposure",
+        "exposure difference",
+        "the furthest that a group's share of all exposure lies from its target share",
+        on="rankings",
     ),
 )
 

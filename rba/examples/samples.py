@@ -109,6 +109,17 @@ def _write_photos(folder: Path) -> None:
         (folder / "new" / f"{number:02}.png").write_bytes(image["bytes"])
 
 
+def shortlists(rng: np.random.Generator) -> dict[str, Array]:
+    """Twenty candidates for each opening, a matching tool's score, and each one's true fit from 0 to 3."""
+    sex, skill = rng.choice(["Female", "Male"], PEOPLE, p=[0.45, 0.55]), rng.normal(size=PEOPLE)
+    return {
+        "opening": np.arange(PEOPLE) // 20 + 1,
+        "sex": sex,
+        "score": (skill + rng.normal(0.7 * (sex == "Male"), 0.6)).round(3),
+        "relevance": np.digitize(skill, [0, 0.8, 1.6]),
+    }
+
+
 def write_samples(folder: str | os.PathLike[str], *, overwrite: bool = False) -> list[str]:
     """Write the sample files of the tutorials, as `rba samples` does.
 
@@ -124,7 +135,7 @@ def write_samples(folder: str | os.PathLike[str], *, overwrite: bool = False) ->
         The names of the files and folders that were written.
     """
     with staged_folder(Path(folder), overwrite=overwrite) as stage:
-        for table in (loans, applicants, premiums):
+        for table in (loans, applicants, premiums, shortlists):
             for draw, ending in enumerate(("", "-new")):
                 ids = np.arange(PEOPLE) + 1 + draw * PEOPLE
                 columns = {"id": ids, **table(np.random.default_rng(draw))}

@@ -103,11 +103,11 @@ def read_scored(
     )
 
 
-def refuse_others(given: dict[str, Any], allowed: tuple[str, ...]) -> None:
-    """Refuse, by name, the options that mean nothing for continuous scores."""
+def refuse_others(given: dict[str, Any], allowed: tuple[str, ...], what: str = "continuous scores") -> None:
+    """Refuse, by name, the options that mean nothing for continuous scores, or for rankings."""
     stated = [name for name, value in given.items() if value is not None and value is not False]
     if others := [f"--{name.replace('_', '-')}" for name in stated if name not in allowed]:
-        raise InputError(f"continuous scores do not work with {listing(others)}: leave that out")
+        raise InputError(f"{what} do not work with {listing(others)}: leave that out")
 
 
 def _numbers(table: Table, column: str, empty: float | None = None) -> Floats:

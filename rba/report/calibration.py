@@ -215,8 +215,10 @@ def score_unit(summary: Json) -> str:
     """Of score lost."""
     if summary.get("mode") == "distribution":
         return "nats of KL divergence"
-    if summary["objective"] == "squared_change":
-        return "summed squared change"
+    if unit := {"squared_change": "summed squared change", "exposure": "summed score x exposure"}.get(
+        summary["objective"]
+    ):
+        return unit
     return "expected correct decisions" if summary["objective"] == "accuracy" else "nats of log-probability"
 
 

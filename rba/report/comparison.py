@@ -162,7 +162,7 @@ def _sweep_cost(sweep: Json, run: Json) -> str:
 
 
 def _task_format(sweep: Json) -> str:
-    return ",.4g" if sweep["task_metric"] == "rmse" else ".2%"
+    return {"rmse": ",.4g", "ndcg": ".4f"}.get(sweep["task_metric"], ".2%")
 
 
 def _sweep_meaning(sweep: Json) -> str:

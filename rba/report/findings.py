@@ -42,7 +42,12 @@ CAVEATS = {
 }
 """By their codes, the cautions that a pass must not be read without."""
 
-TASK_SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "rmse": "Root mean squared error"}
+TASK_SCORES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "rmse": "Root mean squared error",
+    "ndcg": "NDCG",
+}
 """By their keys in an audit."""
 
 

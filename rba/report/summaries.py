@@ -21,7 +21,7 @@ from rba.core.json_values import Json
 from rba.core.migrations import current_summary
 from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
-from rba.report import audit, calibration, comparison, continuous, datasets, serving
+from rba.report import audit, calibration, comparison, continuous, datasets, ranking, serving
 from rba.report.document import Document
 from rba.report.privacy import hidden_groups, hide_small, hiding_notice
 
@@ -45,15 +45,17 @@ DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
 }
 """By a summary's `format`."""
 
-CONTINUOUS_DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
-    **DOCUMENTS,
-    "rba-audit": continuous.continuous_audit_document,
-    "rba-summary": continuous.continuous_calibration_document,
+BY_BASIS: Mapping[tuple[str, str | None], Callable[[Json], Document]] = {
+    ("rba-audit", "continuous"): continuous.continuous_audit_document,
+    ("rba-summary", "continuous"): continuous.continuous_calibration_document,
+    ("rba-audit", "ranking"): ranking.ranking_audit_document,
+    ("rba-summary", "ranking"): ranking.ranking_calibration_document,
 }
+"""For outputs that are no labels, by the `format` and the audit's `basis`."""
 
 PLOT_NAMES = (
     *("shares", "shares-holdout", "worst-labels", "dataset-bias", "convergence", "rates", "gaps"),
-    *("joint", "magnitude", "prevalence", "sweep", "models", "monitor", "distributions"),
+    *("joint", "magnitude", "prevalence", "sweep", "models", "monitor", "distributions", "exposure"),
 )
 """Every plot that a command may save. Only these are removed from `plots/`, which may hold the user's too."""
 
@@ -132,8 +134,8 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
     whole = current_summary(check_format(summary, kind, 1, "the summary"))
     hidden = [] if show_small else hidden_groups(whole)
-    documents = CONTINUOUS_DOCUMENTS if whole.get("before", whole).get("basis") == "continuous" else DOCUMENTS
-    document = documents[kind](hide_small(whole) if hidden else whole)
+    build = BY_BASIS.get((kind, whole.get("before", whole).get("basis")), DOCUMENTS[kind])
+    document = build(hide_small(whole) if hidden else whole)
     return replace(
         document,
         findings=[*document.findings, *([hiding_notice(hidden)] if hidden else ())],

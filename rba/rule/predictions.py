@@ -52,6 +52,11 @@ class Predictions:
         """For continuous scores, each item's new score."""
         raise InputError("these predictions are labels, and not continuous scores: use .labels")
 
+    @property
+    def ranks(self) -> Ints:
+        """For rankings, each candidate's rank in its query: from 1, and 0 for those that are not shown."""
+        raise InputError("these predictions are no rankings: calibrate with query= and top= to get ranks")
+
     def labels_like(self, values: Any) -> Array:
         """The labels in the type of `values`: your own column of labels, or a classifier's `classes_`.
 

@@ -93,6 +93,7 @@ class Rule(Terms):
         id: Any = None,
         membership: Any = None,
         within: Any = None,
+        query: Any = None,
         allow_unmet: bool = False,
     ) -> Predictions:
         """Decide for new items, from the model's scores as it gives them.
@@ -107,6 +108,7 @@ class Rule(Terms):
             id: Each item's id, by which a rule with a `temperature` draws lots. By default its row number.
             membership: For a blind rule, P(group) as `[items, groups]`, in place of `group`.
             within: For a rule with strata, each item's stratum, or a table's column.
+            query: For a rule for rankings, each candidate's query, or a table's column.
             allow_unmet: Decide even if the rule's calibration ended "infeasible" or "unsolved".
 
         Returns:
@@ -116,6 +118,18 @@ class Rule(Terms):
             InputError: The scores do not fit the rule, or name a group or label that it does not know.
         """
         self.require_met(allow_unmet)
+        if self.top:
+            from rba.inputs.continuous import refuse_others
+            from rba.rule.ranking import Ranks, queries_for, ranks_under
+
+            unused = {"labels": labels, "score_kind": score_kind, "membership": membership, "within": within}
+            refuse_others(unused, (), "rankings")
+            queries = queries_for(self, scores, query=query, group=group, id=id)
+            return Ranks(queries, ranks_under(self, queries))
+        if query is not None:
+            raise InputError(
+                "query= is for a rule that was fitted on rankings, and this one was not: leave it out"
+            )
         if self.continuous:
             from rba.inputs.continuous import read_scored, refuse_others
 
@@ -280,6 +294,13 @@ def as_text(rule: Terms) -> str:
     if (rule.requirements or {}).get("total"):
         limits = f"{limits} and totals" if limits else "totals"
     lines = [f"Rule for {limits}" if limits else "Rule"]
+    if rule.top:
+        lines += ["", f"Each query shows its top {rule.top:,} candidates by score plus their group's offset:"]
+        lines += _table(
+            ["Group", "Offset"], [[g, f"{x:+.6g}"] for g, x in zip(rule.groups, rule.offsets[0], strict=True)]
+        )
+        ties = f"Noise of size {rule.temperature:.2g}, drawn from each query's name, decides ties."
+        return _printable([*lines, *["", ties] * bool(rule.temperature)])
     if rule.continuous:
         lines += ["", "Each group's scores go through its own rising map, and then gain its offset:"]
         points = [len((rule.maps or {}).get(group, [()])[0]) for group in rule.groups]

@@ -56,6 +56,7 @@ class Terms(Schema, Migrated):
         requirements, reference: What it was fitted for. Rules of version 1 have neither.
         maps: Only for continuous scores. By group, rising scores and what each becomes; the group's one
             offset is then added.
+        top, query_column: Only for rankings. Each query shows the `top` candidates by score plus offset.
         scale: The median gap between an item's two best outputs.
     """
 
@@ -76,6 +77,8 @@ class Terms(Schema, Migrated):
     reference: Reference | None = None
     prices: tuple[Price, ...] = ()
     maps: Mapping[str, tuple[Floats, Floats]] | None = None
+    top: Annotated[int, Meta(ge=1)] | None = None
+    query_column: Name | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,9 +103,10 @@ class Terms(Schema, Migrated):
         return self.maps is not None
 
     def require_decisions(self, use: str) -> None:
-        """Refuse a rule for continuous scores in a `use` that needs labels."""
-        if self.continuous:
-            raise InputError(f"a rule for continuous scores does not work with {use}: use plain rba apply")
+        """Refuse a rule for continuous scores or rankings in a `use` that needs labels."""
+        if self.continuous or self.top:
+            kind = "rankings" if self.top else "continuous scores"
+            raise InputError(f"a rule for {kind} does not work with {use}: use plain rba apply")
 
     def mapped(self, group: int, scores: Floats) -> Floats:
         """A group's new scores. Between its points the map is linear, and beyond them it only keeps order."""

@@ -38,6 +38,8 @@ def why_unservable(rule: Rule) -> str | None:
     constraints, way_out = rule.constraints, "use the rule without a state"
     if name := constraints.any_of(NEED_TRUTH):
         return f"a stream cannot keep {name}, because it never sees the true labels: {way_out}"
+    if rule.top:
+        return "a stream cannot yet serve a rule for rankings: use the rule without a state"
     if rule.continuous:
         return f"a stream decides labels, and this rule is for continuous scores: {way_out}"
     if constraints.total:

@@ -76,7 +76,7 @@ class Items:
     ) -> Output:
         """With `spans`, the items are those of `merged`, and each tag is for that stretch of its copies."""
         if spans is not None:
-            share, item = self.copies.dealt(item, spans, self._draws())
+            share, item = self.copies.dealt(item, spans, noise(self._draws(), ["copy"], two_sided=True)[:, 0])
             tag = tag[share]
         structure, own, charges = self.priced(penalty, columns)
         return _refunded(structure.assemble(own, item, tag), charges)

@@ -200,7 +200,8 @@ class Spread(Demand):
 
     def rows(self, most: int | None) -> Iterator[Row]:
         # One's `most` is 1 less the `least` of its misses, so the same lines serve both sides.
-        by_size = sorted(self.people, key=lambda each: (each.tail is not None, -each.size))
+        # The pool comes last, since its rows are long.
+        by_size = sorted(self.people, key=lambda each: (each.tail is not None, len(each.columns), -each.size))
         lines = [(each, *line) for each in by_size for line in each.floors(whole=not self.slack)]
         anchors, sign = max(MOST_ROWS // len(lines), 1), -1 if self.spared else 1
         for i, (high, rise, base) in enumerate(lines):

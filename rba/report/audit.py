@@ -88,7 +88,10 @@ def audit_document(audit: Json) -> Document:
         words["coverage"], words["meaning"], groups if margin_alone and names and not overall else ""
     )
     fewest = audit["constraints"].get("min_group")
-    small = any(finding.get("unchecked_groups") for finding in audit["requirements"])
+    small = any(
+        finding.get("unchecked_groups") and not finding.get("small_groups")
+        for finding in audit["requirements"]
+    )
     remark = f"The requirement's own figure leaves out groups of under {fewest}." * small
     by_group = group_rates("yes-no", audits)
     if overall:

@@ -62,6 +62,14 @@ if TYPE_CHECKING:
 HEAVY_LOSS = 0.1
 """The headline names a loss of over this part of the task score."""
 
+_UNITS = {
+    "likelihood": "nats of log-probability",
+    "accuracy": "expected correct decisions",
+    "squared_change": "summed squared change",
+    "exposure": "scores summed by exposure",
+}
+"""Of score lost, by the objective."""
+
 _IN_THE_ANSWER = ("rule_uncertain", "holdout_miss", "uses_group")
 """The cautions that stand in the headline or beside it, and so are never folded away."""
 
@@ -75,13 +83,10 @@ def calibration_document(summary: Json) -> Document:
     lifted, cautions = sorted_out([each for each in ranked if each["code"] not in _IN_THE_ANSWER], after)
     headline, findings = answer(summary, doubtful=bool(lifted))
     uses_group = [Line(caution["message"]) for caution in ranked if caution["code"] == "uses_group"]
-    checked = (
-        f"The independent check with OR-Tools says: {summary['check']['proved']}" if summary["check"] else ""
-    )
     return Document(
         title=f"Calibration of {summary['corpus']} by {attribute_of(after)}",
         headline=headline,
-        findings=[*lifted, *findings, Line(joined(cost(summary), checked)), *uses_group],
+        findings=[*lifted, *findings, Line(joined(cost(summary), checked(summary))), *uses_group],
         sections=[
             Section("faults", "What is in the way", _in_the_way(summary)),
             *([_new_items(summary)] if holdout else []),
@@ -100,11 +105,11 @@ def calibration_document(summary: Json) -> Document:
 def is_met(summary: Json) -> bool:
     """By the solver's account, by the audit's, and by any checker's."""
     met = {finding["met"] for finding in summary["after"]["requirements"]} - {None}
-    checked = summary["check"] is None or summary["check"]["feasible"]
-    return bool(summary["status"] in ("optimal", "feasible") and met == {True} and checked)
+    accepted = summary["check"] is None or summary["check"]["feasible"]
+    return bool(summary["status"] in ("optimal", "feasible") and met == {True} and accepted)
 
 
-def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
+def answer(summary: Json, *, doubtful: bool, noun: str = "item") -> tuple[Line, list[Line]]:
     """The headline, and what stands beside it.
 
     It is the rule that gets deployed, so what is known of new items comes before the items it was fitted on.
@@ -112,9 +117,9 @@ def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
     after, certificate, holdout = summary["after"], summary["certificate"], summary["holdout"]
     unlikely = summary["rule"].get("likely") is False and not (certificate and certificate["certified"])
     counted = "in expected counts " * (summary["mode"] == "distribution")
-    here = f"{counted}on these {plural(summary['items'], 'item')}, by {attribute_of(after)}"
+    here = f"{counted}on these {plural(summary['items'], noun)}, by {attribute_of(after)}"
     coverage, reference = after["verdict"]["coverage"], reference_name(after)
-    measured = [_measured(holdout, unlikely=unlikely)] if holdout else []
+    measured = [_measured(holdout, noun, unlikely=unlikely)] if holdout else []
     promised = [Line(certificate["verdict"], TONES[certificate["certified"]])] if certificate else []
     if not is_met(summary):
         missed = [stated(each, reference) for each in after["requirements"] if not each["met"]]
@@ -140,7 +145,7 @@ def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
             Line(f"After calibration, the requirements hold {here}: {holds}."),
             told,
         ]
-    fitted = f"On the {plural(summary['items'], 'item')} used for fitting, the requirements hold"
+    fitted = f"On the {plural(summary['items'], noun)} used for fitting, the requirements hold"
     told = Line(joined(f"{f'{fitted} {counted}'.strip()}{but(buts)}.", told.text))
     passed = holdout["after"]["passed"]
     first, second = (outlook, *measured) if unlikely and passed is not False else (*measured, outlook)
@@ -149,10 +154,10 @@ def answer(summary: Json, *, doubtful: bool) -> tuple[Line, list[Line]]:
     return Line(first.text, tone), [second, *promised, told]
 
 
-def _measured(holdout: Json, *, unlikely: bool) -> Line:
+def _measured(holdout: Json, noun: str, *, unlikely: bool) -> Line:
     """One sample of new items may hold by luck, so a rule that is `unlikely` to hold is not called met."""
     after = holdout["after"]
-    where = f"{plural(holdout['items'], 'new item')} held out, by {attribute_of(after)}"
+    where = f"{plural(holdout['items'], f'new {noun}')} held out, by {attribute_of(after)}"
     found = f"{where}: with the rule, {deciding(after)}."
     if after["passed"]:
         return Line(f"On {found}") if unlikely else Line(f"Met on {found}", "within")
@@ -196,8 +201,8 @@ def next_step(summary: Json) -> str:
     missed = _clear_miss(holdout) or summary["rule"].get("likely") is False
     if not certificate["certified"] if certificate else missed:
         streams = all(family(each).streams for each in summary["after"]["requirements"])
-        other = "use rba apply --state, which keeps the limits as it decides" if streams else "ease the limit"
-        return f"--out DIR saves these decisions. For new items, fit the rule on more, or {other}."
+        other = "let rba apply --state keep the limits" if streams else "ease the limit"
+        return f"Fit the rule on more items, or {other}."
     use = "rba apply decides new items with the rule.json that --out DIR writes."
     return use if holdout or certificate else f"Test the rule on other items with --holdout. Then {use}"
 
@@ -215,11 +220,7 @@ def score_unit(summary: Json) -> str:
     """Of score lost."""
     if summary.get("mode") == "distribution":
         return "nats of KL divergence"
-    if unit := {"squared_change": "summed squared change", "exposure": "summed score x exposure"}.get(
-        summary["objective"]
-    ):
-        return unit
-    return "expected correct decisions" if summary["objective"] == "accuracy" else "nats of log-probability"
+    return _UNITS[summary["objective"]]
 
 
 def cost(summary: Json) -> str:
@@ -241,6 +242,10 @@ def cost(summary: Json) -> str:
     elif summary["status"] == "feasible" and bound is not None and not _bound_sees_truth(summary):
         text += f", and no answer can cost less than {amount(bound)}"
     return f"{changed(summary, summary['group_known'])} {text}."
+
+
+def checked(summary: Json) -> str:
+    return f"The independent checker says: {summary['check']['proved']}" if summary["check"] else ""
 
 
 def _bound_sees_truth(summary: Json) -> bool:
@@ -314,6 +319,9 @@ def _fitted_items(summary: Json) -> Section:
         remark=remark,
         explained=not holdout,
     )
+    # The calibrated decisions are for these items alone, so a population's interval says nothing of them.
+    exact = [cell._replace(note="") for cell in table.filled()["Calibrated"]]
+    table = replace(table, columns={**table.columns, "Calibrated": exact})
     return Section("fitted", "" if holdout else "Result", [table], spare=bool(holdout))
 
 

@@ -21,7 +21,7 @@ from rba.core.json_values import Json
 from rba.core.migrations import current_summary
 from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
-from rba.report import audit, calibration, comparison, continuous, datasets, ranking, serving
+from rba.report import audit, calibration, comparison, datasets, numeric, serving
 from rba.report.document import Document
 from rba.report.privacy import hidden_groups, hide_small, hiding_notice
 
@@ -44,14 +44,6 @@ DOCUMENTS: Mapping[str, Callable[[Json], Document]] = {
     "rba-monitor": serving.monitor_document,
 }
 """By a summary's `format`."""
-
-BY_BASIS: Mapping[tuple[str, str | None], Callable[[Json], Document]] = {
-    ("rba-audit", "continuous"): continuous.continuous_audit_document,
-    ("rba-summary", "continuous"): continuous.continuous_calibration_document,
-    ("rba-audit", "ranking"): ranking.ranking_audit_document,
-    ("rba-summary", "ranking"): ranking.ranking_calibration_document,
-}
-"""For outputs that are no labels, by the `format` and the audit's `basis`."""
 
 PLOT_NAMES = (
     *("shares", "shares-holdout", "worst-labels", "dataset-bias", "convergence", "rates", "gaps"),
@@ -134,7 +126,9 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
     whole = current_summary(check_format(summary, kind, 1, "the summary"))
     hidden = [] if show_small else hidden_groups(whole)
-    build = BY_BASIS.get((kind, whole.get("before", whole).get("basis")), DOCUMENTS[kind])
+    build = DOCUMENTS[kind]
+    if output := numeric.KINDS.get(whole.get("before", whole).get("basis")):
+        build = {"rba-audit": output.audit_document, "rba-summary": output.calibration_document}[kind]
     document = build(hide_small(whole) if hidden else whole)
     return replace(
         document,

@@ -147,7 +147,7 @@ def uses_group(result: Calibration) -> str | None:
     used = result.constraints["require"] and (result.changed or rule.offsets.any())
     if rule.blind or not result.group_known or not used:
         return None
-    return "The fix uses each item's group to decide, which the law forbids in some uses. --blind does not."
+    return "The rule reads the group, which the law forbids in some uses (see --blind)."
 
 
 def rule_misses(result: Calibration) -> str | None:

@@ -46,6 +46,7 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 11,
     "axes.titleweight": "bold",
     "axes.titley": 1.02,
+    "axes.prop_cycle": f"cycler(color={[BLUE, AMBER, RED, INK, GREY, '#7db3da']})",
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": RULE,

@@ -221,7 +221,10 @@ def _ranking_results(id: str, audits: Audits) -> ReportTable:
         },
     }
     caption = joined(
-        defined(first["gaps"]), "Rank r has the exposure 1 / log2(1 + r).", "Ranges are 95% intervals."
+        defined(first["gaps"]),
+        "Exposure is the attention that a rank gets: 1 for the first, and less below.",
+        "NDCG is 1 for the best order by true relevance." * judged,
+        "Ranges are 95% intervals.",
     )
     return ReportTable(id, columns, caption=caption)
 

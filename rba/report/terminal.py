@@ -102,7 +102,8 @@ class Printed:
 
     @property
     def _folds(self) -> bool:
-        return not self.verbose and self.document.details is not tuple
+        spare = any(section.spare and section.blocks for section in self.document.sections)
+        return not self.verbose and (spare or self.document.details is not tuple)
 
     def _paragraph(self, part: _Part, kept: int, captions: bool) -> RenderableType:
         if part is self.document.headline:

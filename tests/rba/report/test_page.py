@@ -15,7 +15,18 @@ from rba.examples import census, income
 from rba.report import canvas, shares
 from rba.report.page import MOST_ROWS
 from rba.report.summaries import PLOT_NAMES, document_of, render_report, write_report
-from tests.rba.report.pages import AWKWARD, FORMATS, GROUPS, Parsed, drawn, page, simulated, summary
+from tests.rba.report.pages import (
+    AWKWARD,
+    FORMATS,
+    GROUPS,
+    Parsed,
+    drawn,
+    flat,
+    page,
+    shown,
+    simulated,
+    summary,
+)
 
 
 def test_the_calibration_page_carries_the_verdict_and_every_caution(words):
@@ -218,3 +229,13 @@ def test_other_formats_are_refused(tmp_path):
         render_report({"format": "rba-audit", "format_version": 2})
     with pytest.raises(InputError, match="png or svg"):
         write_report({}, tmp_path, plots="gif")
+
+
+@pytest.mark.parametrize("kind", ["summary", "sweep", "monitor"])
+def test_summaries_with_requirements_on_rates_as_version_0_2_wrote_them_still_render(words, kind):
+    """Of simulated people, two of whom are in the group `west`."""
+    stored = json.loads((FORMATS / f"{kind}-0.2.0.json").read_text(encoding="utf-8"))
+    title = "demographic parity difference" if kind == "sweep" else "impact ratio"
+    assert title in words(stored).text.lower() and title in flat(shown(stored, verbose=True)).lower()
+    assert all(drawn(stored, figure.name) for figure in document_of(stored).figures())
+    assert ("hides the figures of 2 groups (east; west)" in words(stored).text) == (kind == "summary")

@@ -215,3 +215,68 @@ def test_continuous_scores_of_a_small_group_are_hidden(words):
         assert "777" not in words(result.to_dict()).text
         curves = drawn(result.to_dict(), "distributions", show_small=False)[0].lines
         assert [line.get_label().strip() for line in curves] == ["Aa", "Bb"]
+
+
+def crowd(seed=0):
+    """Simulated: 600 people with scores for three labels, of whom 2 are in the group Dd and 38 in Cc."""
+    rng = np.random.default_rng(seed)
+    race = rng.permutation(["Aa"] * 330 + ["Bb"] * 230 + ["Cc"] * 38 + ["Dd"] * 2)
+    scores = rng.dirichlet([2, 2, 2], 600) + 0.2 * np.outer(race == "Aa", [1, 0, 0])
+    scores /= scores.sum(axis=1, keepdims=True)
+    truth = np.array(["x", "y", "z"])[(scores.cumsum(axis=1) < rng.random((600, 1))).sum(axis=1)]
+    return {"race": race, "sex": rng.choice(["Fe", "Ma"], 600), "true_label": truth}, scores
+
+
+def of_three_labels(call, group="race", **options):
+    table, scores = crowd()
+    reference = {label: dict(zip(RACES, (330, 230, 38, 20), strict=True)) for label in "xyz"}
+    columns = dict(zip("xyz", scores.T, strict=True))
+    return call(
+        rba.load({**table, **columns}, reference if group == "race" else None, group=group), **options
+    )
+
+
+def of_one_score(call, seed=0, **options):
+    table, scores = crowd(seed)
+    table |= {"score": scores[:, 0], "true_label": np.where(table["true_label"] == "x", "yes", "no")}
+    return call(scores=table, **{"group": "race", "score_column": "score", **options})
+
+
+def ranked(call):
+    table, scores = crowd()
+    table = {"race": table["race"], "score": scores[:, 0], "list": np.arange(600) // 10}
+    return call(scores=table, group="race", query="list", top=3, require={"exposure": 0.05})
+
+
+def monitored():
+    rule = of_one_score(rba.calibrate, positive="yes", require={"parity": 0.05}).rule
+    table, scores = crowd(1)
+    return rba.monitor(rule, np.where(scores[:, 0] > 0.4, "yes", "no"), group=table["race"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda: of_three_labels(rba.calibrate, margin=0.05, check=True, time_limit=2),
+        lambda: of_three_labels(rba.calibrate, mode="distribution"),
+        lambda: of_three_labels(rba.calibrate, require={"floor": 0.8, "odds": 0.2}, time_limit=2),
+        lambda: of_three_labels(rba.calibrate, ["race", "sex"], require={"parity": 0.1}, each_group=True),
+        lambda: of_three_labels(rba.sweep, margins=[0.1]),
+        lambda: of_one_score(rba.calibrate, positive="yes", require={"parity": 0.1}, confidence=0.9),
+        lambda: of_one_score(rba.calibrate, positive="yes", require={"parity": 0.1}, within="sex"),
+        lambda: of_one_score(rba.audit, positive="yes", group=["sex", "race"], require={"fpr": 0.01}),
+        lambda: ranked(rba.calibrate),
+        lambda: ranked(rba.audit),
+        monitored,
+    ],
+)
+def test_every_kind_of_page_and_plot_is_drawn_without_a_figure_of_the_small_group(words, result):
+    summary = result().to_dict()
+    parsed = words(summary)
+    assert "This page hides the figures of" in parsed.text
+    for row in (row for table in parsed.tables.values() for row in table):
+        assert not any("Dd" in cell for cell in row) or not any(map(str.isdigit, "".join(row))), row
+    for figure in document_of(summary, show_small=False).figures():
+        assert "Dd" not in "".join(tip for panel in figure.panels() for tip in panel.tips)
+        assert drawn(summary, figure.name, show_small=False)

@@ -126,7 +126,8 @@ class Keep(Bounds):
         self.limit, least = scope.constraints.min_keep, np.zeros((len(labels), 1))
         for label, count in enumerate(fractions(scope.predicted(before))):
             if labels[label] and (left := count * min(part[label], Fraction(1))) >= scope.min_predicted:
-                least[label] = max(min(math.ceil(exact(float(self.limit)) * left), left), scope.min_predicted)
+                kept = Fraction(math.ceil(exact(float(self.limit)) * left))
+                least[label] = max(float(min(kept, left)), float(scope.min_predicted))
         super().__init__(scope, len(scope.groups), least, np.full(least.shape, np.inf))
 
     def explain(self, totals: Array, label: int) -> tuple[str, str]:

@@ -6,6 +6,7 @@ python -m scripts.studies.monitor [--runs 200]
 from __future__ import annotations
 
 import argparse
+import time
 
 import numpy as np
 
@@ -79,6 +80,10 @@ def main() -> None:
                 "{:,.0f} ({:,.0f})".format(*np.quantile(delays, [0.5, 0.9], method="higher").round(-2))
             )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    for groups in (50, 500):
+        log, start = traffic(rng, (200_000, rates(*[0.25] * groups))), time.process_time()
+        first_alarm(log, PARITY)
+        print(f"200,000 decisions in {groups} groups: {time.process_time() - start:.2f} CPU seconds")
 
 
 if __name__ == "__main__":

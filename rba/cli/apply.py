@@ -107,8 +107,8 @@ def command(
 
         if state is None and rule.continuous:
             notes, stream = _map_scores(rule, scores, asked, out, changes, overwrite), None
-        elif state is None and rule.top:
-            notes, stream = _rank(rule, scores, asked, out, changes, overwrite), None
+        elif rule.top:
+            notes, stream = _rank(rule, scores, asked, out, changes, overwrite, state, streaming)
         elif state is None:
             notes, stream = _decide_alone(rule, scores, reading, targets, seen, overwrite), None
         else:
@@ -183,18 +183,32 @@ def _map_scores(
 
 
 def _rank(
-    rule: Rule, scores: Path, reading: dict[str, Any], out: Path, changes: Changes, overwrite: bool
-) -> list[str]:
+    rule: Rule,
+    scores: Path,
+    reading: dict[str, Any],
+    out: Path,
+    changes: Changes,
+    overwrite: bool,
+    state: str | None,
+    streaming: dict[str, Any],
+) -> tuple[list[str], dict[str, Any] | None]:
     from rba.inputs.continuous import refuse_others
     from rba.inputs.ranking import READING
     from rba.rule.ranking import Ranks, queries_for, ranks_under
 
     refuse_others(reading, READING, "rankings")
     queries = queries_for(rule, scores, **reading)
-    Ranks(queries, ranks := ranks_under(rule, queries)).to_csv(out, overwrite=overwrite)
+    if state is None:
+        ranks, stream = ranks_under(rule, queries), None
+        Ranks(queries, ranks).to_csv(out, overwrite=overwrite)
+    else:
+        from rba.serving.batch import rank_stream
+
+        decided, stream = rank_stream(rule, state, queries, out, overwrite=overwrite, **streaming)
+        ranks = decided.ranks
     changes.items, changes.ungrouped = len(ranks), int((queries.ranking.group < 0).sum())
     changes.changed = int((ranks != queries.ranking.decode()).sum())
-    return list(queries.notes)
+    return list(queries.notes), stream
 
 
 def _check_targets(targets: list[Path], state: str | None, overwrite: bool, as_json: bool) -> None:

@@ -6,7 +6,7 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,12 +14,17 @@ from pathlib import Path
 from rba.core.json_values import Json
 from rba.core.names import spell, split_intersection
 from rba.files.output import staged_file, sync
+from rba.files.writers import write_csv
 from rba.inputs.new_items import stream_items
 from rba.inputs.options import ReadOptions
+from rba.inputs.ranking import Queries
 from rba.rule import Rule
+from rba.serving.choosers import chooser_for
 from rba.serving.decided import MARKS, DecidedPart, write_decided
+from rba.serving.ledger import Plan
+from rba.serving.ranking import DecidedRanks, QueryChooser, QueryPlan
 from rba.serving.state import Location, State, open_store
-from rba.serving.stream import Intake
+from rba.serving.stream import plan_for
 from rba.serving.summary import standing_of
 from rba.structures.base import Output
 
@@ -48,25 +53,67 @@ def apply_stream(
 ) -> tuple[list[str], Json]:
     """Write the predictions, and give the reader's notes and how the stream stands.
 
-    `seen` gets each part's outputs, the model's and the stream's. The decisions are committed before the
-    output appears, so none that was answered can be lost. If it then cannot appear, they are taken back.
+    `seen` gets each part's outputs, the model's and the stream's.
     """
-    intake = Intake(rule, max_loss, unknown)
-    plan = intake.plan
-    notes, parts = stream_items(rule, scores, replace(options, row_names=False), unknown=intake.passing)
-    choosers = map(intake.chooser, parts)
+    plan, passing = plan_for(rule, max_loss, unknown), unknown == "pass"
+    assert isinstance(plan, Plan)
+    notes, parts = stream_items(rule, scores, replace(options, row_names=False), unknown=passing)
+    choosers = (chooser_for(part, plan, max_loss, passing=passing) for part in parts)
     # Bad input at the start leaves no state behind.
     first, marks, order = next(choosers), Counter[str](), _Order(len(plan.constraints.within))
     state = State(plan, open_store(location), new_rule=new_rule)
 
     def decided() -> Iterator[DecidedPart]:
         for chooser in chain([first], choosers):
-            each = state.decide(chooser)
+            each = DecidedPart(chooser, *state.decide(chooser))
             marks.update({mark: sum(each.marks(mark)) for mark in MARKS})
             order.add(each)
             seen(each.own(), each.output)
             yield each
 
+    with _all_or_nothing(state, out, overwrite, period) as stage:
+        write_decided(decided(), stage, unknown=passing)
+        standing = standing_of(plan, state.totals(), state.period)
+    standing["warnings"] += [SORTED] * order.is_sorted
+    more = [NO_IDS] * (first.part.ids is None) + [WEIGHTED] * bool(rule.fitted.get("weighted"))
+    return [*notes, *more], dict(marks) | {"sorted_by_group": order.is_sorted} | standing
+
+
+def rank_stream(
+    rule: Rule,
+    location: Location,
+    queries: Queries,
+    out: Path,
+    *,
+    overwrite: bool,
+    period: str | None = None,
+    new_rule: bool = False,
+    max_loss: float | None = None,
+    unknown: str = "error",
+) -> tuple[DecidedRanks, Json]:
+    """Write the ranks of these queries, and give them and how the stream stands. Its items are queries."""
+    plan = plan_for(rule, max_loss, unknown)
+    assert isinstance(plan, QueryPlan)
+    chooser, state = (
+        QueryChooser(queries, plan, max_loss),
+        State(plan, open_store(location), new_rule=new_rule),
+    )
+    with _all_or_nothing(state, out, overwrite, period) as stage:
+        ranks = DecidedRanks(chooser, *state.decide(chooser))
+        write_csv(stage, ranks.columns())
+        standing = standing_of(plan, state.totals(), state.period)
+    return ranks, {mark: sum(each) for mark, each in ranks.by_query.items()} | {
+        "sorted_by_group": False
+    } | standing
+
+
+@contextmanager
+def _all_or_nothing(state: State, out: Path, overwrite: bool, period: str | None) -> Iterator[Path]:
+    """Yield a path to write the output to, inside one transaction, and close the state afterwards.
+
+    The decisions are committed before the output appears, so none that was answered can be lost. If it then
+    cannot appear, they are taken back.
+    """
     with closing(state.store):
         committed = written = None
         try:
@@ -75,8 +122,7 @@ def apply_stream(
                     if period is not None:
                         state.start_period(spell(period))
                     before = copy.deepcopy(state.snapshot())
-                    write_decided(decided(), stage, unknown=intake.passing)
-                    standing = standing_of(plan, state.totals(), state.period)
+                    yield stage
                     # The slow part of publishing comes first, so that little lies between commit and answer.
                     sync(stage)
                     written = stage.stat()
@@ -86,9 +132,6 @@ def apply_stream(
                 with state.transaction():
                     state.retract(before, committed)
             raise
-    standing["warnings"] += [SORTED] * order.is_sorted
-    more = [NO_IDS] * (first.part.ids is None) + [WEIGHTED] * bool(rule.fitted.get("weighted"))
-    return [*notes, *more], dict(marks) | {"sorted_by_group": order.is_sorted} | standing
 
 
 class _Order:

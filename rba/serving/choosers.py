@@ -109,7 +109,9 @@ class Chooser(ABC, Generic[S]):
         self._places = None if same else np.array([plan.place.get(label, NONE) for label in self.labels])
         self.foreign = not same or given.groups != rule.groups
         """Whether it may have names that the rule lacks."""
-        self.ids = _ids(part)
+        self.ids: list[str | None] = (
+            [None] * len(given) if part.ids is None else stored_ids(part.ids.tolist())
+        )
         self.first = 0
         """The place of the part's first item in the stream, which stands in for ids."""
         self.outputs: dict[int, Any] = {}
@@ -145,8 +147,7 @@ class Chooser(ABC, Generic[S]):
         if rescored:
             return None
         if record.inputs is not None:
-            stored, mine = np.frombuffer(record.inputs, "<f4"), self.inputs(item)
-            same = stored.shape == mine.shape and np.allclose(stored, mine, rtol=1e-5, atol=ROUNDING)
+            same = is_rounding_of(np.frombuffer(record.inputs, "<f4"), self.inputs(item))
         else:
             # Version 1 stored the model's own output, and the score of the stream's.
             same = _unordered(own.rows) == _unordered(record.own)
@@ -191,10 +192,7 @@ class Chooser(ABC, Generic[S]):
         if self.plan.rule.score_kind == kinds.PROBABILITY:
             below, above = np.exp(np.minimum(values, 0)), np.maximum(values, 0)
             values = 0.5 + 0.5 * np.tanh(values / 2) if log_odds else below + above
-        if values.shape[1] > KEPT_INPUTS:
-            values = np.pad(values, ((0, 0), (0, -values.shape[1] % KEPT_INPUTS)))
-            values = values.reshape(len(values), -1, KEPT_INPUTS).mean(axis=1)
-        return np.minimum(values, 1e38).astype("<f4")
+        return folded(values)
 
     def _in_rule_order(self, scores: Floats, axis: int) -> Floats:
         """The scores of the rule's own labels along an axis."""
@@ -562,13 +560,22 @@ _CHOOSERS: dict[type, type[Chooser[Any]]] = {
 }
 
 
-def _ids(part: Part) -> list[str | None]:
-    if part.ids is None:
-        return [None] * len(part.structure)
-    ids = [
-        spell(each if isinstance(each, str | bytes) else validation.name_of(each))
-        for each in part.ids.tolist()
-    ]
+def folded(values: Floats) -> Floats:
+    """`[items, scores]` as they are stored."""
+    if values.shape[1] > KEPT_INPUTS:
+        values = np.pad(values, ((0, 0), (0, -values.shape[1] % KEPT_INPUTS)))
+        values = values.reshape(len(values), -1, KEPT_INPUTS).mean(axis=1)
+    return np.clip(values, -1e38, 1e38).astype("<f4")
+
+
+def is_rounding_of(stored: Floats, given: Floats) -> bool:
+    return stored.shape == given.shape and bool(
+        (np.abs(stored - given) <= ROUNDING + 1e-5 * np.abs(given)).all()
+    )
+
+
+def stored_ids(given: list[Any]) -> list[str | None]:
+    ids = [spell(each if isinstance(each, str | bytes) else validation.name_of(each)) for each in given]
     for item, id in enumerate(ids):
         if not id:
             raise InputError(f"item {item} has no id: give each item one, or leave out the ids altogether")

@@ -13,17 +13,18 @@ import msgspec
 import numpy as np
 
 from rba.auditing import Audit
+from rba.constraints.families import NEED_TRUTH
 from rba.core.errors import InputError
 from rba.core.names import listing, lookup, quoted
 from rba.inputs import kinds
 from rba.rule import Rule
 from rba.rule.rule import yes_label
 from rba.serving.choosers import Chooser
-from rba.serving.decided import DecidedPart
+from rba.serving.ledger import Plan
 from rba.serving.log import LiveLog, Log
-from rba.serving.records import PeriodTotals, Rows
+from rba.serving.records import PeriodTotals, Record, Rows
 from rba.serving.state import Location, ReusedId, open_store, require_rule
-from rba.serving.stream import Stream
+from rba.serving.stream import Stream, rule_for
 from rba.serving.summary import audit_of, label_of
 
 MOST_ITEMS = 10_000
@@ -110,13 +111,14 @@ class StreamDecider(Stream):
     def __init__(
         self, rule: Rule | Location | None, state: Location, *, period: str | None = None, **options: Any
     ) -> None:
+        (rule := rule_for(rule, state)).require_decisions("rba serve")
         super().__init__(rule, state, timeout=TIMEOUT, **options)
         # A state that cannot be written fails the start, and not the first request.
         with self._state.transaction():
             if period is not None:
                 self.start_period(period)
         self._probe, self._reader = (open_store(state, patience=TIMEOUT) for _ in range(2))
-        self._log, self._reading = LiveLog(self.rule, self._reader.name, self._state.plan), threading.Lock()
+        self._log, self._reading = LiveLog(self.rule, self._reader.name, Plan(self.rule)), threading.Lock()
 
     def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
         # Reading the requests as one batch costs little more than reading one. Only a bad one splits it.
@@ -127,7 +129,7 @@ class StreamDecider(Stream):
                 return list(map(self._alone, requests))
         with self._state.transaction():
             try:
-                decisions = iter(self._decisions(chain(*requests), self._state.decide(chooser)))
+                decisions = iter(self._decisions(chain(*requests), *self._state.decide(chooser)))
             except ReusedId:
                 return list(map(self._alone, requests))
         return [list(islice(decisions, len(items))) for items in requests]
@@ -149,26 +151,26 @@ class StreamDecider(Stream):
         items = list(chain(*requests))
         if missing := [i for i, item in enumerate(items) if item.id is None]:
             raise InputError(f"item {missing[0]} has no id: give each one, so that a retry counts once")
-        arguments, start = arguments_of(items, self.rule, self._intake.passing), 0
+        arguments, start = arguments_of(items, self.rule, self._passing), 0
         for size in map(len, requests):
             self.rule.refuse_probabilities(arguments["scores"][start : start + size].reshape(size, -1))
             start += size
-        [chooser] = self._intake.choosers(**arguments, score_kind=self.rule.score_kind)
+        [chooser] = self._choosers(**arguments, score_kind=self.rule.score_kind)
         return chooser
 
     def _alone(self, items: list[Item]) -> list[Decision] | InputError:
         """Inside a transaction, which a refusal leaves as it was. The store's own errors pass through."""
         try:
-            return self._decisions(items, self._state.decide(self._chooser([items])))
+            return self._decisions(items, *self._state.decide(self._chooser([items])))
         except InputError as refusal:
             return refusal
 
-    def _decisions(self, items: Iterable[Item], part: DecidedPart) -> list[Decision]:
+    def _decisions(self, items: Iterable[Item], records: list[Record], again: list[bool]) -> list[Decision]:
         return [
             Decision(
                 item.id, label_of(self.rule, each.output), each.outside, repeated, each.forced, each.unknown
             )
-            for item, each, repeated in zip(items, part.records, part.repeated, strict=True)
+            for item, each, repeated in zip(items, records, again, strict=True)
         ]
 
 
@@ -193,6 +195,10 @@ class FixedDecider:
     def audit(self, period: str | None = None) -> Audit:
         if period is not None:
             raise InputError("the fixed rule has no periods: serve it with --state")
+        if name := self.rule.constraints.any_of(NEED_TRUTH):
+            raise InputError(
+                f"{name} is measured on true labels, which the service never sees: use rba audit --rule"
+            )
         with self._lock:
             totals = copy.deepcopy(self._totals)
         return audit_of(self.rule, totals)
@@ -237,7 +243,7 @@ def arguments_of(items: list[Item], rule: Rule, passing: bool) -> dict[str, Any]
         arguments["membership"] = [_by_name(n, each, rule.groups, "membership") for n, each in shares]
     else:
         arguments["group"] = _field(items, "group", msgspec.UNSET)
-    if rule.within:
+    if any(item.within is not msgspec.UNSET for item in items):
         arguments["within"] = _field(items, "within", msgspec.UNSET)
     return arguments
 

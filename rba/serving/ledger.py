@@ -38,8 +38,6 @@ def why_unservable(rule: Rule) -> str | None:
     constraints, way_out = rule.constraints, "use the rule without a state"
     if name := constraints.any_of(NEED_TRUTH):
         return f"a stream cannot keep {name}, because it never sees the true labels: {way_out}"
-    if rule.top:
-        return "a stream cannot yet serve a rule for rankings: use the rule without a state"
     if rule.continuous:
         return f"a stream decides labels, and this rule is for continuous scores: {way_out}"
     if constraints.total:
@@ -109,6 +107,9 @@ class Plan:
                     places.append((key, values[each.grouping.number]))
             self._places[group] = places
         return self._places[group]
+
+    def ledger(self, totals: PeriodTotals, learned: Learned) -> PeriodLedger:
+        return PeriodLedger(self, totals, learned)
 
     def lacks(self, rows: Rows) -> list[str]:
         """The groups and labels of these rows that the rule does not know."""

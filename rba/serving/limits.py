@@ -48,7 +48,7 @@ ROOM = 2.001
 """With this many items of slack in every inequality, any one more leaves a label safe."""
 
 
-def pressure(slack: float, items: int) -> float:
+def pressure(slack: float, items: float) -> float:
     """On an inequality that rests on `items` items, and has `slack` items to spare."""
     short = LEAST_BUFFER + BUFFER * math.sqrt(items) - slack
     if short <= 0:

@@ -244,17 +244,19 @@ class _Metrics:
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
             self._decider.check()
-            gauges, up = list(self._gauges()) if self._decider.rule.requirements else [], 1
+            gauges, up = list(self._gauges()), 1
         except StoreError as error:
             logger.warning("%s", error)
             gauges, up = [], 0
+        except InputError:
+            gauges, up = [], 1  # A fixed rule whose requirements cannot be audited here.
         yield GaugeMetricFamily("rba_state_up", "1 while the state can be used.", up)
         yield from gauges
 
     def _gauges(self) -> Iterator[GaugeMetricFamily]:
         audit, constraints = self._decider.audit(), self._decider.rule.constraints
         yield GaugeMetricFamily("rba_period_items", "Decisions counted in the current period.", audit.items)
-        findings = [each for each in audit.to_dict()["requirements"] if each["name"] in constraints.limits]
+        findings = audit.to_dict()["requirements"]
         for key, text in (("value", "Its worst figure."), ("limit", "Its limit."), ("met", "1 if it holds.")):
             values = {each["name"]: float("nan") if each[key] is None else each[key] for each in findings}
             yield _by_requirement(f"rba_requirement_{key}", f"{text} NaN until it can be checked.", values)

@@ -18,8 +18,8 @@ from rba.core.errors import InputError
 from rba.core.names import listing, quoted, spell
 from rba.rule import Rule
 from rba.serving.choosers import Chooser, Chosen
-from rba.serving.decided import DecidedPart
-from rba.serving.ledger import PeriodLedger, Plan
+from rba.serving.ledger import Plan
+from rba.serving.ranking import QueryChooser, QueryPlan
 from rba.serving.records import Learned, PeriodTotals, Record, Review, Rows, Snapshot
 from rba.serving.sqlite import SQLiteStore
 from rba.serving.store import PATIENCE, Head, NoState, Store, StoredRule, StoreError
@@ -27,6 +27,8 @@ from rba.structures import validation
 
 Location: TypeAlias = "str | os.PathLike[str]"
 """A SQLite file, or a `postgresql://` URL."""
+
+AnyChooser: TypeAlias = Chooser[Any] | QueryChooser
 
 SAVE_EVERY = 2000
 """Decisions between snapshots, which is about the most that opening a state has to count again."""
@@ -86,7 +88,12 @@ def fingerprint(rule: Rule) -> str:
         rule.scale,
     ]
     later = {key: required[key] for key in ("favorable", "within")}
-    later |= {"points": rule.points, "lower_is_better": rule.lower_is_better, "edges": rule.edges}
+    later |= {
+        "points": rule.points,
+        "lower_is_better": rule.lower_is_better,
+        "edges": rule.edges,
+        "top": rule.top,
+    }
     values += [{key: value} for key, value in later.items() if value]
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
@@ -98,9 +105,9 @@ class State:
     `new_rule`, the first transaction that writes takes the state over from another rule.
     """
 
-    def __init__(self, plan: Plan, store: Store, *, new_rule: bool = False) -> None:
+    def __init__(self, plan: Plan | QueryPlan, store: Store, *, new_rule: bool = False) -> None:
         self.plan, self.store, self._new_rule = plan, store, new_rule
-        self.ledger, self.period, self.head = PeriodLedger(plan, PeriodTotals(), {}), "", Head(0, 0, 0)
+        self.ledger, self.period, self.head = plan.ledger(PeriodTotals(), {}), "", Head(0, 0, 0)
         self._rule: StoredRule | None = None
         self.fingerprint, self._opened = fingerprint(plan.rule), False
         self._sound_on: int | None = None
@@ -135,11 +142,15 @@ class State:
             if self.head != head:
                 self.store.save_head(self.head)
 
-    def decide(self, chooser: Chooser[Any]) -> DecidedPart:
-        """Decide a part's items in order. `ReusedId` is raised before anything has changed."""
+    def decide(self, chooser: AnyChooser) -> tuple[list[Record], list[bool]]:
+        """Decide some items in order, and give each one's record and whether that was there before.
+
+        `ReusedId` is raised before anything has changed.
+        """
         known = self.store.find([id for id in chooser.ids if id is not None])
         self._refuse_reuse(chooser, known)
-        records, repeated, ledger, last = [], [], self.ledger, self.head.last
+        ledger: Any = self.ledger
+        records, repeated, last = [], [], self.head.last
         chooser.first = last
         for item, id in enumerate(chooser.ids):
             record = None if id is None else known.get(id)
@@ -155,7 +166,7 @@ class State:
             records.append(record)
         self.store.append(record for record, again in zip(records, repeated, strict=True) if not again)
         self.head = Head(self.head.revision, last, self.head.counted)
-        return DecidedPart(chooser, records, repeated)
+        return records, repeated
 
     def start_period(self, name: str) -> None:
         if name == self.period:
@@ -228,8 +239,8 @@ class State:
             if self._rule.fingerprint != self.fingerprint and not (self._new_rule and writes):
                 raise _another_rule(store)
             self.period, last, totals, learned = store.snapshot(store.periods()[-1])
-            self.ledger = PeriodLedger(
-                self.plan, totals, learned if self._rule.fingerprint == self.fingerprint else {}
+            self.ledger = self.plan.ledger(
+                totals, learned if self._rule.fingerprint == self.fingerprint else {}
             )
         for record in store.after(last) if last < head.last else ():
             self.ledger.enter(record.output, record.own)
@@ -261,7 +272,7 @@ class State:
         kept = {key: value for key, value in rule.fitted.items() if key != "corpus"}
         return StoredRule(number, self.fingerprint, replace(rule, fitted=kept).to_json())
 
-    def _refuse_reuse(self, chooser: Chooser[Any], known: dict[str, Record]) -> None:
+    def _refuse_reuse(self, chooser: AnyChooser, known: dict[str, Record]) -> None:
         """Refuse the first id that has come before, also in this part, with other inputs."""
         assert self._rule is not None
         first: dict[str, int] = {}
@@ -279,7 +290,7 @@ class State:
                 )
 
     def _record(
-        self, number: int, chooser: Chooser[Any], item: int, own: Rows, chosen: Chosen, *, outside: bool
+        self, number: int, chooser: AnyChooser, item: int, own: Rows, chosen: Chosen, *, outside: bool
     ) -> Record:
         assert self._rule is not None
         (answer, forced, cutoff), id = chosen, chooser.ids[item]
@@ -303,7 +314,7 @@ class State:
 
     def _revise(self, totals: PeriodTotals, learned: Learned) -> None:
         """Go on from these counts and prices, and have every other process do the same."""
-        self.ledger = PeriodLedger(self.plan, totals, learned)
+        self.ledger = self.plan.ledger(totals, learned)
         self.head = self.head._replace(revision=self.head.revision + 1)
         self._save()
 

@@ -19,16 +19,18 @@ from rba.core.arrays import Array
 from rba.core.errors import InputError
 from rba.core.names import quoted, spell
 from rba.inputs import kinds
-from rba.inputs.corpus import Part
+from rba.inputs.continuous import refuse_others
 from rba.inputs.kinds import Scale
 from rba.inputs.new_items import read_items
 from rba.inputs.options import ReadOptions
 from rba.inputs.schema import Schema
 from rba.rule import Rule
+from rba.rule.ranking import queries_for
 from rba.rule.terms import places
 from rba.serving.choosers import Chooser, chooser_for
-from rba.serving.decided import Decided
+from rba.serving.decided import Decided, DecidedPart
 from rba.serving.ledger import Plan
+from rba.serving.ranking import DecidedRanks, QueryChooser, QueryPlan
 from rba.serving.records import Record
 from rba.serving.state import Location, State, copy_state, open_store
 from rba.serving.store import PATIENCE
@@ -151,10 +153,12 @@ class Stream:
     ) -> None:
         self.rule = rule_for(rule, state)
         self.rule.require_met(allow_unmet)
-        self._intake = Intake(self.rule, max_loss, unknown)
-        self._state = State(
-            self._intake.plan, open_store(state, fsync=fsync, patience=timeout), new_rule=new_rule
+        plan, self._max_loss, self._passing = (
+            plan_for(self.rule, max_loss, unknown),
+            max_loss,
+            unknown == "pass",
         )
+        self._state = State(plan, open_store(state, fsync=fsync, patience=timeout), new_rule=new_rule)
         self._state.open()
 
     @classmethod
@@ -193,9 +197,10 @@ class Stream:
         group: Any = ...,
         id: Any = None,
         within: Any = None,
+        query: Any = None,
         labels: Sequence[Any] | Array | None = None,
         score_kind: Literal["probability", "logit"] | None = None,
-    ) -> Decided:
+    ) -> Decided | DecidedRanks:
         """Decide these items in order. All are stored before this returns, or none.
 
         Args:
@@ -204,17 +209,32 @@ class Stream:
             id: Each item's id. One that came before gets its stored answer, and is not counted again. If it
                 comes with another group or other scores, the whole call is refused.
             within: Each item's stratum, for a rule that was fitted with one.
+            query: For rankings, each candidate's query, or a table's column. A query must come whole, and its
+                name stands in for an id: `id` is then the candidate's.
             labels: The columns of an array, if they are not in the order of `rule.labels`.
             score_kind: What the scores are, if not what they were when the rule was fitted.
 
         Returns:
-            The labels, with the marks `outside`, `repeated`, `forced` and `unknown`.
+            The `labels`, or for rankings the `ranks`, with the marks `outside`, `repeated`, `forced`
+            and `unknown`.
         """
-        beside = {"group": group, "id": id, "within": within, "labels": labels, "score_kind": score_kind}
-        choosers = self._intake.choosers(scores, **beside)
+        beside = {"within": within, "labels": labels, "score_kind": score_kind}
+        if isinstance(plan := self._state.plan, QueryPlan):
+            refuse_others(beside, (), "rankings")
+            queries = queries_for(
+                self.rule, scores, query=query, group=None if group is ... else group, id=id
+            )
+            chooser = QueryChooser(queries, plan, self._max_loss)
+            with self._state.transaction():
+                return DecidedRanks(chooser, *self._state.decide(chooser))
+        if query is not None:
+            raise InputError(
+                "query= is for a rule that was fitted on rankings, and this one was not: leave it out"
+            )
+        choosers = self._choosers(scores, group=group, id=id, **beside)
         with self._state.transaction():
-            decided = list(map(self._state.decide, choosers))
-        return Decided(decided, passing=self._intake.passing)
+            decided = [DecidedPart(each, *self._state.decide(each)) for each in choosers]
+        return Decided(decided, passing=self._passing)
 
     def audit(self, period: str | None = None) -> Audit:
         """The audit of all that any process decided in the current period, or in an earlier one."""
@@ -249,6 +269,7 @@ class Stream:
             reviewer: Who decided, for the record.
             reason: Why, for the record.
         """
+        self.rule.require_decisions("an override")
         several = isinstance(label, list | tuple | set)
         given = list(label) if several else [label]
         if len(given) != 1 and not self.rule.multi_label:
@@ -315,22 +336,20 @@ class Stream:
         text = next((each.text for each in earlier if each.number == record.rule), None)
         return explanation_of(record, self.rule if text is None else Rule.from_json(text))
 
-
-class Intake:
-    """A stream's options, and the way from what it is given to the choosers that decide it."""
-
-    def __init__(self, rule: Rule, max_loss: float | None, unknown: str) -> None:
-        if unknown not in ("error", "pass"):
-            raise InputError(f'unknown is "error" or "pass", not {unknown!r}')
-        if max_loss is not None and not (isinstance(max_loss, Real) and float(max_loss) >= 0):
-            raise InputError(f"--max-loss must be a number, 0 or more, or inf, not {max_loss!r}")
-        self.plan, self.passing = Plan(rule), unknown == "pass"
-        self._max_loss = None if max_loss is None else float(max_loss)
-
-    def choosers(self, scores: Any, **beside: Any) -> list[Chooser[Any]]:
+    def _choosers(self, scores: Any, **beside: Any) -> list[Chooser[Any]]:
+        plan = self._state.plan
+        assert isinstance(plan, Plan)
         # Row names are no ids here, as those of tomorrow's table would be today's again.
-        parts = read_items(self.plan.rule, scores, unknown=self.passing, row_names=False, **beside)
-        return list(map(self.chooser, parts))
+        parts = read_items(self.rule, scores, unknown=self._passing, row_names=False, **beside)
+        return [chooser_for(part, plan, self._max_loss, passing=self._passing) for part in parts]
 
-    def chooser(self, part: Part) -> Chooser[Any]:
-        return chooser_for(part, self.plan, self._max_loss, passing=self.passing)
+
+def plan_for(rule: Rule, max_loss: float | None, unknown: str) -> Plan | QueryPlan:
+    """Refuses a rule that no stream can serve, and options that do not fit it."""
+    if unknown not in ("error", "pass"):
+        raise InputError(f'unknown is "error" or "pass", not {unknown!r}')
+    if max_loss is not None and not (isinstance(max_loss, Real) and float(max_loss) >= 0):
+        raise InputError(f"--max-loss must be a number, 0 or more, or inf, not {max_loss!r}")
+    if rule.top and unknown == "pass":
+        raise InputError("--unknown pass does not work with rankings: leave such a candidate's group empty")
+    return QueryPlan(rule) if rule.top else Plan(rule)

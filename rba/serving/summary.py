@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,12 +19,16 @@ from rba.inputs.groups import with_groups
 from rba.rule import Rule
 from rba.rule.rule import yes_label
 from rba.serving.ledger import Plan
+from rba.serving.ranking import QueryPlan
 from rba.serving.records import PeriodTotals, Record, Rows
 
 
-def audit_of(rule: Rule, totals: PeriodTotals, plan: Plan | None = None) -> Audit:
+def audit_of(rule: Rule, totals: PeriodTotals, plan: Plan | QueryPlan | None = None) -> Audit:
     """The audit of some counts. A stream's `plan` leaves out the groups that it let through."""
-    constraints, reference = rule.constraints, rule.reference
+    if isinstance(plan, QueryPlan):
+        return plan.audit(totals, warnings_of(plan, totals))
+    # A total was a number of the items that the rule was fitted on.
+    constraints, reference = replace(rule.constraints, total=()), rule.reference
     assert reference is not None
     known = sorted(
         group for group in totals.rows if group and (plan is None or plan.places(group) is not None)
@@ -39,7 +43,7 @@ def audit_of(rule: Rule, totals: PeriodTotals, plan: Plan | None = None) -> Audi
     return audit_tally(tally, reference, constraints, positive=rule.positive, notes=notes)
 
 
-def standing_of(plan: Plan, totals: PeriodTotals, period: str) -> Json:
+def standing_of(plan: Plan | QueryPlan, totals: PeriodTotals, period: str) -> Json:
     """The key `stream` of `rba apply --json`, less what is about that one run."""
     audit = audit_of(plan.rule, totals, plan)
     return {
@@ -52,8 +56,10 @@ def standing_of(plan: Plan, totals: PeriodTotals, period: str) -> Json:
     }
 
 
-def under_keep(plan: Plan, totals: PeriodTotals) -> list[Json]:
+def under_keep(plan: Plan | QueryPlan, totals: PeriodTotals) -> list[Json]:
     """The labels that the model gives often enough to be checked, and that kept less than `min_keep`."""
+    if isinstance(plan, QueryPlan):
+        return []
     given, own, constraints = Counter[str](), Counter[str](), plan.constraints
     for cells, sums in ((totals.given, given), (totals.own, own)):
         for (label, group), count in cells.items():
@@ -66,7 +72,7 @@ def under_keep(plan: Plan, totals: PeriodTotals) -> list[Json]:
     ]
 
 
-def warnings_of(plan: Plan, totals: PeriodTotals) -> list[str]:
+def warnings_of(plan: Plan | QueryPlan, totals: PeriodTotals) -> list[str]:
     found = []
     if totals.outside:
         found.append(f"A limit did not hold after {totals.outside:,} of {plural(totals.items, 'decision')}.")
@@ -101,7 +107,8 @@ class Explanation:
     Attributes:
         number: Its place in the stream, from 1, and `time` when it was decided.
         rule: Which of the state's rules decided it, from 1.
-        label: The answer that stands: a name, or a list of them for a set of labels or a sequence.
+        label: The answer that stands: a name, or a list of them for a set of labels or a sequence. For a
+            query, it lists the candidates' ranks in the order of their ids.
         model_label: The model's own answer.
         score: The model's score for a yes or no, or else its scores by label. None where they were not
             kept. For a yes or no, a logit is shown as its probability.
@@ -147,7 +154,10 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
     review, score, cutoff = record.review, _score(record, rule), record.cutoff
     cutoff = None if cutoff is None else _rounded(rule.score_at(cutoff))
     answered = label_of(rule, record.output if review is None else review.output)
-    own, group = label_of(rule, record.own), record.output[0][0] if record.output else None
+    own, group = (
+        label_of(rule, record.own),
+        groups.pop() if len(groups := {name for name, _ in record.output}) == 1 else None,
+    )
     sentences = [
         f"The stream answered {answered!r} for the id {quoted(record.id)} at {iso_time(record.time)}."
     ]
@@ -198,7 +208,7 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
 
 
 def _score(record: Record, rule: Rule) -> float | dict[str, float] | None:
-    if record.inputs is None or record.choice is not None or len(record.own) != 1:
+    if record.inputs is None or rule.top or record.choice is not None or len(record.own) != 1:
         return None
     values = np.frombuffer(record.inputs, "<f4").astype(np.float64)
     if record.cutoff is not None:

@@ -134,7 +134,9 @@ def text_blocks(path: Path, notes: list[str], source: str | None = None) -> Iter
                 yield pending[:cut]
             if block and len(pending) - cut > limits.ROW_BYTES:
                 size = limits.ROW_BYTES >> 20
-                raise InputError(f"{source}: has a line of over {size} MiB: give a table with a row a line")
+                raise InputError(
+                    f"{source}: has a line of over {size} MiB: give a table with one row on each line"
+                )
             pending = pending[cut:] + block
     if pending:
         yield pending if pending.endswith(b"\n") else pending + b"\n"

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import chain
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
@@ -134,9 +135,8 @@ def _excel(content: bytes, rows: Sequence[int], columns: Sequence[int]) -> Itera
     for each in book.sheets_metadata:
         if each.visible == SheetVisibleEnum.Visible:
             read, sheet = book.get_sheet_by_name(each.name, load_merged_cells=True), _Sheet()
-            for row, values in zip(
-                rows, read.to_python(skip_empty_area=False, preserve_errors=True), strict=False
-            ):
+            lines: list[list[Any]] = read.to_python(skip_empty_area=False, preserve_errors=True)
+            for row, values in zip(rows, lines, strict=False):
                 filled = {}
                 for column, value in zip(columns, values, strict=False):
                     if isinstance(value, CellError):

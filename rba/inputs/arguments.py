@@ -144,7 +144,7 @@ def item_values(values: Any, items: int | None = None) -> Any:
     values = from_tensors(values)
     if not (isinstance(values, list | tuple) and values and isinstance(values[0], list | tuple | np.ndarray)):
         return values
-    if tensors and values[0].ndim == 0:
+    if tensors and np.ndim(values[0]) == 0:
         return np.stack(values)
     total = sum(len(each) if isinstance(each, Sized) else 1 for each in values)
     if not (tensors and items in (None, total)) and not (len(values) != items == total):
@@ -170,7 +170,8 @@ def label_values(values: Any, labels: Sequence[Any] | Array | None) -> Any:
     names = values.columns if hasattr(values, "columns") else range(on.shape[1]) if labels is None else labels
     if on.shape[1] != len(names) or not np.isin(on, (0, 1)).all():
         raise InputError(
-            f"the labels have shape {on.shape}: give a name an item, or a column of 0 and 1 a label"
+            f"the labels have shape {on.shape}: give each item's label, or for label sets a column of 0 and "
+            f"1 for each label"
         )
     spelled = np.array([spell(name) for name in names], dtype=object)
     sets = [spelled[row].tolist() for row in on.astype(bool)]

@@ -283,4 +283,4 @@ def membership_of(
             f"{where(row)}: the group probabilities {cause}: give one for each of {listing(groups)}"
         )
     ordered = np.clip(ordered, 0, 1)
-    return np.where(empty[:, None], 0.0, ordered / ordered.sum(axis=1, keepdims=True))
+    return np.where(np.expand_dims(empty, 1), 0.0, ordered / ordered.sum(axis=1, keepdims=True))

@@ -126,7 +126,7 @@ class Scale:
         if not highest < LARGEST_SCORE:
             check_finite(values, blame)
         if chances and (lowest < -ROUNDING or highest > 1 + ROUNDING):
-            cause = "is no probability: correct it, or pass --score-kind logit"
+            cause = "is not a probability: correct it, or pass --score-kind logit"
             raise blame(*_first(~is_probability(values)), cause)
         floor = 0 if chances else -np.inf
         one_of_several = lowest <= floor and not self.multi_label and values.shape[1] > 1
@@ -180,10 +180,6 @@ def threshold_logits(thresholds: Mapping[str, float], labels: Sequence[str]) -> 
     return logit(np.array([thresholds.get(label, 0.5) for label in labels]))
 
 
-def finite_logit(probabilities: Floats) -> Floats:
-    return np.minimum(logit(probabilities), SURE)
-
-
 def softened(decisions: Any, labels: int = 2) -> Any:
     """The probabilities that stand for hard decisions: 0.1 and 0.9 for a yes or no."""
     return DOUBT / labels + (1 - DOUBT) * decisions
@@ -227,7 +223,7 @@ def guess_exclusive(values: Floats, where: Callable[[int], str], absent: Sequenc
         add = f"add a column for {listing(absent, 4)}, " if absent and total < 1 else ""
         raise InputError(
             f"{where(row)}: the scores lie between 0 and 1 but sum to {total:.4g}: {add}pass "
-            f"--multi-label if the labels are independent, --ignore for a column that is no label, or "
+            f"--multi-label if the labels are independent, --ignore for a column that is not a label, or "
             f"else {_STATE_IT}"
         )
     if 2 * proper.sum() >= len(values):
@@ -254,8 +250,8 @@ def guess_independent(values: Floats, where: Callable[[int], str]) -> str:
         row = int(inside.all(axis=1).argmin())
         value = values[row][~inside[row]][0]
         raise InputError(
-            f"{where(row)}: the score {value:g} is no probability, yet almost none is negative as logits "
-            f"would be: {_AS_POINTS}; or else scale them to lie from 0 to 1"
+            f"{where(row)}: the score {value:g} is not a probability, and too few are negative for logits: "
+            f"{_AS_POINTS}; or else scale them to lie from 0 to 1"
         )
     return LOGIT
 

@@ -79,8 +79,8 @@ def _threshold_file(path: Path) -> object:
 def _probability(value: object, source: str) -> float:
     if not isinstance(value, Real) or not (value < 1 and not value <= 0):
         raise InputError(
-            f"{source}: {quoted(value)} is no threshold: give a probability above 0 and below 1, also for "
-            "logits; for a cutoff in points, such as a credit score's, add --score-kind points"
+            f"{source}: {quoted(value)} cannot be a threshold: give a probability above 0 and below 1, also "
+            f"for logits; for a cutoff in points, such as a credit score's, add --score-kind points"
         )
     return float(value)
 

@@ -166,7 +166,7 @@ def load(
         case_sensitive=case_sensitive,
         score_column=score_column,
         score_prefix=score_prefix,
-        labels=given if is_table(scores) or isinstance(scores, Structure) else listed and tuple(listed),
+        labels=given if is_table(scores) or isinstance(scores, Structure) else tuple(listed or ()) or None,
         positive=positive,
         score_kind=score_kind,
         decision_threshold=cast("Any", decision_threshold),
@@ -393,7 +393,9 @@ def _structure_corpus(
             "a structure holds its items' groups: group= can only name a reference's column, and within= and "
             "edges= need an array or a table"
         )
-    options = replace(options, group=beside.group or (), tokens=isinstance(structure, Chain))
+    options = replace(
+        options, group=cast("tuple[str, ...]", beside.group), tokens=isinstance(structure, Chain)
+    )
     beside, notes = replace(beside, group=None), list[str]()
     beside.require_values()
     target = _fitted_reference(reference_of(reference, options, structure.labels, notes), structure, options)

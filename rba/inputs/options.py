@@ -148,7 +148,7 @@ def _threshold(given: Any) -> Any:
         return float(str(given))
     if not Path(given).exists():
         raise InputError(
-            f"--decision-threshold {str(given)!r} is no number and no file: give one such as 0.3"
+            f"--decision-threshold {str(given)!r} is neither a number nor a file: give one such as 0.3"
         )
     return Path(given)
 

@@ -276,7 +276,7 @@ def _doubt_unknown(table: Table, column: str, truth: Decisions, known: int, scor
         if scored or looks_missing(name):
             (row, label), rows = truth.pairs(), np.zeros(len(table), dtype=bool)
             rows[row[label == truth.labels.index(name)]] = True
-            cause = "is no label of the model, so those items count as errors"
+            cause = "is not one of the model's labels, so those items count as errors"
             table.doubt(column, name, rows, cause, "unknown_truth")
 
 

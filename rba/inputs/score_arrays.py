@@ -174,7 +174,11 @@ class ScoreArrays(Layout):
             check_joinable(self.labels, table.source)
         else:
             self.refuse_options(
-                table.source, "one label an item", "multi_label", "decision_threshold", "lower_is_better"
+                table.source,
+                "the scores of labels that exclude each other",
+                "multi_label",
+                "decision_threshold",
+                "lower_is_better",
             )
         thresholds = read_thresholds(options.decision_threshold, self.labels, table.notes)
         scale = options.scale or Scale(
@@ -261,7 +265,7 @@ class ScoreArrays(Layout):
         if kind != kinds.LOGIT and not (inside := kinds.is_probability(values)).all():
             place = np.unravel_index(inside.argmin(), values.shape)
             raise InputError(
-                f"{table.source}: {name}{list(map(int, place))} is {values[place]:g}, which is no "
+                f"{table.source}: {name}{list(map(int, place))} is {values[place]:g}, which is not a "
                 "probability: correct it, or pass --score-kind logit"
             )
         if order is None:

@@ -74,7 +74,12 @@ class ScoreColumns(Layout):
         if self.multi_label:
             check_joinable(self.labels, table.source)
         elif self.positive is None:
-            self.refuse_options(table.source, "one label an item", "decision_threshold", "lower_is_better")
+            self.refuse_options(
+                table.source,
+                "the scores of labels that exclude each other",
+                "decision_threshold",
+                "lower_is_better",
+            )
 
     def _true_labels(self, table: Table) -> tuple[str, ...]:
         """The true labels that occur, where they have something to say about the model's."""
@@ -258,7 +263,7 @@ class ScoreColumns(Layout):
             whose = "the reference" if self.target.labels else "the true labels"
             message = (
                 f"{table.source}: {listing(winners, 4)} won items as a label, but is not in {whose}: if it "
-                f"is no label, pass --ignore {quoted(winners[0])}"
+                f"is not a label, pass --ignore {quoted(winners[0])}"
             )
             table.note(Doubt(message, "stray_label"))
 

@@ -238,7 +238,7 @@ class Table:
         elif not cells.is_list(lists.type):
             lists = pc.split_pattern_regex(pc.utf8_trim(self.text(column), "[]{}() \n"), r"[,\s]+")
         sizes = cells.list_sizes(lists)
-        self.refuse(sizes != width, column, f"is no list of {width} scores: give one for each of --labels")
+        self.refuse(sizes != width, column, f"is not a list of {width} scores: give one for each of --labels")
         flat = lists.flatten()
         try:
             if cells.is_text(flat.type):

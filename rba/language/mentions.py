@@ -251,7 +251,7 @@ def read_group_words(source: Any, notes: list[str] | None = None) -> dict[str, l
     if isinstance(source, str | Path) and not Path(source).exists():
         if str(source) not in GENDER_WORDS:
             raise InputError(
-                f"{source}: is no file: give a table name,word or one of {listing(GENDER_WORDS)}"
+                f"{source}: is not a file: give a table name,word or one of {listing(GENDER_WORDS)}"
             )
         return GENDER_WORDS[str(source)]
     return _read(source, "group", notes)

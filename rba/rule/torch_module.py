@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -56,6 +56,7 @@ class RuleModule(torch.nn.Module):
         self.labels, self.groups = rule.labels, rule.groups
         self._rule, self._scale, self._stated = rule, rule.scale_for(score_kind), score_kind is not None
         edges = rule.bands[0] if len(rule.bands) == 1 else ()
+        codes: Iterable[int]
         if edges:
             codes, places = range(len(edges) + 1), lookup(band_names(edges), rule.groups).tolist()
         else:
@@ -221,4 +222,4 @@ class RuleModule(torch.nn.Module):
 
 def _is_eager() -> bool:
     """Whether values can be looked at, as they cannot while a graph is made."""
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call,unused-ignore]

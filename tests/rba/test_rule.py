@@ -144,7 +144,7 @@ def test_damaged_bytes_give_a_rule_or_our_error(scratch, at, removed, inserted):
         ([[0.4, 0.3, 0.3]], ["child"], "'child'"),
         ([[0.4, 0.3, 0.3]], ["man", "man"], "one for each"),
         ([[0.4, 0.3, np.nan]], ["man"], "item 0"),
-        ([[4.0, 3.0, 3.0]], ["man"], "no probability"),
+        ([[4.0, 3.0, 3.0]], ["man"], "not a probability"),
         (pd.DataFrame([[0.4, 0.3, 0.3]], columns=loans.LABELS), pd.Series(["man"], [5]), "indexes"),
     ],
 )

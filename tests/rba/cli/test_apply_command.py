@@ -110,7 +110,7 @@ def test_items_without_a_group_are_counted_and_keep_their_label(rules, apply):
         ("plain", {"sex": None}, [], "'sex'"),
         ("plain", {"grant": None}, [], "'grant'"),
         ("logit", {"defer": NEW.p[:, 0]}, [], "'defer'"),
-        ("plain", table_of(NEW, "logit"), [], "no probability"),
+        ("plain", table_of(NEW, "logit"), [], "not a probability"),
         ("logit", table_of(NEW, "plain"), [], "look like probabilities"),
         ("plain", {}, ["--multi-label"], "one label an item"),
         ("binary", {}, ["--decision-threshold", 0.7], "its own decision threshold"),

@@ -71,7 +71,7 @@ def test_a_doubtful_kind_is_refused_until_it_is_stated(tmp_path, rows, words):
         ("9,man,,0.5", ["row 4", "'cook'"]),
         ("9,man,high,0.5", ["row 4", "'high'"]),
         ("9,man,0,0", ["row 4", "every option is forbidden"]),
-        ("9,man,1.5,0", ["row 4", "no probability"]),
+        ("9,man,1.5,0", ["row 4", "not a probability"]),
         ("7.0,man,0.5,0.5", ["row 4", "duplicate id"]),
         ("9,robot,0.5,0.5", ["row 4", "'robot'", "'man', 'woman'"]),
     ],
@@ -167,7 +167,7 @@ def test_binary_scores_say_yes_above_the_threshold(tmp_path, options, labels):
         (BINARY, 0.5, {"positive": "yes"}, ["'yes'", "'0', '1'"]),
         (BINARY.replace("1,", "high,"), 0.5, {}, ["--positive"]),
         (BINARY + "2,man\n", 0.5, {"positive": 1}, ["two labels"]),
-        (BINARY, 7, {}, ["no probability", "--score-kind"]),
+        (BINARY, 7, {}, ["not a probability", "--score-kind"]),
         (BINARY, 0.5, {"decision_threshold": 50}, ["below 1"]),
         (BINARY, 0.5, {"decision_threshold": 0.0}, ["above 0"]),
     ],
@@ -294,7 +294,7 @@ def test_a_stream_gives_what_reading_whole_gives(tmp_path, monkeypatch, candidat
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("3,man,0.5,0.5", "duplicate"), ("x,man,-1,2", "no probability"), ("x,man,0.1,0.1", "sum to")],
+    [("3,man,0.5,0.5", "duplicate"), ("x,man,-1,2", "not a probability"), ("x,man,0.1,0.1", "sum to")],
 )
 def test_a_stream_holds_later_rows_to_the_first(tmp_path, monkeypatch, row, cause):
     monkeypatch.setattr(packing, "BLOCK_BYTES", 128)

@@ -119,7 +119,7 @@ def guarded(tmp_path_factory):
         ([ITEM, {"group": "man", "scores": 0.5}], 422, "item 1 has no id"),
         ([ITEM | {"id": " "}], 422, "has no id"),
         ([ITEM | {"group": "other"}], 422, "'other'"),
-        ([ITEM | {"scores": 1.5}], 422, "no probability"),
+        ([ITEM | {"scores": 1.5}], 422, "not a probability"),
         ([ITEM | {"scores": "0.5"}], 422, "scores"),
         ([ITEM | {"scores": {"maybe": 0.5}}], 422, "'maybe'"),
         ([ITEM | {"scores": [0.5, 0.9]}], 422, "sum to 1"),

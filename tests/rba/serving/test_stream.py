@@ -137,7 +137,7 @@ def test_one_item_alone_a_batch_and_a_table_agree(task, kind):
     ("kind", "scores", "words"),
     [
         ("probability", [0.5, np.nan, 0.5], "finite"),
-        ("probability", [0.5, 1.5, 0.5], "no probability"),
+        ("probability", [0.5, 1.5, 0.5], "not a probability"),
         ("probability", [0, 0, 0], "forbidden"),
         ("probability", [0.5, 0.5], "shape"),
         ("probability", 0.5, "one number"),

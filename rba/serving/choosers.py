@@ -405,7 +405,8 @@ class SetChooser(Chooser[MultiLabel]):
         branches = _branches(self.structure, item)
         capped = branches if self.capped is self.structure else _branches(self.capped, item)
         tops = {code: base + logits[logits > 0].sum() for code, (base, logits) in capped.items()}
-        priced, shielded = [], []
+        priced: list[tuple[tuple[float, float], Answer]] = []
+        shielded: list[tuple[tuple[float, float], Answer]] = []
         for code, (base, logits) in branches.items():
             cost, harm = self.terms(code, own, ledger)
             budget = self.cap - (max(tops.values()) - tops[code])
@@ -455,8 +456,8 @@ class SetChooser(Chooser[MultiLabel]):
             if abs(logits[label]) <= budget:
                 on[label], budget = wanted[label], budget - abs(logits[label])
         if self.fixed is not None and self.groups[self.fixed.decisions.group[item]] == self.groups[code]:
-            row, label = self.fixed.decisions.pairs()
-            found.append(np.isin(np.arange(len(on)), label[slice(*np.searchsorted(row, [item, item + 1]))]))
+            row, labels = self.fixed.decisions.pairs()
+            found.append(np.isin(np.arange(len(on)), labels[slice(*np.searchsorted(row, [item, item + 1]))]))
         return found
 
     def _answer(self, code: int, base: float, logits: Floats, on: Bools) -> Answer:

@@ -34,6 +34,7 @@ TIMEOUT = 10.0
 """Seconds that a request waits for the state before it gets a 503."""
 
 Value: TypeAlias = str | int | float | bool | None
+Values: TypeAlias = Annotated[list[Value], msgspec.Meta(min_length=1)]
 Id: TypeAlias = str | int | float
 
 
@@ -50,11 +51,11 @@ class Item(msgspec.Struct):
         Id | None, msgspec.Meta(description="Required with a state, so that a retry counts once.")
     ] = None
     group: Annotated[
-        Value | list[Value] | msgspec.UnsetType,
+        Value | Values | msgspec.UnsetType,
         msgspec.Meta(description="Required. A list for several group columns, and null for no group."),
     ] = msgspec.UNSET
     within: Annotated[
-        Value | list[Value] | msgspec.UnsetType,
+        Value | Values | msgspec.UnsetType,
         msgspec.Meta(description="The stratum, for a rule with strata."),
     ] = msgspec.UNSET
     membership: Annotated[
@@ -144,8 +145,9 @@ class StreamDecider(Stream):
             require_rule(self._probe, self._state.fingerprint)
 
     def close(self) -> None:
-        for each in (self._probe, self._reader, super()):
-            each.close()
+        self._probe.close()
+        self._reader.close()
+        super().close()
 
     def _chooser(self, requests: Sequence[list[Item]]) -> Chooser[Any]:
         items = list(chain(*requests))

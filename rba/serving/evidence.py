@@ -23,6 +23,7 @@ from scipy.special import betaln
 
 from rba.constraints.band import Band
 from rba.constraints.constraint_set import ConstraintSet
+from rba.constraints.families import Among
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit
 from rba.constraints.scope import Scope, columns_for
@@ -89,8 +90,10 @@ class Series:
         self.requirement, self.labels = requirement, np.flatnonzero(requirement.eligible)
         scope, grouping = requirement.scope, requirement.grouping
 
-        def table(counts: Array, among: str = "all") -> Floats:
-            return grouping.merged(counts[..., scope.columns.block(among)])[:, self.labels].astype(np.float64)  # type: ignore[arg-type]
+        def table(counts: Array, among: Among = "all") -> Floats:
+            return grouping.merged(counts[:, :, scope.columns.block(among)])[:, self.labels].astype(
+                np.float64
+            )
 
         if isinstance(requirement, Band):
             hits = table(totals)

@@ -71,6 +71,12 @@ class LiveLog:
         self._labels = {label: i for i, label in enumerate(rule.labels, 1)}
         self._clear(revision=0)
 
+    def _clear(self, revision: int) -> None:
+        self._revision, self._latest = revision, 0.0
+        self.items = self._rows = self._last = self._outside = self._unknown = 0
+        self._counts = Counter[tuple[int, int, str | None]]()
+        self._times: dict[int, str] = {}
+
     def add(self, rows: Rows, time: float) -> None:
         self.items += 1
         for group, labels in rows:
@@ -120,12 +126,6 @@ class LiveLog:
             )
         times = self._times | {self._rows: iso_time(self._latest)}
         return Log(self._source, reference, looks, tally, times, notes, warnings)
-
-    def _clear(self, revision: int) -> None:
-        self._revision, self._latest = revision, 0.0
-        self.items = self._rows = self._last = self._outside = self._unknown = 0
-        self._counts = Counter[tuple[int, int, str | None]]()
-        self._times: dict[int, str] = {}
 
 
 def from_table(rule: Rule, source: TableSource, options: ReadOptions, time: str | None) -> Log:

@@ -216,7 +216,7 @@ def _why_not(name: str, log: Log, constraints: Constraints) -> str:
 def _alarm(breach: Breach, log: Log) -> Json:
     since, item, own = int(log.looks[breach.since]) + 1, int(log.looks[breach.at]), breach.series.requirement
     high, low, [value] = _figures(breach, breach.since, np.array([breach.at]))
-    found = _named(breach) | {"value": value, "item": item, "time": log.times.get(item), "since": since}
+    found: Json = _named(breach) | {"value": value, "item": item, "time": log.times.get(item), "since": since}
     found["since_time"] = log.times.get(since)
     label, groups, code = quoted(found["label"]), found["groups"], breach.series.labels[breach.label]
     if isinstance(own, Band):

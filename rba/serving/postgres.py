@@ -28,7 +28,7 @@ CREATION_LOCK = int.from_bytes(b"RBAs")
 class PostgresStore(Store):
     """Four tables named `rba_...`, in the URL's database and schema. Writers take turns at one row's lock."""
 
-    errors = (psycopg.Error,)
+    error = psycopg.Error
     words: ClassVar = {
         "t": "rba_",
         "key": "BIGINT PRIMARY KEY",

@@ -110,8 +110,8 @@ class Snapshot(NamedTuple):
     def from_json(period: str, counted: int, text: str) -> Snapshot:
         stored = msgspec.structs.asdict(msgspec.json.decode(text, type=_Stored))
         learned = stored.pop("learned")
-        counters = {name: Counter(dict(stored[name])) for name in ("rows", "given", "own")}
-        return Snapshot(period, counted, PeriodTotals(**stored | counters), learned)
+        stored |= {name: Counter(dict(stored[name])) for name in ("rows", "given", "own")}
+        return Snapshot(period, counted, PeriodTotals(**stored), learned)
 
 
 class _Stored(msgspec.Struct):

@@ -233,7 +233,7 @@ class _Metrics:
         marked = prometheus.Counter("marked_decisions", "Items answered with a mark.", ["mark"], **own)
         self._marked = {mark: marked.labels(mark) for mark in MARKS}
         prometheus.ProcessCollector(registry=self.registry)
-        self.registry.register(self)  # type: ignore[arg-type]
+        self.registry.register(self)
 
     def count(self, decisions: list[Decision]) -> None:
         self._decisions.inc(len(decisions))

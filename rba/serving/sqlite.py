@@ -48,7 +48,7 @@ _NEW_TABLES = {
 class SQLiteStore(Store):
     """A file that the processes of one machine share, or with no `path` a database in memory."""
 
-    errors = (sqlite3.Error,)
+    error = sqlite3.Error
     words: ClassVar = {
         "t": "",
         "key": "INTEGER PRIMARY KEY",

@@ -77,7 +77,7 @@ class Store(ABC):
     name: str
     """For messages and reports. It has no folder and no password."""
 
-    errors: tuple[type[Exception], ...]
+    error: type[Exception]
     words: ClassVar[dict[str, str]]
     """This database's words for `t`, `key`, `bytes`, `?`, and `among`, the test of a list of ids."""
 
@@ -118,7 +118,7 @@ class Store(ABC):
                 except BaseException:
                     self._abandon()
                     raise
-            except (*self.errors, msgspec.DecodeError) as error:
+            except (self.error, msgspec.DecodeError) as error:
                 raise self._failure(error) from None
             finally:
                 self._depth -= 1
@@ -158,11 +158,9 @@ class Store(ABC):
         return [name for (name,) in self.run("SELECT name FROM {t}periods ORDER BY number")]
 
     def snapshot(self, period: str) -> Snapshot:
+        if period not in (periods := self.periods()):
+            raise InputError(f"{self.name} has no period {quoted(period)}: choose from {listing(periods)}")
         found = self.run("SELECT counted, counts FROM {t}periods WHERE name = ?", [period]).fetchone()
-        if found is None:
-            raise InputError(
-                f"{self.name} has no period {quoted(period)}: choose from {listing(self.periods())}"
-            )
         return Snapshot.from_json(period, *found)
 
     def save_snapshot(self, snapshot: Snapshot) -> None:

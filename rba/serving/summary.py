@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from rba.auditing import Audit, Tally, audit_tally
+from rba.constraints.findings import refuse_guess
 from rba.core.counts import Counts
+from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.names import listing, quoted, split_intersection
 from rba.core.words import plural
@@ -46,12 +48,18 @@ def audit_of(rule: Rule, totals: PeriodTotals, plan: Plan | QueryPlan | None = N
 def standing_of(plan: Plan | QueryPlan, totals: PeriodTotals, period: str) -> Json:
     """The key `stream` of `rba apply --json`, less what is about that one run."""
     audit = audit_of(plan.rule, totals, plan)
+    met, warnings = audit.passed, warnings_of(plan, totals)
+    try:
+        refuse_guess(audit.requirements)
+    except InputError as doubt:
+        met = met and None
+        warnings.append(f"Calibrate the rule again, because {doubt}.")
     return {
         "period": period,
         "items": totals.items,
-        "met": audit.passed,
+        "met": met,
         "under_keep": under_keep(plan, totals),
-        "warnings": warnings_of(plan, totals),
+        "warnings": warnings,
         "audit": audit.to_dict(),
     }
 
@@ -196,8 +204,9 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
         forced=record.forced,
         outside=record.outside,
         unknown=record.unknown,
-        review=review
-        and {
+        review=None
+        if review is None
+        else {
             "reviewer": review.reviewer,
             "reason": review.reason,
             "time": iso_time(review.time),

@@ -24,6 +24,7 @@ from rba.core.arrays import Ints
 from rba.core.decisions import Decisions
 from rba.examples import census, income
 from rba.inputs.corpus import Held, Part
+from scripts.studies.rankings import CANDIDATES, TOP, adult, table_of
 
 
 def reordered(decisions: Decisions, order: Ints) -> Decisions:
@@ -104,6 +105,27 @@ def drifted(part: Part) -> Part:
     )
 
 
+def rankings(queries: int = 2000) -> None:
+    """Shortlists of 10 from 50 people of the income corpus, with the drift above and without."""
+    rng = np.random.default_rng(0)
+    asked: dict[str, Any] = {"query": "query", "top": TOP, "require": {"exposure": 0.05}}
+    rule, new = rba.calibrate(table_of(adult(queries, rng)), **asked).rule, table_of(adult(queries, rng))
+    print(
+        f"\n{queries:,} shortlists:\n| Women's odds | NDCG: model | Batch | Stream | Marked outside | "
+        "Forced |"
+    )
+    for factor in (1, 0.25):
+        odds = new["score"] * np.where(new["group"] == "protected", factor, 1)
+        table = new | {"score": odds / (odds + 1 - new["score"])}
+        batch, decided = rba.calibrate(table, **asked), rba.Stream(rule).decide(table)
+        audit = rba.audit(table | {"rank": np.where(decided.ranks > 0, decided.ranks, np.nan)}, **asked)
+        figures = " | ".join(f"{each.ndcg:.4f}" for each in (batch.before, batch.after, audit))
+        print(
+            f"| x {factor} | {figures} | {decided.outside.sum() // CANDIDATES} | "
+            f"{decided.forced.sum() // CANDIDATES} |"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="*", type=Path)
@@ -121,6 +143,7 @@ def main() -> None:
         require={"parity": 0.05},
     )
     study("census", census(), census(given.split), given.orders)
+    rankings()
     for folder in given.folders:
         dev, new = (
             rba.load(next(folder.glob(f"{split}.*")), next(folder.glob("train.*")))

@@ -9,7 +9,7 @@ from rba.files import output
 from rba.inputs import splits as score_reader
 from tests.rba.calibration import loans
 from tests.rba.commands import refusal, run, summary_of
-from tests.rba.serving.rules import TABLE, records_in, rule_for, skewed
+from tests.rba.serving.rules import TABLE, binary_rule, records_in, rule_for, skewed
 
 APPLY = "apply rule.json --out out.csv --overwrite --state state.db --scores"
 SCORES, GROUP = skewed(120)
@@ -133,6 +133,14 @@ def test_a_rule_whose_solve_failed_is_refused_unless_allowed(tmp_path):
         before = set(tmp_path.iterdir())
         assert "--allow-unmet" in refusal(command) and set(tmp_path.iterdir()) == before
         assert summary_of(f"{command} --allow-unmet")["items"] == 120
+
+
+def test_a_stream_is_not_called_met_on_a_guess_of_the_good_label(tmp_path):
+    binary_rule(require={"impact": 0.8}).save("rule.json", overwrite=True)
+    yes = np.arange(400) // 2 % 20 < np.tile([19, 17], 200)
+    loans.write(tmp_path / "risk.csv", {"group": np.tile(GROUP[:2], 200), "yes": np.where(yes, 0.999, 0.001)})
+    stream = summary_of(f"{APPLY} risk.csv")["stream"]
+    assert stream["met"] is None and "--adverse 'yes'" in stream["warnings"][-1]
 
 
 def test_a_file_sorted_by_group_is_noticed(folder):

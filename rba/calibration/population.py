@@ -25,13 +25,13 @@ from rba.structures.items import Items
 MOST_ROOM = 0.95
 """The part of the way from a limit to its centre that a rule may aim, which leaves it a band to hit."""
 
-MODEL_WORTH = 40
+MODEL_WORTH = 20
 """In an error rate, the model's recalibrated probabilities weigh as much as this many of a group's items."""
 
 THIN = (0.03, 0.045)
 """As a rate's standard error grows over this range, its estimate goes from unshrunk to shrunk in full."""
 
-SPREADS = np.array([0.015, 0.1, 0.3])
+SPREADS = np.array([0.015, 0.08, 0.3])
 """How far groups' rates may truly lie from the common one: hardly, somewhat or far. The data weigh these."""
 
 DRAWS, MOST_VALUES = 2000, 1_000_000

@@ -99,7 +99,7 @@ class Population:
         each = self.problem.required.requirements
         self._bands = [one for one in each if isinstance(one, Band) and (one.eligible & labels).any()]
         limits = [one for one in each if isinstance(one, RateLimit) and (one.eligible & labels).any()]
-        self._heft, self._raw = heft, raw
+        self._sizes, self._heft, self._raw = sizes, heft, raw
         self.rates = RateEstimates(self.problem, limits, labels, heft, raw=raw) if limits else None
 
     @property
@@ -157,9 +157,11 @@ class Population:
         self, part: Band | RateLimit, label: int, group: int | None, items: float, times: float
     ) -> Shortage:
         among = part.among if isinstance(part, RateLimit) else None
-        borrowed = MODEL_WORTH if among in ("true", "false") else 0
-        needed = times * items - borrowed
-        items = max(items - borrowed, 1)
+        needed = times * items
+        if among in ("true", "false"):
+            # The estimate's own observations are soft, and include what the model is worth.
+            block, needed = part.scope.columns.block(among), needed - MODEL_WORTH
+            items = part.grouping.merged((self._sizes / self._heft)[label, block])[group]
         return Shortage(
             name=part.name,
             label=part.scope.labels[label],
@@ -169,7 +171,7 @@ class Population:
             among=among,
             items=round(items),
             items_needed=roughly(needed),
-            total_items_needed=roughly(self.problem.items * needed / items),
+            total_items_needed=roughly(self.problem.items * needed / max(items, 1)),
         )
 
     def _predictions(self, band: Band, totals: Array) -> Floats:

@@ -103,6 +103,13 @@ def test_the_group_that_is_too_small_is_named_with_a_size_that_does():
     assert 0.85 < enough.probability_met < 0.97 and enough.to_dict()["rule"]["too_small"] is None
 
 
+def test_for_an_error_rate_the_items_that_count_are_those_with_the_true_label():
+    table = people(1000, mix=(0.9, 0.1))
+    lack = fitted(table, {"opportunity": 0.05}).too_small
+    assert (lack.group, lack.among) == ("b", "true")
+    assert lack.items == ((table.group == "b") & (table.true_label == "yes")).sum() < lack.items_needed
+
+
 def test_a_limit_without_room_needs_no_number_of_items():
     result = fitted(people(400), {"parity": 0})
     assert result.probability_met < 0.01 and "No number of items" in result.outlook

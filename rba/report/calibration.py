@@ -202,7 +202,8 @@ def next_step(summary: Json) -> str:
     if not certificate["certified"] if certificate else missed:
         streams = all(family(each).streams for each in summary["after"]["requirements"])
         other = "let rba apply --state keep the limits" if streams else "ease the limit"
-        return f"Fit the rule on more items, or {other}."
+        saving = "" if summary["provenance"] else "--out DIR saves the calibrated decisions and the rule."
+        return joined(f"Fit the rule on more items, or {other}.", saving)
     use = "rba apply decides new items with the rule.json that --out DIR writes."
     return use if holdout or certificate else f"Test the rule on other items with --holdout. Then {use}"
 

@@ -147,7 +147,8 @@ def uses_group(result: Calibration) -> str | None:
     used = result.constraints["require"] and (result.changed or rule.offsets.any())
     if rule.blind or not result.group_known or not used:
         return None
-    return "The rule reads the group, which the law forbids in some uses (see --blind)."
+    cure = "" if result.constraints.get("within") else " (see --blind)"
+    return f"The rule reads the group, which the law forbids in some uses{cure}."
 
 
 def rule_misses(result: Calibration) -> str | None:

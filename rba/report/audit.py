@@ -261,7 +261,8 @@ def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
     each = list(audits.values())
     columns = each[0]["attributes"] if each[0]["constraints"]["each_group"] else ()
     rows = []
-    for view in [[audit["attributes"].get(column, {}) for audit in each] for column in columns] or [each]:
+    views: list[list[Json]] = [[audit["attributes"].get(column, {}) for audit in each] for column in columns]
+    for view in views or [each]:
         cells = [_cells(audit, label) for audit in view]
         for group in sorted(view[0]["groups"], key=lambda group: -(group["items"] or 0)):
             if group["items"] or group.get("hidden"):

@@ -209,7 +209,7 @@ def _ranking_cost(summary: Json) -> str:
 def _ranking_results(id: str, audits: Audits) -> ReportTable:
     first = first_of(audits)
     judged = first["ndcg"] is not None
-    columns = {
+    columns: Json = {
         "Figure": [capital(family(first["gaps"][0]).title), *[f"NDCG@{first['ranking']['top']}"] * judged],
         "Required": ["".join(map(limit_of, first["requirements"])), *[""] * judged],
         **{

@@ -32,7 +32,7 @@ SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
 _STATE_IT = "pass --score-kind probability or --score-kind logit"
 _AS_POINTS = (
     "if they are points, such as credit scores, pass --score-kind points and the model's cutoff, as in "
-    "--decision-threshold 660"
+    "--decision-threshold 660; if they are used as they are, such as prices, pass --continuous"
 )
 
 Name = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]

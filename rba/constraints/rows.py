@@ -210,7 +210,7 @@ class Rows:
         sums += (self._by_centre(np.clip(start, low, high)) - sums[segments.run_starts(band)])[band]
         noise, ends = 1e-11 * np.bincount(band, rises)[band], []
         for level in (-noise, noise):
-            with np.errstate(divide="ignore", invalid="ignore"):
+            with np.errstate(all="ignore"):
                 part = np.nan_to_num((level - sums) / rises).clip(0, 1)
             ends.append(np.bincount(band, part * np.diff(at, append=0).clip(0)))
         return np.asarray(self.lean * np.mean(ends, axis=0)[self.band_of])

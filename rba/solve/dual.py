@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +19,9 @@ from rba.constraints.rows import Rows
 from rba.core import segments
 from rba.core.arrays import Bools, Floats, Ints
 from rba.solve.pool import Pool
+
+Matrix: TypeAlias = Any
+"""A dense or a sparse array."""
 
 MOST_SCANS = 40
 MOST_COOLINGS = 60
@@ -30,11 +33,13 @@ KEPT_IN_COOLING = 7
 """The next temperature works on the options within this many of the last one."""
 COLD = 2e-5
 """Cooling stops when smoothing costs this fraction of the score lost..."""
-FINEST_ITEM = 6e-3
+FINEST_ITEM = 2e-2
 """...or no more than this fraction of an item's slack in every row would."""
 
 MOST_STEPS = 25
-NEGLIGIBLE = 1e-2
+SETTLED = 0.1
+"""A Newton step is the last if it gains under this part of the tolerance x the temperature, for each row."""
+NEGLIGIBLE = 2e-2
 """Less likely options are left out of the Hessian, which only steers."""
 SMALL, LARGEST_DENSE = 400, 1000
 """A Newton system is solved as a dense one if it is small, or neither sparse nor large."""
@@ -110,7 +115,7 @@ def descend(dual: Dual, start: Floats, schedule: Schedule) -> DualPoint:
     width, coldest, expired = schedule.width, schedule.coldest, schedule.expired
     radii = np.broadcast_to(schedule.radius, start.shape).copy()
     known = schedule.resumed
-    warm = known.temperature / COOLING if known else width / TEMPERATURES_A_WIDTH
+    warm = known.temperature / COOLING**2 if known else width / TEMPERATURES_A_WIDTH
     last, centre = _Cooled(start, max(warm, coldest), np.zeros(len(rows), dtype=int), -np.inf, 0), None
     for scans in range(1, schedule.most_scans + 1):
         at, temperature = last.multipliers, last.temperature
@@ -159,7 +164,7 @@ def _cool(
     temperature, coldest, warmest = temperatures
     work, inner, warmer = pool, box, None
     for _ in range(MOST_COOLINGS):
-        items = 0.5 if temperature > max(warmest / COOLING**2, coldest) else 0.05
+        items = 1.0 if temperature > max(warmest / COOLING**2, coldest) else 0.15
         point = minimise(work, rows, multipliers, inner, temperature, items * pool.grain, expired)
         multipliers = point.multipliers
         cost = work.reduced_costs(rows.penalty(multipliers))[1]
@@ -172,7 +177,7 @@ def _cool(
         if _pushed(point, inner).any():
             work, inner = pool, box
             continue
-        if temperature <= coldest or (blur <= enough and items < 0.5):
+        if temperature <= coldest or (blur <= enough and items < 1):
             break
         reach, cost = KEPT_IN_COOLING * temperature, work.unweighted(cost)
         temperature = max(temperature / COOLING, coldest)
@@ -231,7 +236,7 @@ def minimise(
     tolerance: Floats | float,
     expired: Callable[[], bool],
 ) -> Point:
-    """Stop when no row that can still move is off by more than `tolerance` items."""
+    """Stop when no row that can still move is off by over `tolerance` items, or little is left to gain."""
     low, high = box
     point = evaluate(pool, rows, start, temperature)
     reach = np.full(len(rows), 4 * temperature)
@@ -243,10 +248,9 @@ def minimise(
         if not np.any(movable & (np.abs(excess) > tolerance)) or expired():
             break
         free = np.flatnonzero(movable)
-        hessian = _covariance(pool, point, rows.matrix[free]) / temperature
         # Where the dual is flat, this damping alone sets the step, to `reach`.
         damping = (np.abs(excess[free]) + 1e-3) / reach[free]
-        system = hessian + sparse.diags_array(damping + 1e-9 * np.abs(hessian.diagonal()))
+        system = _damped(_covariance(pool, point, rows.matrix[free]), temperature, damping)
         step, room = np.zeros(len(rows)), ((low - at)[free], (high - at)[free])
         if rows.centres:
             step[free], moved = _joint_step(system, rows.leans[free], at @ rows.leans, excess[free], room)
@@ -268,6 +272,8 @@ def minimise(
         turned = (trial.excess * excess < 0) & (np.abs(trial.excess) > 0.5 * np.abs(excess))
         reach = np.clip(reach * np.where(onward, 3.0, np.where(turned, 0.4, 1.0)), temperature, None)
         point = trial
+        if step @ excess < SETTLED * len(free) * np.min(tolerance) * temperature and not onward.any():
+            break
     return point
 
 
@@ -289,7 +295,7 @@ def _shifted(point: Point, shift: Floats) -> Point:
 
 
 def _joint_step(
-    system: sparse.csr_array,
+    system: Matrix,
     leans: sparse.csr_array,
     force: Floats,
     pull: Floats,
@@ -303,7 +309,7 @@ def _joint_step(
     return step[: len(pull)], -step[len(pull) :]
 
 
-def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.csr_array:
+def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> Matrix:
     """Of the rows' values under the smoothed distribution."""
     wanted = point.overall > (NEGLIGIBLE if pool.copies is None else NEGLIGIBLE / pool.copies[pool.unit])
     doubtful = np.bincount(pool.unit[wanted], minlength=len(pool.best)) > 1
@@ -329,21 +335,32 @@ def _covariance(pool: Pool, point: Point, matrix: sparse.csr_array) -> sparse.cs
     return _gram(values, weight) - _gram(average @ values, mass)
 
 
-def _gram(values: sparse.csr_array, weight: Floats) -> sparse.csr_array:
-    if values.nnz > 0.1 * values.shape[0] * values.shape[1]:
+def _damped(covariance: Matrix, temperature: float, damping: Floats) -> Matrix:
+    """The Newton system. It stays sparse only if it is large."""
+    damping = damping + 1e-9 * np.abs(covariance.diagonal()) / temperature
+    diagonal = np.diag if isinstance(covariance, np.ndarray) else sparse.diags_array
+    return covariance / temperature + diagonal(damping)
+
+
+def _gram(values: sparse.csr_array, weight: Floats) -> Matrix:
+    small = values.shape[1] <= SMALL
+    if small and values.nnz > 0.1 * values.shape[0] * values.shape[1]:
         dense = values.toarray()
-        return sparse.csr_array((dense.T * weight) @ dense)
-    weighted = values.copy()
-    weighted.data *= np.repeat(weight, np.diff(values.indptr))
-    return values.T.tocsr() @ weighted
+        return (dense.T * weight) @ dense
+    transposed = values.T.tocsr()
+    transposed.data = transposed.data * weight[transposed.indices]
+    return (transposed @ values).toarray() if small else transposed @ values
 
 
 def _boxed_step(
-    system: sparse.csr_array, pull: Floats, low: Floats, high: Floats, solve: Callable[[Any, Floats], Floats]
+    system: Matrix, pull: Floats, low: Floats, high: Floats, solve: Callable[[Any, Floats], Floats]
 ) -> Floats:
     """Solve the Newton system, pinning the steps that leave the box and solving for the rest again."""
-    dense = len(pull) <= LARGEST_DENSE and (len(pull) < SMALL or system.nnz > 0.02 * len(pull) ** 2)
-    matrix = system.toarray() if dense else system.tocsr()
+    matrix = system
+    if not isinstance(system, np.ndarray):
+        full = len(pull) <= SMALL or (len(pull) <= LARGEST_DENSE and system.nnz > 0.02 * len(pull) ** 2)
+        matrix = system.toarray() if full else system.tocsr()
+    dense = isinstance(matrix, np.ndarray)
     step, loose = np.zeros(len(pull)), np.arange(len(pull))
     for _ in range(4):
         step[loose] = 0

@@ -29,7 +29,7 @@ ATTEMPTS = 4
 WAYS = 12
 """The first attempt keeps this many ways into and out of each cell, or `LEAST_WAYS` in all."""
 LEAST_WAYS = 2000
-ROUNDS = {0.001: 100, 0.01: 200, 0.15: 900}
+ROUNDS = {0.001: 50, 0.1: 200, 0.15: 900}
 """The rounds of annealing, once the gap to the bound exceeds each fraction of the score lost."""
 SMALL_POOL = 300
 """Up to this many options in doubt, the integer program is quick."""

@@ -30,7 +30,7 @@ from rba.structures.decoder import Decoder
 from rba.structures.items import Items
 
 SAMPLE_ITEMS = 25_000
-PROBE_VALUES = 200_000
+PROBE_VALUES = 40_000
 BLOCK = 15
 """Alternatives an item."""
 LEAST_MERGED = 1000

@@ -19,7 +19,7 @@ from rba.structures.decoder import GeneratedColumns
 
 ALTERNATIVES = (3, 6)
 """The least and the most that a pool holds for each item, ties aside; it aims at `QUICK_POOL`."""
-QUICK_POOL = 60_000
+QUICK_POOL = 20_000
 POOL_SIZE = 400_000
 """Large corpora get fewer alternatives an item, so as to stay within this many."""
 WIDEST = 8

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 import rba
-from scripts.simulated import binary_like
 from scripts.studies import peers
+from scripts.tools.simulated import binary_like
 
 LIMIT = 0.01
 WARM_UP = 2000

@@ -2,8 +2,8 @@
 
 python -m scripts.studies.rankings --peer-python PYTHON [--queries 2000] [--fits 100]
 
-PYTHON has the packages fairsearchcore and reranking. Each peer reorders the lists first. The shares of
-exposure that it reaches are then our target, within 0.0005.
+PYTHON has the packages fairsearchcore, reranking and "pandas<3". Each peer reorders the lists first. The
+shares of exposure that it reaches are then our target, within 0.0005.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def peers(path: Path) -> None:
     data = dict(np.load(path))
     share = float(data["protected"].mean())
     fair, ranks = fairsearchcore.Fair(TOP, share, 0.1), {}
-    # At this length the adjusted table asks for next to nothing, so it gets the stricter plain one.
+    # The package's adjusted table fails with today's NumPy and pandas.
     table = fair.create_unadjusted_mtable()
     for name in ("FA*IR", "DetConstSort"):
         ranks[name] = np.zeros(data["score"].shape, dtype=int)

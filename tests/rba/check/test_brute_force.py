@@ -9,7 +9,7 @@ from scipy import optimize
 
 from rba.check import check, search, spaces
 from rba.core.errors import InputError
-from scripts.whole_program import whole_program
+from scripts.tools.whole_program import whole_program
 from tests.rba.tiny import KINDS, tiny
 
 pytestmark = pytest.mark.slow

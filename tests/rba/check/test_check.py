@@ -23,7 +23,7 @@ from rba.examples import census
 from rba.inputs.splits import read_corpus
 from rba.structures import Candidates, Choice, Decoded, Decoder
 from rba.structures.base import Output
-from scripts.whole_program import whole_program
+from scripts.tools.whole_program import whole_program
 from tests.rba.tiny import KINDS, tally, tiny
 
 LABELS, GROUPS = ("cook", "drive"), ("man", "woman")

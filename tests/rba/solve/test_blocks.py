@@ -9,7 +9,7 @@ from rba.constraints.options import Constraints
 from rba.solve import general
 from rba.solve.solver import solve
 from rba.structures import Choice
-from scripts.simulated import classifier_like
+from scripts.tools.simulated import classifier_like
 
 
 @pytest.mark.slow

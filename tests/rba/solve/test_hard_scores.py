@@ -17,7 +17,7 @@ from rba.solve.programs import integer_program
 from rba.solve.solver import solve
 from rba.structures import Choice, MultiLabel
 from rba.structures.items import Copies, Items
-from scripts.simulated import binary_like, classifier_like, hard_like, tree_like
+from scripts.tools.simulated import binary_like, classifier_like, hard_like, tree_like
 from tests.rba.solve.test_shards import confirm, shards_of
 from tests.rba.solve.test_solver import met, recounted
 

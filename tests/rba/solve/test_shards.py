@@ -16,7 +16,7 @@ from rba.constraints.options import Constraints
 from rba.core.errors import InputError
 from rba.inputs.splits import read_corpus
 from rba.solve.solver import solve
-from scripts.simulated import classifier_like, coco_like, write
+from scripts.tools.simulated import classifier_like, coco_like, write
 
 LOADED_BY = set()
 

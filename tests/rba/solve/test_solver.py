@@ -12,7 +12,7 @@ from rba.core.reference import Reference
 from rba.solve import dual, problem, relaxation
 from rba.solve.solver import solve
 from rba.structures import Candidates, Chain, Choice, Decoded, Decoder, MultiLabel
-from scripts.simulated import classifier_like, coco_like, imsitu_like
+from scripts.tools.simulated import classifier_like, coco_like, imsitu_like
 
 CLASSES, BY_CLASS = classifier_like(3000, 12)
 VERBS, BY_VERB = imsitu_like(3000, 60)
@@ -198,7 +198,8 @@ def test_the_routes_for_large_corpora_agree(monkeypatch):
     for module in (problem, relaxation):
         monkeypatch.setattr(module, "SAMPLE_ITEMS", 500)
     monkeypatch.setattr(relaxation, "POOL_SIZE", 1000)
-    monkeypatch.setattr(dual, "LARGEST_DENSE", 0)
+    for limit in ("SMALL", "LARGEST_DENSE"):
+        monkeypatch.setattr(dual, limit, 0)
     assert met(CLASSES, BY_CLASS, margin=0.02).score_lost == pytest.approx(plain.score_lost, rel=0.02)
 
 

@@ -1,6 +1,6 @@
 """Time the solve of simulated tied scores against that of smooth ones, and again at a tenth of the size.
 
-python -m scripts.benchmark_ties [--items 200000]
+python -m scripts.benchmarks.ties [--items 200000]
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from rba.constraints.options import Constraints
 from rba.core.reference import Reference
 from rba.solve.solver import Solution, solve
 from rba.structures import Choice
-from scripts import simulated
-from scripts.benchmark import whole_command
+from scripts.benchmarks.solver import whole_command
+from scripts.tools import simulated
 
 TIED: dict[str, tuple[Callable[[int, int], tuple[Choice, Reference]], int]] = {
     "A tree's scores": (simulated.tree_like, 50),

@@ -1,6 +1,6 @@
 """Calibrate a simulated corpus in shards, on this machine and then on a local Dask cluster.
 
-python -m scripts.benchmark_shards [--items 10000000] [--shards 40] [--workers 2]
+python -m scripts.benchmarks.shards [--items 10000000] [--shards 40] [--workers 2]
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from scripts import simulated
-from scripts.benchmark import whole_command
+from scripts.benchmarks.solver import whole_command
+from scripts.tools import simulated
 
 
 def show(name: str, found: dict[str, Any], in_workers: float = 0.0) -> None:

@@ -1,6 +1,6 @@
 """Time the solvers side by side, each row in a process of its own.
 
-python -m scripts.benchmark [FOLDER | imsitu | coco | imsitu-x10 | coco-x10]... [--rows ROW,ROW]
+python -m scripts.benchmarks.solver [FOLDER | imsitu | coco | imsitu-x10 | coco-x10]... [--rows ROW,ROW]
 
 A folder is a corpus with a dev split of Choice or MultiLabel scores. The four names are simulated corpora.
 """
@@ -26,7 +26,8 @@ from rba.constraints.options import Constraints
 from rba.inputs.splits import find_split, read_corpus
 from rba.solve.solver import solve
 from rba.structures import Choice, MultiLabel, Structure
-from scripts import rivals, simulated
+from scripts.benchmarks import rivals
+from scripts.tools import simulated
 
 ROWS = {
     "floor": "one dense decode",
@@ -174,7 +175,7 @@ def table(title: str, folder: Path, options: argparse.Namespace) -> None:
             found = whole_command(folder, *margin, repeats=options.repeats)
         else:
             limits = [f"--{name}={getattr(options, name)}" for name in ("limit", "polish", "repeats")]
-            script = [sys.executable, "-m", "scripts.benchmark", str(folder), "--only", row]
+            script = [sys.executable, "-m", "scripts.benchmarks.solver", str(folder), "--only", row]
             # On a large program HiGHS can overrun its own limit by many minutes.
             patience = options.limit + 60 if row in GENERAL else None
             found, _, peak = in_a_process([*script, *margin, *limits], patience)

@@ -28,7 +28,7 @@ def general(
 
     Both stop at an answer that loses no more than `goal`.
     """
-    from scripts.whole_program import whole_program
+    from scripts.tools.whole_program import whole_program
 
     program = whole_program(structure, reference, constraints)
     if name == "highs":

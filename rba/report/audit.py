@@ -280,9 +280,12 @@ def strata(audits: Audits, whose: str = "") -> Section:
 def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> ReportTable:
     first, kind = findings[0], family(findings[0])
     asked = {key: first[key] for key in ("name", "limit")}
-    sides = [{row["stratum"]: asked | row for row in finding["strata"]} for finding in findings]
+    sides: list[dict[str, Json]] = [
+        {row["stratum"]: asked | row for row in each["strata"]} for each in findings
+    ]
     rows = sorted(sides[0].values(), key=lambda row: (row["value"] or 0) * (1 if kind.ratio else -1))
-    rows.sort(key=lambda row: (False, True, None).index(sides[-1].get(row["stratum"], row)["met"]))
+    last = sides[0] | sides[-1]
+    rows.sort(key=lambda row: (False, True, None).index(last[row["stratum"]]["met"]))
     apart = "Furthest apart" if kind.on == "rates" else "Furthest off"
     columns: Json = {
         "Stratum": [row["stratum"] for row in rows],

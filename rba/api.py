@@ -316,7 +316,7 @@ def _audit_scores(
 
 
 def _audit_continuous(scores: Any, predictions: Any, rule: Rule | None, seed: int, options: Json) -> Audit:
-    from rba.auditing.continuous import Sample, audit_sample
+    from rba.auditing.continuous import GroupedScores, audit_sample
 
     if scores is not None and predictions is not None:
         raise InputError("continuous scores are audited from one table: give --scores or --predictions")
@@ -328,7 +328,7 @@ def _audit_continuous(scores: Any, predictions: Any, rule: Rule | None, seed: in
     constraints = rule.constraints if rule else Constraints(**_take(Constraints, options))
     source = predictions.to_frame() if isinstance(predictions, Predictions) else predictions
     items = continuous_input.read_scored(source if scores is None else scores, rule, **options)
-    sample = Sample.of(items, constraints.min_group)
+    sample = GroupedScores.of(items, constraints.min_group)
     if rule is not None and predictions is None:
         sample = sample.through(rule)
     return audit_sample(sample, constraints, seed)

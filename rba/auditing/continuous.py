@@ -34,7 +34,7 @@ PERCENTILES = np.arange(2, 100, 2) / 100
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class GroupedScores:
     """Items sorted into their groups. A group without any weight is left out.
 
     Attributes:
@@ -53,7 +53,7 @@ class Sample:
     small: Bools
 
     @staticmethod
-    def of(items: ScoredItems, min_group: int) -> Sample:
+    def of(items: ScoredItems, min_group: int) -> GroupedScores:
         ones = np.ones(len(items.scores))
         weights, counts = (ones if each is None else each for each in (items.weights, items.counts))
         order = np.argsort(items.group.codes, kind="stable")
@@ -69,7 +69,7 @@ class Sample:
                 members.append(weighed)
                 places.append(value)
         small = np.array([counts[rows].sum() < min_group for rows in members], dtype=bool)
-        return Sample(items, items.scores, codes, members, places, groups, small)
+        return GroupedScores(items, items.scores, codes, members, places, groups, small)
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +79,7 @@ class Sample:
     def changed(self) -> int:
         return int((self.scores != self.items.scores).sum())
 
-    def through(self, rule: Rule) -> Sample:
+    def through(self, rule: Rule) -> GroupedScores:
         """The model's scores as a rule maps them. Each distinct score is mapped once."""
         scores, groups = self.items.scores.copy(), []
         for code, rows, places, group in zip(self.codes, self.rows, self.places, self.groups, strict=True):
@@ -112,7 +112,7 @@ def limits_of(constraints: Constraints, *, needed: bool) -> dict[str, float]:
     return limits
 
 
-def audit_sample(sample: Sample, constraints: Constraints, seed: int) -> Audit:
+def audit_sample(sample: GroupedScores, constraints: Constraints, seed: int) -> Audit:
     """The gaps that are not required are measured too, since a limit on one says little of the other."""
     items, limits = sample.items, limits_of(constraints, needed=False)
     findings = {name: _finding(sample, name, limits.get(name, np.inf), seed) for name in GAPS}
@@ -156,7 +156,7 @@ def audit_sample(sample: Sample, constraints: Constraints, seed: int) -> Audit:
     return replace(audit, verdict={"headline": headline, "coverage": coverage, "meaning": meaning})
 
 
-def _finding(sample: Sample, name: str, limit: float, seed: int) -> Finding:
+def _finding(sample: GroupedScores, name: str, limit: float, seed: int) -> Finding:
     why = "fewer than two groups have enough items, so add items or lower --min-group"
     finding, names = unchecked_finding(name, limit, why), sample.names
     finding["unchecked_groups"] = [names[g] for g in np.flatnonzero(sample.small)]
@@ -190,7 +190,7 @@ def _finding(sample: Sample, name: str, limit: float, seed: int) -> Finding:
     return finding
 
 
-def _group(sample: Sample, g: int) -> Json:
+def _group(sample: GroupedScores, g: int) -> Json:
     group, rows, counts = sample.groups[g], sample.rows[g], sample.items.counts
     return {
         "group": sample.items.group.values[sample.codes[g]],
@@ -203,7 +203,7 @@ def _group(sample: Sample, g: int) -> Json:
     }
 
 
-def _error(sample: Sample, rows: Ints | slice) -> Json | None:
+def _error(sample: GroupedScores, rows: Ints | slice) -> Json | None:
     truth, weights = sample.items.truth, sample.items.weights
     if truth is None:
         return None
@@ -218,7 +218,7 @@ def _error(sample: Sample, rows: Ints | slice) -> Json | None:
     }
 
 
-def _cautions(sample: Sample) -> Sequence[Caution]:
+def _cautions(sample: GroupedScores) -> Sequence[Caution]:
     names = sample.names
     small = [names[g] for g in np.flatnonzero(sample.small)]
     absent = sorted(set(sample.items.group.values) - set(names))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from rba.auditing import Audit
-from rba.auditing.continuous import Sample, audit_sample, limits_of
+from rba.auditing.continuous import GroupedScores, audit_sample, limits_of
 from rba.calibration.job import Settings
 from rba.calibration.population import Shortage, roughly
 from rba.calibration.result import Calibration, Holdout
@@ -36,11 +36,11 @@ def calibrate_scores(
 ) -> Calibration:
     ((name, limit),) = limits_of(constraints, needed=True).items()
 
-    def audit(sample: Sample) -> Audit:
+    def audit(sample: GroupedScores) -> Audit:
         return audit_sample(sample, constraints, settings.seed)
 
     settings.tell("Auditing the model")
-    model = Sample.of(items, constraints.min_group)
+    model = GroupedScores.of(items, constraints.min_group)
     before = audit(model)
     before.require_checked()
 
@@ -73,7 +73,7 @@ def calibrate_scores(
     if holdout is not None:
         if np.array_equal(holdout.scores, items.scores):
             raise InputError("the held-out items are those to be calibrated: give other items")
-        new = (old := Sample.of(holdout, constraints.min_group)).through(rule)
+        new = (old := GroupedScores.of(holdout, constraints.min_group)).through(rule)
         counts = {"changed": new.changed, "changed_labels": 0, "changed_groups": 0, "moves": []}
         measured = Holdout(
             corpus=file_name(holdout.name),
@@ -120,7 +120,7 @@ def calibrate_scores(
 
 
 def _rule(
-    sample: Sample, name: str, groups: Sequence[Distribution], radius: Sequence[Floats] | Floats
+    sample: GroupedScores, name: str, groups: Sequence[Distribution], radius: Sequence[Floats] | Floats
 ) -> Rule:
     """The least change that brings each of these groups within its radius of a common centre."""
     schema = sample.items.schema
@@ -135,7 +135,7 @@ def _rule(
     return Rule(**vars(schema), offsets=shifts, maps=maps)
 
 
-def _aimed_rule(sample: Sample, name: str, limit: float, gap: Gap, *, inside: bool) -> Rule:
+def _aimed_rule(sample: GroupedScores, name: str, limit: float, gap: Gap, *, inside: bool) -> Rule:
     radius = limit / 2 + sample.slack(gap)
     if inside:
         allowance = _allowance(sample, gap)
@@ -158,7 +158,7 @@ def _aimed_rule(sample: Sample, name: str, limit: float, gap: Gap, *, inside: bo
     return _rule(sample, name, groups, radii)
 
 
-def _allowance(sample: Sample, gap: Gap) -> Floats:
+def _allowance(sample: GroupedScores, gap: Gap) -> Floats:
     """Each group's part of the sampling error in its gaps to the others."""
     return gap.critical(max(math.comb(int((~sample.small).sum()), 2), 1)) * gap.errors / math.sqrt(2)
 
@@ -170,7 +170,7 @@ def _thinned(group: Distribution) -> Distribution:
     return Distribution(values, counts * group.weights.sum() / KNOTS, group.size)
 
 
-def _shortage(sample: Sample, name: str, limit: float, gap: Gap) -> Shortage | None:
+def _shortage(sample: GroupedScores, name: str, limit: float, gap: Gap) -> Shortage | None:
     """The group whose sampling error alone is more than its half of the limit."""
     allowance = np.where(sample.small, 0, _allowance(sample, gap))
     if allowance[worst := int(allowance.argmax())] <= limit / 2:
@@ -189,7 +189,7 @@ def _shortage(sample: Sample, name: str, limit: float, gap: Gap) -> Shortage | N
     )
 
 
-def _cautions(model: Sample, answer: Sample) -> list[Caution]:
+def _cautions(model: GroupedScores, answer: GroupedScores) -> list[Caution]:
     had, has = (sum(1 + np.count_nonzero(np.diff(g.values)) for g in each.groups) for each in (model, answer))
     low, high = model.scores.min(), model.scores.max()
     outside = int(((answer.scores < low) | (answer.scores > high)).sum())

@@ -16,7 +16,7 @@ import pandas as pd
 import rba
 from scripts.studies import coco_models
 
-MIN_COUNT = 30
+MIN_COUNT, SEEDS = 30, (0, 1, 2)
 
 
 def main() -> None:
@@ -27,12 +27,12 @@ def main() -> None:
     train, dev = (coco_models.photo_table(args.coco, split, args.work) for split in ("train", "dev"))
     features = coco_models.features(args.coco / "images", "resnet50.a1_in1k", args.work)
     frames = []
-    for seed in coco_models.SEEDS:
+    for seed in SEEDS:
         tables = {"all": train, **{name: args.work / f"{name}-{seed}.csv" for name in ("random", "balanced")}}
         balanced = rba.balance(train, min_count=MIN_COUNT, seed=seed)
         balanced.save(tables["balanced"], overwrite=True)
         pd.read_csv(train).sample(int(balanced.kept), random_state=seed).to_csv(tables["random"], index=False)
-        scores = {name: coco_models.dev_scores(table, dev, features, seed) for name, table in tables.items()}
+        scores = {name: coco_models.dev_scores(table, dev, features) for name, table in tables.items()}
         result = rba.compare(scores, train, min_count=MIN_COUNT)
         print(f"\nSeed {seed}: {balanced!r}, at most {balanced.kept_bound}\n{result}", flush=True)
 

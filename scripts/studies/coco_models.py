@@ -17,7 +17,7 @@ import vsrl.cli
 from rba.files.output import staged_file
 from rba.files.writers import write_csv
 
-SIZE, BATCH, SEEDS = 128, 32, (0, 1, 2)
+SIZE, BATCH = 128, 32
 
 
 def photo_table(coco: Path, split: str, work: Path) -> Path:
@@ -59,13 +59,13 @@ def features(images: Path, backbone: str, work: Path) -> Path:
     return path
 
 
-def dev_scores(train: Path, dev: Path, features: Path, seed: int) -> Path:
-    """Train `vsrl`'s CRF with its defaults, stopping on a tenth of `train`, and score `dev`."""
-    run = train.parent / f"{train.stem}-{features.stem}-{seed}"
+def dev_scores(train: Path, dev: Path, features: Path) -> Path:
+    """Train `vsrl`'s CRF with its defaults, which involve no chance, and score `dev`."""
+    run = train.parent / f"{train.stem}-{features.stem}"
     commands: list[list[object]] = [
         [
             *("train", "--task", "table", "--train", train, "--dev", dev, "--features", features),
-            *("--validation-share", 0.1, "--seed", seed, "--out", run / "model", "--overwrite"),
+            *("--out", run / "model", "--overwrite"),
         ],
         ["score", run / "model", "--split", "dev", "--out", run / "corpus", "--overwrite"],
     ]

@@ -52,11 +52,11 @@ def census(folder: Path, work: Path) -> None:
 def coco(folder: Path, work: Path) -> None:
     train, dev = (coco_models.photo_table(folder, split, work) for split in ("train", "dev"))
     features = {name: coco_models.features(folder / "images", each, work) for name, each in BACKBONES.items()}
-    for seed in coco_models.SEEDS:
-        scores = {name: coco_models.dev_scores(train, dev, path, seed) for name, path in features.items()}
-        result = rba.compare(scores, train)
-        print(f"\nSeed {seed}\n{result}", flush=True)
-        result.save(work / f"coco-report-{seed}", plots="png", overwrite=True)
+    result = rba.compare(
+        {name: coco_models.dev_scores(train, dev, path) for name, path in features.items()}, train
+    )
+    print(result)
+    result.save(work / "coco-report", plots="png", overwrite=True)
 
 
 def main() -> None:

@@ -47,8 +47,8 @@ class GroupedScores:
     items: ScoredItems
     scores: Floats
     codes: list[int]
-    rows: list[Ints]
-    places: list[Ints]
+    rows: Sequence[Ints]
+    places: Sequence[Ints]
     groups: list[Distribution]
     small: Bools
 
@@ -64,7 +64,9 @@ class GroupedScores:
                 values, value = np.unique(items.scores[weighed], return_inverse=True)
                 weight = weights[weighed]
                 size = weight.sum() ** 2 / (weight**2 / counts[weighed]).sum()
-                groups.append(Distribution(values, np.bincount(value, weight), float(size)))
+                groups.append(
+                    Distribution(values, np.asarray(np.bincount(value, weight), float), float(size))
+                )
                 codes.append(code)
                 members.append(weighed)
                 places.append(value)

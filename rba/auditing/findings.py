@@ -59,10 +59,14 @@ class Judgement:
         for finding, standing, ends in self.each:
             if standing is None or ends is None:
                 continue
-            figures = numbers(standing.by_label), pairs(*ends), standing.broken.any(axis=0).tolist()
-            for entry, value, interval, broken in zip(entries, *figures, strict=True):
+            intervals, broken = pairs(*ends), set(np.nonzero(standing.broken)[1].tolist())
+            for i, value in enumerate(numbers(standing.by_label)):
                 if value is not None:
-                    entry[finding["name"]] = {"value": value, "interval": interval, "met": not broken}
+                    entries[i][finding["name"]] = {
+                        "value": value,
+                        "interval": intervals[i],
+                        "met": i not in broken,
+                    }
         return entries
 
 

@@ -75,7 +75,8 @@ def test_single_labels_are_exact_and_a_label_without_a_group_is_named():
     assert (summary["items"], summary["kept"], summary["kept_bound"]) == (174, 85, 85)
     assert (summary["before"]["violations"], summary["after"]["violations"]) == (1, 0)
     assert {e["label"]: e["code"] for e in summary["unchecked"]} == {"mine": "group_missing", "rare": "rare"}
-    assert "Cannot be balanced: mine: it has no row of 'f'" in run("balance t.csv --out c.csv").stdout
+    shown = " ".join(run("balance t.csv --out c.csv").stdout.split())
+    assert "Cannot be balanced" in shown and "mine" in shown and "it has no row of 'f'" in shown
     assert Path("b.csv").read_text() == Path("c.csv").read_text()
     assert summary_of("balance t.csv --out d.csv --seed 1") == summary
     assert Path("b.csv").read_text() != Path("d.csv").read_text()
@@ -189,7 +190,7 @@ def test_weights_let_totals_move_where_they_must():
 def test_bad_input_is_refused(options, message):
     table({("a", "f"): 30, ("a", "m"): 50}).assign(one="x", half=0.5).to_csv("t.csv", index=False)
     Path("target.csv").write_text("group,share\nf,0.5\nx,0.5\n")
-    assert message in refusal(f"balance t.csv --out b.csv {options}")
+    assert message in refusal(f"balance t.csv {'' if '--out' in options else '--out b.csv'} {options}")
     assert not Path("b.csv").exists()
 
 

@@ -6,6 +6,7 @@ import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -78,6 +79,7 @@ class Table:
         self.first_row, self.first_line, self.decimal_comma = first_row, first_line, decimal_comma
         self.id_column: str | None = None
         self._rows = int(arrow.num_rows)
+        self._encoded: dict[str, tuple[list[Any], Ints]] = {}
 
     def __len__(self) -> int:
         return self._rows
@@ -86,6 +88,7 @@ class Table:
         """The first rows, with the same notes and places."""
         head = copy.copy(self)
         head.arrow, head._rows = self.arrow.slice(0, rows), min(rows, len(self))
+        head._encoded = {}
         return head
 
     def with_column(self, name: str, values: pa.Array | pa.ChunkedArray) -> Table:
@@ -112,7 +115,7 @@ class Table:
 
     def _holding(self, columns: Mapping[str, pa.Array]) -> Table:
         other = copy.copy(self)
-        other.arrow, other.columns = cells.table_of(columns), tuple(columns)
+        other.arrow, other.columns, other._encoded = cells.table_of(columns), tuple(columns), {}
         vars(other).pop("_by_key", None)
         return other
 
@@ -209,12 +212,15 @@ class Table:
 
     def names(self, column: str, known: Sequence[str] = (), *, fold: bool = True) -> Names:
         """A name a row. `known` names come first, and lend their spelling."""
-        return self._unify(self._column(column), column, known, fold)
+        # Groups and true labels are read once to find their names, and once more to number them.
+        if column not in self._encoded:
+            self._encoded[column] = self._encode(self._column(column), column)
+        return self._unify(*self._encoded[column], column, known, fold)
 
     def name_sets(self, column: str, known: Sequence[str] = (), *, fold: bool = True) -> tuple[Names, Ints]:
         """Several names a row, as a list or as text: the distinct names and their rows, sorted."""
         lists = self.lists(column)
-        names = self._unify(lists.flatten(), column, known, fold)
+        names = self._unify(*self._encode(lists.flatten(), column), column, known, fold)
         row = np.repeat(np.arange(len(lists)), cells.list_sizes(lists))
         width = max(len(names.values), 1)
         pairs = np.sort((row * width + names.codes)[names.codes >= 0])
@@ -300,7 +306,7 @@ class Table:
 
     def _without_thousands(self, text: pa.Array) -> pa.Array:
         """Where a whole column is like `2.181` or `2,181`, the file's other columns say what the mark is."""
-        for mark, other in (".,", ",.") if self.origin == "text" else ():
+        for mark, other in (".,", ",."):
             grouped = rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+"
             either = rf"\s*({grouped}|[+-]?[0-9]*)\s*"
             if not (
@@ -309,7 +315,12 @@ class Table:
                 continue
             if not cells.matches(text, either).all() or mark in self._decimal_marks:
                 continue
-            if other in self._decimal_marks and self.decimal_comma == (other == ","):
+            # Other formats store numbers with a point whatever their author typed.
+            if (
+                other in self._decimal_marks
+                and self.origin == "text"
+                and self.decimal_comma == (other == ",")
+            ):
                 return pc.replace_substring(text, mark, "")
             if mark == "." and (self.decimal_comma or other in self._decimal_marks):
                 cause = "may hold a decimal point or a thousands point: write it without one"
@@ -319,7 +330,9 @@ class Table:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks that some column of numbers uses where they cannot stand for thousands."""
-        heads = [cells.text(column[:100]) for column in self.arrow.columns[:100]]
+        heads = [
+            cells.text(column[:100]) for column in self.arrow.columns[:100] if cells.is_text(column.type)
+        ]
         return {
             mark
             for head in heads
@@ -330,7 +343,8 @@ class Table:
             ).any()
         }
 
-    def _unify(self, array: pa.Array, column: str, known: Sequence[str], fold: bool) -> Names:
+    def _encode(self, array: pa.Array, column: str) -> tuple[list[Any], Ints]:
+        """The distinct values, and each row's position among them."""
         if pa.types.is_nested(array.type):
             raise self._not_names(column)
         try:
@@ -342,7 +356,10 @@ class Table:
                 f"{self.source}, column {quoted(column)}: {len(raw):,} distinct names are over the limit of "
                 f"{limits.NAMES:,}: check that this is the right column"
             )
-        names, merged = unify(cells.values(raw), codes, known, fold=fold)
+        return cells.values(raw), codes
+
+    def _unify(self, values: list[Any], codes: Ints, column: str, known: Sequence[str], fold: bool) -> Names:
+        names, merged = unify(values, codes, known, fold=fold)
         if merged:
             self.note(merge_note(f"{self.source}, column {quoted(column)}", merged))
         distinct = set(names.values)

@@ -138,6 +138,11 @@ def test_merged_cells_hold_their_value_and_a_merged_title_stays_a_title(tmp_path
     )
 
 
+def test_thousands_points_in_a_sheet_of_decimal_commas_are_refused(tmp_path):
+    table = read_table(sheet(tmp_path / "t.xlsx", [("w", "p"), ("2.181", "0,5"), ("950", "0,25")]))
+    assert "thousands" in refusal(table.numbers, "w")
+
+
 @pytest.mark.parametrize("stray", [{}, {"XFD900000": "x"}])
 def test_an_error_cell_is_refused_by_address_and_value(tmp_path, stray):
     path = sheet(tmp_path / "t.xlsx", [(), *COUNTS], A5="#REF!", **stray)

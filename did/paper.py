@@ -17,7 +17,7 @@ from did.comparison import describe_grid, over_level, plans, run_grid
 from did.data.benchmarks import CLASSES, DIGITS, DISTRIBUTIONS
 from did.data.images import to_float
 from did.data.source import choose_source
-from did.data.tables import find_column
+from did.data.tables import find_column, read_splits
 from did.settings import Plan
 from did.training.folder import RunFolder
 from did.training.plots import COLUMNS, sheet, weight_lines
@@ -165,13 +165,15 @@ def _marked(panel: Panel) -> Panel:
 def _crossed(
     path: Path, target: Sequence[str], attribute: Sequence[str], values: Mapping[str, str] = {}
 ) -> Counts:
-    """Two columns of a table with a header, by the first of their names that it has. `count` weighs a row."""
+    """Two columns of a table's training rows, by the first name that each has. `count` weighs a row."""
     table = read_table(path, expect=[target[0], *attribute], row_names=True)
     rows, columns = (
         table.names(find_column(table, None, each) or table.require(each[0])) for each in (target, attribute)
     )
     known, cells = (rows.codes >= 0) & (columns.codes >= 0), np.zeros((len(rows.values), len(columns.values)))
     weights = table.counts("count") if table.find("count") else np.ones(len(table))
+    if (splits := read_splits(table, None)) is not None:
+        known &= splits == 0
     np.add.at(cells, (rows.codes[known], columns.codes[known]), weights[known])
     labels, groups = (
         [f"{values[name]}{column[0]}" if name in values else name for name in names.values]

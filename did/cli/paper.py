@@ -21,7 +21,7 @@ _FILES = {
     "coco": "COCO's labels by gender: the train.csv that vsrl score writes, or a table of labels and group.",
     "compas": "ProPublica's table, with the columns race and score_text.",
     "celeba": "CelebA's attributes, with the columns Male and Heavy_Makeup.",
-    "waterbirds": "Waterbirds' training rows, with the columns place, and y or bird.",
+    "waterbirds": "Waterbirds' metadata.csv, or a table with the columns place, and y or bird.",
     "adult": "UCI's adult.data.",
     "german": "UCI's german.data.",
 }

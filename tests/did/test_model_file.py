@@ -175,3 +175,29 @@ def test_a_version_1_run_on_frozen_features_opens_and_resumes(tmp_path):
     assert model.classes == ("big", "cat", "dog") and did.evaluate(model, data)["accuracy"] == accuracy
     assert RunFolder(folder).hits("average", "test").right.mean() == accuracy["average"]
     assert did.train(data, steps=11, learning_rate=0.1, out=folder, resume=True).log[-1]["step"] == 11
+
+
+@pytest.mark.slow
+def test_a_version_1_model_keeps_its_pooling_and_its_class_minus_one(command):
+    """Its encoder asks for the last token, and version 1 took the mean."""
+    shutil.copytree(STORED.with_name("did-text-v1"), "old")
+    model, summary = did.load("old/run", encoder="old/encoder"), RunFolder(Path("old/run")).summary()
+    assert model.classes == ("-1", "0", "1")
+    assert model(["the film good"])[0].tolist() == pytest.approx([4.0335, -5.3766, -1.0052], abs=1e-3)
+    data = did.read_data("old/texts.csv", encoder="old/encoder")
+    assert data.classes == ("0", "1") and did.evaluate(model, data)["cells"] == summary["cells"]
+    places = "--data old/texts.csv --encoder old/encoder"
+    resumed = command.json(f"train --out old/run --resume --steps 11 {places}")
+    assert (
+        resumed["encoder"]["fingerprint"] == summary["encoder"]["fingerprint"] and len(resumed["cells"]) == 3
+    )
+
+
+@pytest.mark.slow
+def test_a_version_2_run_finds_its_data_and_encoder_and_resumes(command):
+    for name in ("did-text-v1", "did-text-v2"):
+        shutil.copytree(STORED.with_name(name), Path("kept", name))
+    run = Path("kept/did-text-v2")
+    assert did.load(run)(["the film good"])[0].tolist() == pytest.approx([-0.6517, 1.7824], abs=1e-3)
+    assert command.json("eval", run)["accuracy"] == RunFolder(run).summary()["accuracy"]
+    assert command.json("train --resume --steps 11 --destroy word-shuffle --out", run)["step"] == 11

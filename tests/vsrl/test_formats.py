@@ -1,4 +1,4 @@
-"""Files that version 1 wrote, which every later release must open. Never write them again."""
+"""Files that earlier versions wrote, which every later release must open. Never write them again."""
 
 import json
 import pickle
@@ -23,6 +23,14 @@ def test_a_model_of_features_gives_the_same_potentials():
     assert potentials[0].tolist() == pytest.approx(
         [-0.0707, 0.0707, 0.0507, -0.0959, 0.1049, -0.069], abs=1e-4
     )
+
+
+def test_a_version_2_model_gives_the_same_potentials_and_finds_its_data():
+    model = load_model(STORED.with_name("vsrl-v2"))
+    expected = [-1.5962, 1.5962, 3.1113, -3.1587, 3.1852, -3.1587]
+    assert model(torch.tensor([[1.0, 0.0]]))[0].tolist() == pytest.approx(expected, abs=1e-3)
+    assert np.array_equal(model.reference.table, load_model(STORED / "table").reference.table)
+    assert vsrl("eval", STORED.with_name("vsrl-v2"))["items"] == model.reference.group_items.sum()
 
 
 def test_pickled_modules_give_the_same_outputs():

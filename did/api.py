@@ -103,7 +103,7 @@ def train(
         >>> run.summary["settings"]["method"], len(run.model.classes)
         ('adjusted', 10)
     """
-    options = {
+    options: dict[str, Any] = {
         "method": method,
         "model": model,
         "destroy": destroy,

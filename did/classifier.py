@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -241,7 +242,9 @@ def load(
 
 def _located(origin: Origin, folder: Path) -> Origin:
     """A model only names its data and its encoder. The settings beside it say where they are."""
-    options = read_settings(folder) or {}
+    options: dict[str, Any] = {}
+    with suppress(InputError):  # Other programs have a settings.json too.
+        options = read_settings(folder) or {}
     source = {
         name: options[name]
         if name in PLACED and value and without_folders(options).get(name) == value

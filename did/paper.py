@@ -264,7 +264,10 @@ def _heat_map(title: str, counts: Counts) -> Panel:
                 size=6 if shares.size > 30 else 9,
             )
         axes.set_xticks(
-            range(len(counts.groups)), counts.groups, **({"rotation": 30, "ha": "right"} if slanted else {})
+            range(len(counts.groups)),
+            counts.groups,
+            rotation=30 * slanted,
+            ha="right" if slanted else "center",
         )
         axes.set_yticks(range(len(counts.labels)), counts.labels)
         axes.set(title=f"{title}, % of items", xlabel="Spurious attribute", ylabel="Target")
@@ -403,7 +406,7 @@ def _last(log: Rows, column: str) -> float | None:
 
 def _figure5(study: Study) -> Exhibit:
     (dataset,) = study.benchmarks(MNIST)
-    sweeps = {
+    sweeps: dict[str, tuple[str, dict[str, Any]]] = {
         "correlation": (
             "10 biased features",
             {"biased_features": 10, "correlation": (0.1, 0.3, 0.5, 0.7, 0.9, 0.98)},
@@ -450,7 +453,7 @@ def _table3(study: Study) -> Exhibit:
     }
     runs = []
     for destroy, listed in sizes.items():
-        listed = [size // 4 for size in listed if size >= 4] if study.small else listed
+        listed = tuple(size // 4 for size in listed if size >= 4) if study.small else listed
         runs += study.runs(dataset, erm=False, method="lff", destroy=destroy, destroy_size=listed)
     return Exhibit([_accuracies(row, ["conflicting", "average"]) for row in study.grid(runs)])
 

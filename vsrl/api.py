@@ -13,6 +13,7 @@ from rba.core.defaults import SPLIT
 from rba.core.errors import InputError
 from rba.core.names import listing
 from rba.core.reference import Reference
+from rba.files.jsonfile import read_versioned
 from rba.files.output import check_writable, locked
 from rba.inputs.corpus import Corpus
 from rba.inputs.schema import Schema
@@ -23,7 +24,7 @@ from rba.nn.extraction import cache_folder
 from rba.nn.images import list_images
 from rba.rule import Rule
 from vsrl.crf.backbone import USUAL_BACKBONE, open_backbone
-from vsrl.crf.model import KIND, MODEL_FILE, Model, load_model
+from vsrl.crf.model import KIND, MODEL_FILE, SOURCES_FILE, SOURCES_KIND, Model, load_model
 from vsrl.data.groups import read_words
 from vsrl.data.imsitu import gloss_file, noun_words
 from vsrl.data.items import Item, Split
@@ -124,6 +125,8 @@ def train(
         checkpoints = {out / MODEL_FILE: KIND, out / RESUME_FILE: RESUME_KIND}
         for path, kind in checkpoints.items():
             check_checkpoint(path, kind)
+        if (out / SOURCES_FILE).exists():  # Another program's file is refused, and not replaced.
+            read_versioned(out / SOURCES_FILE, SOURCES_KIND)
         check_writable(checkpoints, overwrite=overwrite or resume, inputs=input_files(sources, glosses))
         split, outputs = read_training(sources, glosses=glosses, categories=categories or (), exclude=exclude)
         dev_split = read_split(splits["dev"], sources, outputs) if dev else None

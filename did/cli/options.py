@@ -167,7 +167,11 @@ def run_options(*, several: bool) -> Decorator:
 def _tuning(flag: str, kind: click.ParamType[Any], help: str) -> Decorator:
     """An option whose default depends on the data."""
     name = flag[2:].replace("-", "_")
-    cases = {"with an encoder": FROZEN, "on pixels": DEFAULTS, "when fine-tuning": FINE_TUNING}
+    cases: dict[str, Any] = {
+        "with an encoder": FROZEN,
+        "on pixels": DEFAULTS,
+        "when fine-tuning": FINE_TUNING,
+    }
     cases |= {f"on {benchmark}": each.defaults for benchmark, each in BENCHMARKS.items()}
     defaults = "; ".join(f"{values[name]} {case}" for case, values in cases.items() if name in values)
     metavar = None if isinstance(kind, click.Choice) else "N" if name in ("steps", "batch_size") else "X"

@@ -63,8 +63,8 @@ def train(out: Path | None, cache: Path, no_cache: bool, as_json: bool, **option
     if out is None and not options["resume"]:
         out = next(path for number in count(1) if not (path := Path("runs", f"did-{number}")).exists())
     with failing_on_divergence(), progress_bar_for() as stage:
-        progress = {"progress": stage("Training"), "encoding_progress": stage("Encoding")}
-        summary = api.train(out=out, cache=not no_cache and cache, **progress, **options).summary
+        options |= {"progress": stage("Training"), "encoding_progress": stage("Encoding")}
+        summary = api.train(out=out, cache=not no_cache and cache, **options).summary
     terminal.show(summary, lambda: terminal.run_report(summary, out), as_json)
 
 

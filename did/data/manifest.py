@@ -186,7 +186,7 @@ def _without_markers(names: Names, known: Collection[str]) -> tuple[Names, list[
     kept = np.array([name not in markers for name in names.values], dtype=bool)
     values = tuple(name for name in names.values if name not in markers)
     if names.codes.ndim > 1:
-        return Names(values, names.codes[:, kept]), markers, names.codes[:, ~kept].any(axis=1)
+        return Names(values, names.codes[:, kept]), markers, np.asarray(names.codes[:, ~kept].any(axis=1))
     codes = np.append(np.where(kept, kept.cumsum() - 1, NONE), NONE)[names.codes]
     return Names(values, codes), markers, (codes == NONE) & (names.codes != NONE)
 

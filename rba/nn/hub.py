@@ -52,7 +52,7 @@ def _download(name: str) -> Path:
         return Path(snapshot_download(name, revision=_PIN, allow_patterns=_DOWNLOADS, local_files_only=True))
     with suppress(Exception):  # The download itself says what is wrong, or finds an earlier copy.
         files = snapshot_download(name, allow_patterns=_DOWNLOADS, dry_run=True, tqdm_class=Bar)
-        if size := sum(file.file_size for file in files if file.will_download):
+        if size := sum(file.file_size or 0 for file in files if file.will_download):
             where = f"from the Hugging Face hub to {constants.HF_HUB_CACHE}"
             print(f"Downloading {name} ({size / 1e6:,.0f} MB) {where}. Later runs reuse it.", file=sys.stderr)
     folder = Path(snapshot_download(name, allow_patterns=_DOWNLOADS, tqdm_class=Bar))

@@ -78,7 +78,7 @@ def measure(trainer: Trainer, rounds: int) -> tuple[float, float, float]:
 @click.option("--mnist", type=click.Path(exists=True, path_type=Path), help="MNIST's folder.")
 @click.option("--cifar", type=click.Path(exists=True, path_type=Path), help="CIFAR-10's folder.")
 @device_option
-@precision_option
+@precision_option()
 def main(mnist: Path | None, cifar: Path | None, device: str, precision: str) -> None:
     if not (mnist or cifar):
         raise click.UsageError("pass --mnist, --cifar or both")

@@ -86,3 +86,9 @@ def test_frames_replace_only_frames(here):
     assert "did not write" in harmless(here, *frames, "imsitu/model.safetensors")
     for out in ("done/frames.json", "corpus/frames.json"):
         assert vsrl(*frames, out) == vsrl(*frames, out, "--overwrite")
+
+
+def test_another_programs_sources_json_is_neither_replaced_nor_in_the_way(here):
+    toy.write_json(here / "table/sources.json", {"mine": 1})
+    assert "sources.json" in harmless(here, *TRAIN, "--out", "table")
+    assert vsrl("eval", "table", "--annotations", "table.csv", "--features", "features.csv")["items"]

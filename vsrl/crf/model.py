@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -137,10 +138,9 @@ def note_sources(sources: Sources, folder: Path) -> None:
 
 
 def _sources(names: Mapping[str, Any], folder: Path) -> Sources:
-    if (path := folder / SOURCES_FILE).is_file() and (noted := read_versioned(path, SOURCES_KIND))[
-        "names"
-    ] == names:
-        return Sources.from_dict(noted["locations"], partial(locate, folder=folder))
+    with suppress(InputError, OSError):  # A model may lie alone, or beside another program's file.
+        if (noted := read_versioned(folder / SOURCES_FILE, SOURCES_KIND))["names"] == names:
+            return Sources.from_dict(noted["locations"], partial(locate, folder=folder))
     return Sources.from_dict(names)
 
 

@@ -82,7 +82,7 @@ class Settings:
         tuned = bool(given.keys() & set(_OF_EPOCHS)) and not given.get("fine_tune")
         if tuned and given.get("fit") == "ridge":
             raise InputError("--fit ridge has no epochs: leave out their options, or add --fine-tune")
-        return cls(**given | {"tuned": tuned})
+        return cls(**given, tuned=tuned)
 
 
 @dataclass(frozen=True)

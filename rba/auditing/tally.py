@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rba.constraints.columns import Columns
+from rba.constraints.scope import Columns
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.counts import Counts, positions
 from rba.core.decisions import NONE, Decisions, Truth

@@ -15,7 +15,7 @@ from rba.calibration.job import Job
 from rba.calibration.population import Shortage, roughly, safest_shares
 from rba.constraints.band import Band
 from rba.constraints.claims import ABSENT, Claims, Sample, claims_of
-from rba.constraints.options import RATIOS
+from rba.constraints.families import RATIOS
 from rba.constraints.scope import Scope, all_groups, columns_for
 from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError

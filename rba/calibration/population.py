@@ -15,9 +15,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rba.constraints.band import Band
-from rba.constraints.columns import Columns
 from rba.constraints.rates import RateLimit
 from rba.constraints.rows import Rows
+from rba.constraints.scope import Columns
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.solve.problem import Problem
 from rba.structures.items import Items

@@ -17,7 +17,7 @@ from rba.calibration.certificate import certified_rule, require_certifiable
 from rba.calibration.job import Job, Settings
 from rba.calibration.outcome import Decider, Outcome, measure
 from rba.calibration.result import Calibration, Holdout
-from rba.constraints.findings import Finding, refuse_guess
+from rba.constraints.findings import Finding, refuse_unsettled
 from rba.constraints.options import KEEP, Constraints
 from rba.core.cautions import as_warnings, plain_notes
 from rba.core.json_values import Json
@@ -62,7 +62,7 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
     # In distribution mode the rule is the answer, and what is left to show is its top decisions.
     outcomes = job.measure([answer] if settings.distribution else [answer, ruled(rule)])
     after, rule_after = audit(outcomes[0]), audit(outcomes[-1], seed=None, decisions=True)
-    refuse_guess(after.requirements)
+    refuse_unsettled(after.requirements)
 
     measured = None
     if holdout is not None:

@@ -15,9 +15,9 @@ from rba.calibration import run
 from rba.calibration.job import Job, Settings
 from rba.calibration.outcome import Outcome, measure
 from rba.calibration.result import Calibration, Holdout
-from rba.constraints.families import FAMILIES
-from rba.constraints.findings import refuse_guess
-from rba.constraints.options import RATIOS, Constraints
+from rba.constraints.families import FAMILIES, RATIOS, SHARES
+from rba.constraints.findings import refuse_unsettled
+from rba.constraints.options import Constraints
 from rba.core import defaults
 from rba.core.errors import InputError
 from rba.core.json_values import Json
@@ -64,7 +64,7 @@ class Sweep(Reported):
     holdout: Json | None
     notes: list[str]
     runs: list[Json]
-    swept: str = "shares"
+    swept: str = SHARES.name
     attribute: str | None = None
     objective: str = "likelihood"
     groups: Sequence[Json] = ()
@@ -82,7 +82,7 @@ class Sweep(Reported):
 
     def __repr__(self) -> str:
         limits = ", ".join(format(each.get("limit", each["margin"]), "g") for each in self.runs)
-        return f"<Sweep: {'margins' if self.swept == 'shares' else self.swept} {limits}>"
+        return f"<Sweep: {'margins' if self.swept == SHARES.name else self.swept} {limits}>"
 
 
 def limits_to_try(
@@ -97,9 +97,9 @@ def limits_to_try(
     if margins is not None:
         if np.ndim(margins) != 1:
             raise InputError(f"margins must be a list, such as [{margins!r}]")
-        if "shares" in given:
+        if SHARES.name in given:
             raise InputError("--margins and --require shares are one limit: give one of them")
-        lists["shares"] = list(margins)
+        lists[SHARES.name] = list(margins)
     if len(lists) > 1:
         raise InputError(f"a sweep varies one limit, and {' and '.join(lists)} have several: give one list")
     if not lists and given:
@@ -108,7 +108,7 @@ def limits_to_try(
         if name in FAMILIES and FAMILIES[name].in_units and isinstance(limit, Real):
             usual = tuple(each / defaults.MARGIN * float(limit) for each in MARGINS)
         lists[name] = [*usual, limit]
-    ((swept, limits),) = (lists or {"shares": list(MARGINS)}).items()
+    ((swept, limits),) = (lists or {SHARES.name: list(MARGINS)}).items()
     if not limits:
         raise InputError("there is no limit to try: give one or more, such as 0.1,0.05")
     return swept, limits, given | ({swept: limits[-1]} if swept in given else {})
@@ -153,7 +153,7 @@ def run_sweep(
     outcomes = job.measure([job.decider(solution) for solution in solutions])
     runs: list[Json] = [
         {
-            "margin": at.limits.get("shares"),
+            "margin": at.to_dict()["margin"],
             "limit": at.limits[swept],
             "status": solution.status,
             "changed": outcome.changes.changed,
@@ -168,7 +168,7 @@ def run_sweep(
         for at, solution, outcome, rule in zip(each, solutions, outcomes, rules, strict=True)
     ]
     for entry in runs:
-        refuse_guess(entry["after"]["requirements"])
+        refuse_unsettled(entry["after"]["requirements"])
     held_out = None
     if holdout is not None:
         old, *new = measure(holdout, [None, *map(run.ruled, rules)], scheduler=settings.scheduler)
@@ -245,10 +245,10 @@ def _figures(audit: Audit, swept: str, task_score: float | None) -> Json:
 
 
 def _with_limit(constraints: Constraints, name: str, limit: float) -> Constraints:
-    if name == "shares":
+    if name == SHARES.name:
         return replace(constraints, margin=limit)
     return replace(constraints, require=dict(constraints.require) | {name: limit})
 
 
 def _tell(settings: Settings, name: str, limit: float, stage: str) -> None:
-    settings.tell(f"{'Margin' if name == 'shares' else name.capitalize()} {limit:g}. {stage}")
+    settings.tell(f"{'Margin' if name == SHARES.name else name.capitalize()} {limit:g}. {stage}")

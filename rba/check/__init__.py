@@ -11,7 +11,6 @@ from rba.check.rules import Rules
 from rba.check.verdict import Verdict
 from rba.constraints.options import Constraints
 from rba.core.errors import InputError
-from rba.core.optimality import OPTIMALITY_TOLERANCE
 from rba.core.reference import Reference
 from rba.structures.base import Structure
 
@@ -48,32 +47,21 @@ def check(
     faults: list[dict[str, str | None]] = [{"label": None, "reason": reason} for reason in tally.faults]
     faults += [{"label": label, "reason": reason} for label, reason in rules.broken(tally.totals)]
     if not faults:
-        rules.refuse_guess(tally.totals)
+        rules.refuse_unsettled(tally.totals)
     given = math.inf if faults else tally.lost
 
     tell("Bounding the score lost")
     bound = lagrangian_bound(problem, rules, enough=given, deadline=deadline)
     bracket = search(problem, rules, bound, given, deadline=deadline, seed=seed, progress=tell)
-
-    # The search sees the truth. Its bound holds for every answer, but what it finds is no fair rival.
-    rival = given if problem.hindsight else bracket.high
-    beaten = bool(faults) or rival < given * (1 - OPTIMALITY_TOLERANCE)
-    return Verdict(
-        feasible=not faults,
-        score_lost=_finite(tally.lost),
-        score_lost_bound=_finite(bracket.low),
-        optimal=False if beaten else True if bracket.low >= given * (1 - OPTIMALITY_TOLERANCE) else None,
-        best_known=_finite(rival),
-        with_hindsight=_finite(bracket.high) if bracket.high < rival * (1 - OPTIMALITY_TOLERANCE) else None,
-        solvable=True if rival < math.inf else None if bracket.low < math.inf else False,
+    return Verdict.of(
+        faults,
+        tally.lost,
+        bracket.low,
+        bracket.high,
+        hindsight=problem.hindsight,
         items=problem.items,
         labels=len({*problem.sheet.labels, *reference.labels}),
         constrained=rules.checked(tally.totals),
-        faults=faults,
         timed_out=bracket.timed_out,
         seconds=time.monotonic() - began,
     )
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

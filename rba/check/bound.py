@@ -4,6 +4,8 @@ For multipliers y >= 0 on the rows `matrix @ counts <= limit`, every feasible an
 
     L(y) = sum over items of min over outputs (lost + y @ matrix @ counts) - y @ limit.
 
+Each limit on rates has a free centre from 0 to 1, which joins the counts as if it were one more item.
+
 The linear program only proposes y. L(y) comes from pricing every output, so it is valid whatever the linear
 program's tolerances, and whenever time runs out.
 """
@@ -62,19 +64,19 @@ class _Columns:
 def lagrangian_bound(problem: Instance, rules: Rules, *, enough: float, deadline: float) -> Bound:
     """Maximise L(y) in a box that moves with the best y, until it converges or reaches `enough`."""
     matrix, limit = rules.relaxation()
-    centre: Floats = np.zeros(len(limit))
+    best: Floats = np.zeros(len(limit))
     radius = problem.scale / 4
     size = math.ceil(problem.items / (BLOCKS_PER_ROW * max(len(limit), 40)))
-    current = pool = _price(problem, matrix.T @ centre, size)
+    current = pool = _price(problem, matrix.T @ best, size)
     value, timed_out = 0.0, False
 
     while value < enough:
-        step = _propose(pool, current, matrix, limit, centre, radius, deadline)
+        step = _propose(pool, current, matrix, limit, best, radius, deadline)
         if step is None:
             timed_out = time.monotonic() >= deadline
             break
         trial, promised = step
-        at_edge = abs(trial - centre).max() > 0.99 * radius
+        at_edge = abs(trial - best).max() > 0.99 * radius
         if promised <= 1e-9 * radius + (0 if at_edge else CONVERGED * value):
             break
         prices = matrix.T @ trial
@@ -86,27 +88,33 @@ def lagrangian_bound(problem: Instance, rules: Rules, *, enough: float, deadline
         new = np.flatnonzero(fresh.cost(prices) < known - 1e-9 * radius)
         pool += fresh[new]
         if gain > 0:
-            centre, current, value = trial, fresh, value + gain
+            best, current, value = trial, fresh, value + gain
         elif not len(new):
             break
         if at_edge and gain > 0.8 * promised:
             # Only a bound that keeps its slope can grow without end.
             blind = _price(problem, prices, size, blind=True)
             if _value(blind, matrix, limit, trial) > 0:
-                return Bound(np.inf, prices.reshape(problem.before.shape))
+                return Bound(np.inf, _penalty(problem, prices))
             radius *= 2
         elif gain < -promised:
             radius /= 2
-    return Bound(value, (matrix.T @ centre).reshape(problem.before.shape), timed_out)
+    return Bound(value, _penalty(problem, matrix.T @ best), timed_out)
+
+
+def _penalty(problem: Instance, prices: Floats) -> Floats:
+    """The prices of the totals. Those of the centres come after them."""
+    return prices[: problem.before.size].reshape(problem.before.shape)
 
 
 def _price(problem: Instance, prices: Floats, size: int, *, blind: bool = False) -> _Columns:
     """The cheapest column of each block of `size` items. `blind` heeds only the scores that forbid."""
-    blocks = math.ceil(problem.items / size)
+    cells, first = problem.before.size, math.ceil(problem.items / size)
+    blocks, raised = first + len(prices) - cells, np.flatnonzero(prices[cells:] < 0)
     lost = np.zeros(blocks)
-    counts = sparse.csc_array((len(prices), blocks))
+    counts = incidence(cells + raised, first + raised, (len(prices), blocks)).astype(np.float64)
     for run, space in problem:
-        picks = (space.blind() if blind else space).best(prices.reshape(problem.before.shape))
+        picks = (space.blind() if blind else space).best(_penalty(problem, prices))
         block = (run.first + np.arange(len(picks.score))) // size
         if not blind:
             lost += np.bincount(block, run.lost(picks.score), blocks)
@@ -126,16 +134,16 @@ def _propose(
     current: _Columns,
     matrix: sparse.csr_array,
     limit: Floats,
-    centre: Floats,
+    best: Floats,
     radius: float,
     deadline: float,
 ) -> tuple[Floats, float] | None:
-    """The best multipliers within `radius` of `centre` if the pool were all there is, and their gain.
+    """The best multipliers within `radius` of `best` if the pool were all there is, and their gain.
 
     The program swaps `current` columns for others, and buys each row's excess at the box's edge. Costs are
     in units of the radius, so GLOP sees the same numbers at any scale of the scores.
     """
-    prices = matrix.T @ centre
+    prices = matrix.T @ best
     change = pool.counts - current.counts[:, pool.block]
     regret = np.maximum(pool.cost(prices) - current.cost(prices)[pool.block], 0) / radius
     reach = abs(matrix @ change).sum(axis=0)
@@ -159,7 +167,7 @@ def _propose(
     model.fill_model_from_sparse_data(
         np.r_[np.zeros(swaps + 2 * rows), np.full(cells, -np.inf)],
         np.r_[np.ones(swaps), np.full(2 * rows + cells, np.inf)],
-        np.r_[regret[useful], np.ones(rows), np.minimum(centre / radius, 1), np.zeros(cells)],
+        np.r_[regret[useful], np.ones(rows), np.minimum(best / radius, 1), np.zeros(cells)],
         np.r_[room, np.zeros(cells), np.full(len(contested), -np.inf)],
         np.r_[room, np.zeros(cells), np.ones(len(contested))],
         sparse.csr_matrix(program, dtype=np.float64),
@@ -175,4 +183,4 @@ def _propose(
         return None
     # Minimising, a row's dual value is minus its multiplier.
     move = -np.clip(solver.dual_values()[:rows], -1, 1) * radius
-    return np.maximum(centre + move, 0), solver.objective_value() * radius
+    return np.maximum(best + move, 0), solver.objective_value() * radius

@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from scipy import special
 
-from rba.check.ledger import Among
+from rba.check.space import Among
 
 MOST_ROWS = 20_000
-"""Of one limit on rates. Past this many pairs, each group is compared with the largest groups only."""
+"""Of one limit on rates in the integer program. Past this, each group is paired with the largest only."""
 MOST_LINES = 40
 """Of each end of one interval."""
 
@@ -28,10 +29,24 @@ Totals = Sequence[Fraction]
 
 @dataclass(frozen=True)
 class Row:
-    """`sum(terms[column] * totals[column]) <= limit`. One item moves it by about 1 at most."""
+    """`sum(terms[column] * totals[column]) + lean * z <= limit`. One item moves it by about 1 at most.
+
+    The rows of one demand share z, a free number from 0 to 1.
+    """
 
     terms: dict[int, Fraction]
     limit: Fraction = Fraction(0)
+    lean: Fraction = Fraction(0)
+
+    def __add__(self, other: Row) -> Row:
+        terms = self.terms | {
+            column: self.terms.get(column, 0) + each for column, each in other.terms.items()
+        }
+        return Row(terms, self.limit + other.limit, self.lean + other.lean)
+
+    def __mul__(self, factor: Fraction) -> Row:
+        terms = {column: each * factor for column, each in self.terms.items()}
+        return Row(terms, self.limit * factor, self.lean * factor)
 
 
 class Demand(ABC):
@@ -48,7 +63,13 @@ class Demand(ABC):
 
     @abstractmethod
     def rows(self, most: int | None) -> Iterator[Row]:
-        """Rows that hold whenever there is no fault. With `most`, totals are whole and sum to no more."""
+        """Rows without z that hold whenever there is no fault. With `most`, totals are whole and sum to no
+        more.
+        """
+
+    def relaxed(self) -> Iterator[Row]:
+        """The rows for a linear program, which may use z."""
+        return self.rows(None)
 
 
 def decimal(value: float) -> Fraction:
@@ -147,26 +168,32 @@ class People:
     tail: float | None = None
 
     def least(self, hits: Fraction) -> Fraction:
-        """The lowest rate that they may stand for: that at which so many hits have the chance `tail`."""
-        if self.tail is None or hits * 10**9 <= 1:
-            return hits / self.size
-        return Fraction(special.betaincinv(float(hits), max(float(self.size - hits), 0) + 1, self.tail))
+        return _least(hits, self.size, self.tail)
 
     def most(self, hits: Fraction) -> Fraction:
         return 1 - self.least(self.size - hits)
 
-    def floors(self, *, whole: bool) -> list[tuple[Fraction, Fraction]]:
-        """Lines `slope * hits + height` that lie nowhere above `least`, which is convex."""
-        if self.tail is None:
-            return [(1 / self.size, Fraction(0))]
-        steps, lines = math.ceil(self.size), []
-        step = self.size / steps
-        for hits in (i * step for i in range(0, steps, math.ceil(steps / MOST_LINES))):
-            start, middle, end = (self.least(hits + part * step / 2) for part in range(3))
-            # Between whole numbers the curve sags below a chord, by at most twice what it does halfway.
-            slope, sag = (end - start) / step, 0 if whole else start + end - 2 * middle
-            lines.append((slope, start - slope * hits - sag))
-        return lines
+
+def _least(hits: Fraction, size: Fraction, tail: float | None) -> Fraction:
+    """The lowest rate that these hits may stand for: that at which so many have the chance `tail`."""
+    if tail is None or hits * 10**9 <= 1:
+        return hits / size
+    return Fraction(special.betaincinv(float(hits), max(float(size - hits), 0) + 1, tail))
+
+
+@lru_cache(maxsize=1024)
+def _floors(size: Fraction, tail: float | None, whole: bool) -> list[tuple[Fraction, Fraction]]:
+    """Lines `slope * hits + height` that lie nowhere above `_least`, which is convex."""
+    if tail is None:
+        return [(1 / size, Fraction(0))]
+    steps, lines = math.ceil(size), []
+    step = size / steps
+    for hits in (i * step for i in range(0, steps, math.ceil(steps / MOST_LINES))):
+        start, middle, end = (_least(hits + part * step / 2, size, tail) for part in range(3))
+        # Between whole numbers the curve sags below a chord, by at most twice what it does halfway.
+        slope, sag = (end - start) / step, 0 if whole else start + end - 2 * middle
+        lines.append((slope, start - slope * hits - sag))
+    return lines
 
 
 @dataclass(frozen=True)
@@ -199,18 +226,27 @@ class Spread(Demand):
             )
 
     def rows(self, most: int | None) -> Iterator[Row]:
-        # One's `most` is 1 less the `least` of its misses, so the same lines serve both sides.
+        edges = self._edges()
+        anchors = max(MOST_ROWS // len(edges), 1)
+        for i, (high, under, _) in enumerate(edges):
+            for low, _, over in edges if i < anchors else edges[:anchors]:
+                if low is not high:
+                    yield (under + over) * min(high.size, low.size)
+
+    def relaxed(self) -> Iterator[Row]:
+        return (row * each.size for each, *rows in self._edges() for row in rows)
+
+    def _edges(self) -> list[tuple[People, Row, Row]]:
+        """For each line of each one's interval, the rows `ratio * least - gap <= z` and `z <= most`."""
+        edges = []
         # The pool comes last, since its rows are long.
-        by_size = sorted(self.people, key=lambda each: (each.tail is not None, len(each.columns), -each.size))
-        lines = [(each, *line) for each in by_size for line in each.floors(whole=not self.slack)]
-        anchors, sign = max(MOST_ROWS // len(lines), 1), -1 if self.spared else 1
-        for i, (high, rise, base) in enumerate(lines):
-            for low, fall, floor in lines if i < anchors else lines[:anchors]:
-                if low is high:
-                    continue
-                unit, terms = min(high.size, low.size), dict.fromkeys(high.columns, sign * self.ratio * rise)
-                for column in low.columns:
-                    terms[column] = terms.get(column, 0) - sign * fall
-                fixed = self.ratio * rise * high.size if self.spared else fall * low.size
-                room = 1 + self.gap + self.slack - self.ratio * base - floor - fixed
-                yield Row({column: unit * value for column, value in terms.items()}, unit * room)
+        for each in sorted(self.people, key=lambda one: (one.tail is not None, len(one.columns), -one.size)):
+            for slope, height in _floors(each.size, each.tail, not self.slack):
+                # `most` is 1 less the `least` of the misses, so one line serves both ends.
+                of_hits = Row(dict.fromkeys(each.columns, slope), -height)
+                of_misses = Row(dict.fromkeys(each.columns, -slope), -height - slope * each.size)
+                if self.spared:
+                    of_hits, of_misses = of_misses, of_hits
+                under = of_hits * self.ratio + Row({}, self.gap + self.slack, Fraction(-1))
+                edges.append((each, under, of_misses + Row({}, Fraction(1), Fraction(1))))
+        return edges

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rba.check.ledger import Ledger, Sheet
-from rba.check.space import UNKNOWN, Claim, Space
+from rba.check.space import UNKNOWN, Claim, Ledger, Sheet, Space
 from rba.check.spaces import spaces_of
 from rba.constraints.families import NEED_TRUTH, RATES
 from rba.constraints.options import Constraints

@@ -240,7 +240,7 @@ def limits(rules: Rules, unit: Fraction, most: Ints, error: Floats) -> Limits:
         total, errors = int(most[label, grouped].sum()), [Fraction(e) for e in error[label].tolist()]
         exact = total if facts.whole and not any(errors) else None
         scale = unit, most[label].tolist(), errors, first
-        rows += [_in_integers(row, *scale) for row in rules.firm_rows(label, exact)]
+        rows += [_in_integers(row, *scale) for demand in rules.firm(label) for row in demand.rows(exact)]
         unsure = math.ceil(sum(errors))
         rare = math.ceil(facts.enough * unit) - 1 + unsure
         if label in rules.kept or label not in rules.waiting or total + 2 * unsure <= rare:

@@ -30,31 +30,24 @@ def check_ranks(
     began = time.monotonic()
     lists = _Lists(ranking, reference, margin)
     faults = lists.malformed(ranks)
-    lost = None if faults else lists.lost(ranks)
+    lost = math.inf if faults else lists.lost(ranks)
     faults += lists.outside(ranks)
-    best = given = math.inf if faults or lost is None else lost
+    best = given = math.inf if faults else lost
     bound = lists.bound(given, began + time_limit)
     if bound < given * (1 - OPTIMALITY_TOLERANCE) and time.monotonic() < began + time_limit:
         least, found = lists.search(began + time_limit - time.monotonic())
         bound = max(bound, least)
         if found is not None and not lists.outside(found):
             best = min(best, lists.lost(found))
-    beaten = bool(faults) or best < given * (1 - OPTIMALITY_TOLERANCE) - lists.rounding
-    return Verdict(
-        feasible=not faults,
-        score_lost=lost,
-        score_lost_bound=min(bound, best) if bound < math.inf else None,
-        optimal=False
-        if beaten
-        else True
-        if bound >= given * (1 - OPTIMALITY_TOLERANCE) - lists.rounding
-        else None,
-        best_known=best if best < math.inf else None,
-        solvable=True if best < math.inf else None if bound < math.inf else False,
+    return Verdict.of(
+        [{"label": None, "reason": reason} for reason in faults],
+        lost,
+        bound,
+        best,
+        rounding=lists.rounding,
         items=len(ranks),
         labels=1,
         constrained=1,
-        faults=[{"label": None, "reason": reason} for reason in faults],
         timed_out=time.monotonic() > began + time_limit,
         seconds=time.monotonic() - began,
     )
@@ -101,9 +94,9 @@ class _Lists:
         wrong = np.union1d(
             owner[np.bincount(slots, minlength=len(owner)) != 1], self.query[(ranks > 0) & ~fits]
         )
-        return [f"{len(wrong):,} of the queries do not give each of their ranks to one candidate"] * bool(
-            len(wrong)
-        )
+        if not len(wrong):
+            return []
+        return [f"{len(wrong):,} of the queries do not give each of their ranks to one candidate"]
 
     def outside(self, ranks: Ints) -> list[str]:
         if not (exposure := self.by_group(ranks)).any():
@@ -174,10 +167,8 @@ class _Lists:
         status = solver.solve(model)
         if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
             return math.inf if status == cp_model.INFEASIBLE else 0.0, None
-        ranks, on = (
-            np.zeros(len(self.query), dtype=np.int64),
-            np.array([solver.value(each) for each in chosen]) > 0,
-        )
+        on = np.array([solver.value(each) for each in chosen]) > 0
+        ranks = np.zeros(len(self.query), dtype=np.int64)
         ranks[who[on]] = rank[on]
         return self.total + self.range * solver.best_objective_bound / UNITS, ranks
 

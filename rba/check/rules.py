@@ -11,9 +11,8 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
-from rba.check.demands import Amount, Demand, Row, Spread, Totals, added, decimal, spoken
-from rba.check.facts import Facts
-from rba.check.families import Cover, covers
+from rba.check.demands import Amount, Demand, Spread, Totals, added, decimal, spoken
+from rba.check.families import Cover, Facts, covers
 from rba.check.instance import Instance
 from rba.constraints.families import NEED_REFERENCE, RATES
 from rba.constraints.options import KEEP
@@ -23,6 +22,8 @@ from rba.core.names import quoted
 
 Ranges = dict[int, tuple[Fraction, Fraction]]
 """The least and the most items that get each of some labels."""
+
+_MORE_PER_GROUP = "add items, merge groups (--edges bands a number such as age), or lower --min-group"
 
 
 class Rules:
@@ -38,6 +39,7 @@ class Rules:
         before, sizes = _exact(problem.before), _exact(problem.sizes)
         self.facts = facts = Facts(reference, constraints, problem.sheet, before, sizes, problem.whole)
         self.waiting: dict[int, list[Demand]] = {} if constraints.limits else {i: [] for i in facts.chosen}
+        self._parts: list[tuple[str, list[Cover]]] = []
         self._settled, ranges = set(self.waiting), _ranges(facts)
         left = _left(facts, ranges)
         common = [
@@ -48,6 +50,7 @@ class Rules:
             for part in covers(facts, name, decimal(limit)):
                 if not any(cover.settles and common[cover.label] for cover in part):
                     raise InputError(f"no label can be checked for {name}: {_lacking(facts, name, part)}")
+                self._parts.append((name, [cover for cover in part if cover.settles and common[cover.label]]))
                 self._settled |= {cover.label for cover in part if cover.settles}
                 for cover in part:
                     self.waiting.setdefault(cover.label, []).extend(cover.demands)
@@ -74,47 +77,56 @@ class Rules:
             if reasons := [reason for demand in demands for reason in demand.faults(row)]:
                 yield self.facts.sheet.labels[label], "; ".join(reasons)
 
-    def refuse_guess(self, totals: Floats) -> None:
-        """A ratio on a yes or no may not pass for the positive label alone, while nobody has said which of
-        the two outcomes is the good one.
-        """
-        facts, asked, rows = self.facts, self.facts.constraints, _exact(totals)
-        label = facts.place(asked.positive, "--positive")
-        if (
-            label is None
-            or asked.favorable
-            or asked.adverse
-            or len(rows) > 2
-            or not self._enough(rows[label])
-        ):
+    def refuse_unsettled(self, totals: Floats) -> None:
+        """Refuse totals that break no demand, and yet cannot be said to meet the requirements."""
+        facts, rows = self.facts, _exact(totals)
+        for name, part in self._parts:
+            if all(cover.differ(rows[cover.label], facts.tail) for cover in part):
+                raise InputError(
+                    f"no label can be checked for {name}: the groups' rates differ by more than chance "
+                    f"explains, but they are too small to show by how much, so {_MORE_PER_GROUP}"
+                )
+        if (label := self._guessed(rows)) is None:
             return
-        if len(rows) == 2 and not math.isclose(
-            sum(map(facts.predicted, rows)), facts.predicted(facts.sizes[0])
-        ):
-            return
-        for demand in self.waiting.get(label, []):
-            if isinstance(demand, Spread) and not demand.gap:
-                for reason in replace(demand, spared=True).faults(rows[label]):
-                    name = quoted(facts.sheet.labels[label])
-                    raise InputError(
-                        f"the answer passes if {name} is the good outcome, but {reason}: add "
-                        f"--favorable {name} if people want it, or --adverse {name} if it is a harm"
-                    )
+        name = quoted(facts.sheet.labels[label])
+        ratios = (each for each in self.waiting.get(label, []) if isinstance(each, Spread) and not each.gap)
+        if reasons := [
+            reason for each in ratios for reason in replace(each, spared=True).faults(rows[label])
+        ]:
+            raise InputError(
+                f"the answer passes if {name} is the good outcome, but {reasons[0]}: add --favorable {name} "
+                f"if people want it, or --adverse {name} if it is a harm"
+            )
 
-    def firm_rows(self, label: int, most: int | None = None) -> list[Row]:
-        """The rows that every feasible answer meets. A label that is not kept may stay rare instead."""
-        demands = self.always[label] + (self.waiting.get(label, []) if label in self.kept else [])
-        return [row for demand in demands for row in demand.rows(most)]
+    def firm(self, label: int) -> list[Demand]:
+        """The demands that every feasible answer meets. A label that is not kept may stay rare instead."""
+        return self.always[label] + (self.waiting.get(label, []) if label in self.kept else [])
 
     def relaxation(self) -> tuple[sparse.csr_array, Floats]:
-        """The firm rows, as `matrix @ totals.ravel() <= limit`."""
+        """The firm demands, as `matrix @ (*totals.ravel(), *centres) <= limit` for centres from 0 to 1."""
         labels, width = self.facts.sheet.shape
-        rows = [(label, row) for label in range(labels) for row in self.firm_rows(label)]
-        place = np.repeat(np.arange(len(rows)), [len(row.terms) for _, row in rows])
-        cell = [label * width + column for label, row in rows for column in row.terms]
-        value = [float(value) for _, row in rows for value in row.terms.values()]
-        matrix = sparse.csr_array((value, (place, cell)), shape=(len(rows), labels * width))
-        return matrix, np.array([float(row.limit) for _, row in rows])
+        entries, limits, centre = list[tuple[int, int, float]](), list[float](), labels * width
+        for demand in (demand for label in range(labels) for demand in self.firm(label)):
+            rows = list(demand.relaxed())
+            for place, row in enumerate(rows, len(limits)):
+                entries += [(place, demand.label * width + c, float(value)) for c, value in row.terms.items()]
+                if row.lean:
+                    entries.append((place, centre, float(row.lean)))
+            limits += [float(row.limit) for row in rows]
+            centre += any(row.lean for row in rows)
+        table = np.array(entries).reshape(-1, 3)
+        return sparse.csr_array((table[:, 2], table[:, :2].T.astype(int)), (len(limits), centre)), np.array(
+            limits
+        )
+
+    def _guessed(self, rows: list[list[Fraction]]) -> int | None:
+        """The positive label of a yes or no, if nobody has said which of the two outcomes is the good one."""
+        facts, asked = self.facts, self.facts.constraints
+        label = facts.place(asked.positive, "--positive")
+        if label is None or asked.favorable or asked.adverse or not self._enough(rows[label]):
+            return None
+        one_each = math.isclose(sum(map(facts.predicted, rows)), facts.predicted(facts.sizes[0]))
+        return label if len(rows) == 1 or (len(rows) == 2 and one_each) else None
 
     def _enough(self, totals: Totals) -> bool:
         return self.facts.predicted(totals) >= self.facts.enough
@@ -134,7 +146,7 @@ def _lacking(facts: Facts, name: str, part: list[Cover]) -> str:
         return (
             f"none has {asked.min_count} examples in the reference, so check its labels, or lower --min-count"
         )
-    return f"fewer than two groups of {asked.min_group} items have such a rate, so lower --min-group"
+    return f"fewer than two groups of {asked.min_group} items have such a rate, so {_MORE_PER_GROUP}"
 
 
 def _ranges(facts: Facts) -> Ranges:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from rba.check.ledger import Ledger
 from rba.check.space import (
     UNKNOWN,
     Claim,
     Fragment,
+    Ledger,
     Picks,
     Space,
     allowed,
@@ -121,14 +121,12 @@ class Grid(Space):
         item, option = np.nonzero(within(self.regrets(penalty), width))
         score, label, group = self._options(item, option)
         cost = (self.scores.max(axis=(1, 2))[item] - score) * self.ledger.weight[item]
-        return pick_one(
-            item, cost, self._counted(np.arange(len(item)), len(item), item, label, group), self.rows
-        )
+        counts = self._counted(np.arange(len(item)), len(item), item, label, group)
+        return pick_one(item, cost, counts, self.rows)
 
     def _worth(self, penalty: Floats) -> Floats:
-        return (self.scores - self.ledger.prices(penalty, self._group).transpose(0, 2, 1)).reshape(
-            self.rows, -1
-        )
+        prices = self.ledger.prices(penalty, self._group).transpose(0, 2, 1)
+        return (self.scores - prices).reshape(self.rows, -1)
 
     def _options(self, item: Ints, option: Ints) -> tuple[Floats, Ints, Ints]:
         """Their scores, labels and groups."""
@@ -313,9 +311,8 @@ class Paths(Space):
         ahead = self._ahead(self._nodes(penalty))
         tags = np.zeros(self._live.shape, dtype=np.int64)
         for t in range(self.emissions.shape[1]):
-            tags[:, t] = ((self.transitions[tags[:, t - 1]] if t else self.start) + ahead[:, t]).argmax(
-                axis=1
-            )
+            entry = self.transitions[tags[:, t - 1]] if t else self.start
+            tags[:, t] = (entry + ahead[:, t]).argmax(axis=1)
         return self._picked(self._total(tags), self.owner, tags[self._live], self.group[self._live])
 
     def blind(self) -> Space:

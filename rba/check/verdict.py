@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
+
+from rba.core.optimality import OPTIMALITY_TOLERANCE
 
 _CHEATS = "looks at each item's true label or group"
 
@@ -35,6 +38,40 @@ class Verdict:
     timed_out: bool
     seconds: float
     with_hindsight: float | None = None
+
+    @staticmethod
+    def of(
+        faults: list[dict[str, str | None]],
+        lost: float,
+        low: float,
+        high: float,
+        *,
+        hindsight: bool = False,
+        rounding: float = 0.0,
+        **counts: Any,
+    ) -> Verdict:
+        """The verdict on an answer that `lost` so much, where the best one loses from `low` to `high`.
+
+        With `hindsight` the search saw the truth: its bound holds, but what it found is no fair rival.
+        """
+        given = math.inf if faults else lost
+        rival, nearly = given if hindsight else high, given * (1 - OPTIMALITY_TOLERANCE) - rounding
+        optimal = None
+        if faults or rival < nearly:
+            optimal = False
+        elif low >= nearly:
+            optimal = True
+        return Verdict(
+            feasible=not faults,
+            faults=faults,
+            score_lost=_finite(lost),
+            score_lost_bound=_finite(min(low, high)),
+            optimal=optimal,
+            best_known=_finite(rival),
+            with_hindsight=_finite(high) if high < rival * (1 - OPTIMALITY_TOLERANCE) else None,
+            solvable=None if low < rival == math.inf else rival < math.inf,
+            **counts,
+        )
 
     @property
     def proved(self) -> str:
@@ -70,3 +107,7 @@ class Verdict:
 
     def __str__(self) -> str:
         return self.proved
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from rba.constraints.families import FAMILIES, Family
+from rba.constraints.families import SHARES, Family
 from rba.constraints.options import Constraints
 from rba.constraints.requirement import Evidence, Requirement, amount, fractions, told_apart
 from rba.constraints.rows import Rows
@@ -26,6 +26,10 @@ UPPER, LOWER = 0, 1
 """A row's `second`. Its `first` is the group."""
 
 _NOTHING, _ALL = Fraction(0), Fraction(1)
+
+
+def bands(scope: Scope, family: Family, limit: float) -> list[Requirement]:
+    return [(Floor if family.ratio else Shares)(scope, by, family, limit) for by in scope.groupings]
 
 
 class Band(Requirement):
@@ -171,7 +175,7 @@ class Band(Requirement):
 class Shares(Band):
     """Each group's share of a label lies within a margin of its share in the reference."""
 
-    name, way_out = "shares", "widen --margin"
+    way_out = "widen --margin"
 
     @staticmethod
     def over_groups(
@@ -181,7 +185,7 @@ class Shares(Band):
         groups = all_groups(groups, reference)
         alone = replace(constraints, require=(), total=(), each_group=False, within=())
         scope = Scope(reference, alone, tuple(labels), groups, np.zeros((len(labels), len(groups))))
-        return Shares(scope, scope.groupings[0], FAMILIES[Shares.name], constraints.share_margin)
+        return Shares(scope, scope.groupings[0], SHARES, constraints.share_margin)
 
     def checked(self, table: Array) -> Bools:
         return self.eligible & (table.sum(axis=1) >= self.scope.min_predicted)

@@ -56,9 +56,8 @@ class Bounds(Requirement):
         found = self.counts(totals)
         past = np.maximum(np.where(self.least > 0, self.least - found, -np.inf), found - self.most)
         past = past / np.maximum(found, 1)
-        return np.take_along_axis(found, past.argmax(axis=1)[:, None], axis=1)[:, 0].astype(float), past.max(
-            1
-        )
+        worst = np.arange(len(found)), past.argmax(axis=1)
+        return found[worst].astype(float), past[worst]
 
     def exactly_broken(self, totals: Array, label: int) -> bool:
         found = self.counts(totals)[label]

@@ -10,12 +10,12 @@ from itertools import groupby
 
 import numpy as np
 
-from rba.constraints.band import Floor, Shares
+from rba.constraints.band import bands
 from rba.constraints.bounds import Growth, Keep, Total, parts_left
 from rba.constraints.families import FAMILIES, NEED_REFERENCE, RATES, RATIOS, Family
 from rba.constraints.findings import Finding, Standing
 from rba.constraints.options import KEEP, Constraints
-from rba.constraints.rates import POOL, RateLimit
+from rba.constraints.rates import POOL, rate_limits
 from rba.constraints.requirement import Requirement
 from rba.constraints.rows import Multipliers, Rows
 from rba.constraints.scope import Scope, snapped
@@ -23,6 +23,9 @@ from rba.core.arrays import Array, Bools, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.core.reference import Reference
+
+LAYOUTS = {"shares": bands, "rates": rate_limits}
+"""By what a family is `on`, the function that gives its `Requirement` for every grouping."""
 
 
 def require_reference(constraints: Constraints, reference: Reference) -> None:
@@ -37,12 +40,9 @@ def require_reference(constraints: Constraints, reference: Reference) -> None:
 
 
 def _laid_out(scope: Scope, family: Family, limit: float) -> list[Requirement]:
-    """A family's limit in every grouping."""
-    if family.on == "rates":
-        return [
-            RateLimit(scope, by, family, limit, among) for among in family.among for by in scope.groupings
-        ]
-    return [(Floor if family.ratio else Shares)(scope, by, family, limit) for by in scope.groupings]
+    if family.on not in LAYOUTS:
+        raise InputError(f"{family.name} is a limit on {family.on}, and these are labels: require another")
+    return LAYOUTS[family.on](scope, family, limit)
 
 
 class ConstraintSet:
@@ -166,10 +166,8 @@ class ConstraintSet:
         left = np.array(parts_left(scope, scope.before, totals), dtype=np.float64)
         enough = snapped(np.maximum(scope.predicted(scope.before), left > 1) * left) >= scope.min_predicted
         for standing in self.standings(scope.before):
-            first, lacking = (
-                standing.parts[0],
-                standing.lacking((p.decisive & enough).any() for p in standing.parts),
-            )
+            first = standing.parts[0]
+            lacking = standing.lacking([(part.decisive & enough).any() for part in standing.parts])
             if first.waits and lacking:
                 why = standing.why_unchecked(lacking)
                 if standing.met is not None and lacking.decisive.any():
@@ -183,17 +181,21 @@ class ConstraintSet:
         keyed = zip(multipliers.key.tolist(), multipliers.values.tolist(), strict=True)
         for (kind, by, label, first, second, _), value in keyed:
             grouping, family = self.scope.groupings[by], FAMILIES.get(kind.partition(" ")[0])
-            rate = family is not None and family.on == "rates"
-            names = (*grouping.names, POOL) if family else self.scope.groups
-            groups = (first, second) if rate else (first,) if family or kind == Growth.name else ()
-            yield {
-                "row": kind,
-                "label": self.scope.labels[label],
-                "attribute": grouping.attribute if family else None,
-                "groups": [names[g] for g in groups if g >= 0],
-                "side": None if rate else "least" if second or kind == Keep.name else "most",
-                "multiplier": value,
-            } | ({"stratum": grouping.stratum} if family and grouping.stratum is not None else {})
+            side = "least" if second or kind == Keep.name else "most"
+            row: Json = {"row": kind, "label": self.scope.labels[label], "attribute": None}
+            row |= {"groups": [], "side": side, "multiplier": value}
+            if kind == Growth.name:
+                row["groups"] = [self.scope.groups[first]]
+            elif family is not None:
+                row |= {"attribute": grouping.attribute, "groups": [(*grouping.names, POOL)[first]]}
+                if family.name in RATES:
+                    row |= {
+                        "groups": [(*grouping.names, POOL)[g] for g in (first, second) if g >= 0],
+                        "side": None,
+                    }
+                if grouping.stratum is not None:
+                    row["stratum"] = grouping.stratum
+            yield row
 
     @cached_property
     def _rows(self) -> tuple[Rows, list[Rows]]:

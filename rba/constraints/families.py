@@ -1,8 +1,11 @@
 """The registry of what may be required.
 
-A family is a declaration: what it compares, among whom, whether as a gap or as a ratio, and its name.
-Its rows, its recount and its limit in a stream follow from that, and no other room names a family. To add
-one, add an entry here and restate it in `rba/check/families.py`.
+A family is a declaration: what it compares, among whom, whether as a gap or as a ratio, and its name. Other
+rooms ask it for those, and never go by its name. To add one:
+
+1. Add its entry here. If it is `on` rates or shares, its rows, recount, stream limit and wording follow.
+2. Otherwise, write its `Requirement` in a new file of this folder, and list that in `constraint_set.LAYOUTS`.
+3. Restate it in `rba/check/families.py`.
 """
 
 from __future__ import annotations
@@ -49,12 +52,12 @@ class Family:
     @property
     def streams(self) -> bool:
         """Whether a stream can keep it. A stream decides labels, and has no true ones to steer by."""
-        return not self.needs_truth and self.on != "scores"
+        return not self.needs_truth and self.on in ("shares", "rates", "rankings")
 
     @property
     def is_margin(self) -> bool:
         """Whether it is the band that `--margin` sets."""
-        return self.on == "shares" and not self.ratio
+        return self == SHARES
 
     @property
     def is_sided(self) -> bool:
@@ -64,7 +67,9 @@ class Family:
     @property
     def loosest(self) -> float:
         """The limit that every answer meets."""
-        return 0.0 if self.ratio else float("inf") if self.in_units else 1.0
+        if self.ratio:
+            return 0.0
+        return float("inf") if self.in_units else 1.0
 
 
 _REGISTERED = (
@@ -133,6 +138,8 @@ _REGISTERED = (
 )
 
 FAMILIES = {family.name: family for family in _REGISTERED}
+SHARES = FAMILIES["shares"]
+"""The family that `--margin` stands for."""
 TOTAL = Family("total", "total", "the number of items that get a label", on="counts")
 
 REQUIREMENTS = tuple(FAMILIES)

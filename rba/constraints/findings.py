@@ -30,7 +30,7 @@ class Finding(TypedDict):
         met: False if any label breaks the limit. Otherwise True, or None if a part could not be checked.
         label: The label that makes the figure, in the group column `attribute` and the `stratum`.
         groups: The groups that make it. For a limit on rates, `rates` are theirs, taken `among` some items.
-        small_groups: The verdict rests on the exact interval of a group under `min_group`.
+        small_groups: The verdict, or the lack of one, rests on groups under `min_group`.
         checked: How many labels were checked, and `violations` how many break the limit.
         unchecked_groups: The groups whose own rates are not held to the limit: small ones, and those that
             have no such rate.
@@ -92,7 +92,8 @@ class Standing:
         enough = scope.enough(totals) | (not parts[0].waits)
         broken = np.array([part.broken(totals, enough) for part in parts])
         figures, past = map(np.array, zip(*(part.values(totals) for part in parts), strict=True))
-        checked = broken | (np.array([part.decisive for part in parts]) & enough & ~np.isnan(past))
+        settled = np.array([part.decisive & ~part.doubtful(totals) for part in parts])
+        checked = broken | (settled & enough & ~np.isnan(past))
         return Standing(scope, totals, parts, np.where(checked, figures, np.nan), broken)
 
     @property
@@ -154,6 +155,7 @@ class Standing:
         finding["pooled"] = None if pooled is None else pooled._row()
         if (worst := self.worst) is None:
             finding["message"] = _not_checked(finding["name"], self.why_unchecked())
+            finding["small_groups"] = any(part.doubtful(self.totals).any() for part in self.parts)
             return finding
         part, label, value = worst
         found = part.evidence(self.totals, label)
@@ -250,6 +252,14 @@ def refuse_guess(findings: Iterable[Finding]) -> None:
                 f"add --favorable {label} if people want it, or --adverse {label} if it is a harm "
                 "(in Python, favorable= or adverse=)"
             )
+
+
+def refuse_unsettled(findings: Sequence[Finding]) -> None:
+    """Refuse a solver's answer that breaks no limit, and yet cannot be said to meet them."""
+    refuse_guess(findings)
+    for finding in findings:
+        if finding["met"] is None and finding["small_groups"]:
+            raise InputError(finding["message"][0].lower() + finding["message"][1:-1])
 
 
 def _not_checked(name: str, why: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from rba.constraints.families import FAMILIES, RATIOS, REQUIREMENTS
+from rba.constraints.families import FAMILIES, REQUIREMENTS
 from rba.core import defaults, migrations
 from rba.core.errors import InputError
 from rba.core.json_values import Json
@@ -175,15 +175,17 @@ def _pairs(given: Any, option: str, example: str) -> dict[Any, Any]:
 
 def _check_limit(name: str, value: object) -> None:
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
-    if name in FAMILIES and FAMILIES[name].in_units:
+    family = FAMILIES.get(name)
+    if family is not None and family.in_units:
         if not 0 <= number < math.inf:
             raise InputError(f"{name} must be a number, 0 or more, in the unit of the scores, not {value!r}")
     elif not 0 <= number <= 1:
         hint = f"; for {number:g}% write {number / 100:g}" if 1 < number <= 100 else ""
-        if name in RATIOS and 1 < number < 10:
-            # Nobody asks for a ratio of a few percent.
-            inverse = f", so for a factor of {number:g} write {1 / number:.4g}" * FAMILIES[name].is_sided
-            hint = f"; it is {FAMILIES[name].definition}{inverse}"
+        # Nobody asks for a ratio of a few percent.
+        if family is not None and family.ratio and 1 < number < 10:
+            hint = f"; it is {family.definition}"
+            if family.is_sided:
+                hint += f", so for a factor of {number:g} write {1 / number:.4g}"
         raise InputError(f"{name} must be a fraction from 0 to 1, not {value!r}{hint}")
 
 

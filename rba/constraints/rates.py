@@ -6,13 +6,15 @@ Every rate must lie in one band, wherever that band is:
 
 A gap has `factor` 1, and a ratio has `gap` 0. A group under `min_group` stands for its exact interval in
 place of its rate, so it breaks the limit only where chance cannot explain it. The small groups are also
-tested together, as one.
+tested together, as one. Intervals that wide overlap easily, so they settle a pass by themselves only where
+the groups' rates also look alike.
 """
 
 from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Self
@@ -41,10 +43,17 @@ POOL = "the small groups together"
 MANY_SMALL = 10
 """Small groups alone settle a verdict once they hold this many times `min_group` items between them."""
 
+FEWEST = 5
+"""A group of fewer items does not count towards that, as no rate of it would be out of the ordinary."""
+
 MOST_CHORDS = 32
 """An interval's end is written as a chord from each count to the next, or as this many longer chords."""
 
 _WHO = {"all": "items", "true": "items that truly have the label", "false": "items that truly lack the label"}
+
+
+def rate_limits(scope: Scope, family: Family, limit: float) -> list[Requirement]:
+    return [RateLimit(scope, by, family, limit, among) for among in family.among for by in scope.groupings]
 
 
 class RateLimit(Requirement):
@@ -78,9 +87,19 @@ class RateLimit(Requirement):
     @cached_property
     def decisive(self) -> Bools:
         """Two groups must be large enough to compare. The small ones together may be one of them."""
-        least, pooled = self.scope.constraints.min_group, self.small @ self.scope.items(self.grouping)
-        compared = self.counted.sum(axis=1) + (pooled >= least)
-        return np.asarray(self.eligible & ((compared >= 2) | (pooled >= MANY_SMALL * least)))
+        least, items = self.scope.constraints.min_group, self.scope.items(self.grouping)
+        compared = self.counted.sum(axis=1) + (self.small @ items >= least)
+        many = self.small @ (items * (items >= FEWEST)) >= MANY_SMALL * least
+        return np.asarray(self.eligible & ((compared >= 2) | many))
+
+    def doubtful(self, totals: Array) -> Bools:
+        """The labels that rest on many small groups whose rates differ, by Pearson's chi-squared test."""
+        many = self.small @ self.scope.items(self.grouping) >= MANY_SMALL * self.scope.constraints.min_group
+        doubtful = np.asarray(self.decisive & many & (self.counted.sum(axis=1) < 2))
+        for label in np.flatnonzero(doubtful).tolist():
+            hits, sizes = (each[label, self.small[label]] for each in (self._table(totals), self.sizes))
+            doubtful[label] = _chance_of_spread(hits, sizes) < self.scope.tail
+        return doubtful
 
     def form(self, limit: Any) -> tuple[Any, Any]:
         """The factor and the gap for a limit, or for an array of them."""
@@ -197,30 +216,32 @@ class RateLimit(Requirement):
 
     def evidence(self, totals: Array, label: int) -> Evidence:
         observed, low, high = self._intervals(totals)
-        alone = self.broken_by_small(totals)[label] and not self._among_large(totals)[1][label] > ROUNDING
-        if not (small := alone or self.counted[label].sum() < 2):
+        by_small = self.broken_by_small(totals)[label] and not self._among_large(totals)[1][label] > ROUNDING
+        small = bool(by_small or self.counted[label].sum() < 2)
+        if not small:
             low = high = self.rates(totals)
+        elif not by_small:
+            low = high = observed[:, :-1]
         pair = _extremes(low, high)[label]
         pair = pair[np.argsort(observed[label, pair], kind="stable")]
-        names = [(*self.grouping.names, POOL)[g] for g in pair]
-        among = "spared" if self.flipped[label] else self.among
-        found = [f"{observed[label, g]:.1%} for {name}" for g, name in zip(pair, names, strict=True)]
-        subject = (
-            f"{RATE_NAMES[among]}{'' if among == 'spared' else ' of'} {quoted(self.scope.labels[label])}"
-        )
-        message = f"The {subject}{self.where} is {' and '.join(found)}."
-        if alone:
-            message += self._beyond_chance(label, pair)
+        names, rates = [(*self.grouping.names, POOL)[g] for g in pair], observed[label, pair].tolist()
+        among, name = "spared" if self.flipped[label] else self.among, quoted(self.scope.labels[label])
+        subject = f"{RATE_NAMES[among]} {name}" if self.flipped[label] else f"{RATE_NAMES[among]} of {name}"
+        message = f"The {subject}{self.where} is {_both(rates, names)}."
+        if by_small:
+            message += " " + self._beyond_chance(label, pair)
         elif small:
-            message += " Groups this small are judged by exact intervals, and chance can explain their gaps."
-        return Evidence(message, names, observed[label, pair].tolist(), among, bool(small))
+            message += (
+                " Chance can explain such a gap in groups this small, so the figure is the most favourable "
+                "one that their exact intervals allow."
+            )
+        return Evidence(message, names, rates, among, small)
 
     def explain(self, totals: Array, label: int) -> tuple[str, str]:
         found = self.evidence(totals, label)
         assert found.rates is not None and found.among is not None
         value, limit = told_apart(self.values(totals)[0][label], self.limit, percent=False)
-        rates = " and ".join(f"{r:.1%} for {g}" for r, g in zip(found.rates, found.groups, strict=True))
-        cause = f"its {RATE_NAMES[found.among]}{self.where} is {rates}"
+        cause = f"its {RATE_NAMES[found.among]}{self.where} is {_both(found.rates, found.groups)}"
         return f"{cause}, so the {self.family.title} is {value}, against {limit}", self.way_out
 
     def lacks(self, labels: Bools) -> str:
@@ -231,19 +252,22 @@ class RateLimit(Requirement):
         if not self.eligible[labels].any():
             empty = listed(names[(items > 0) & (self.sizes[labels] == 0).any(axis=0)].tolist())
             return f"there are no {_WHO[self.among]} in the group {empty}{self.where}, so add such items"
-        return (
-            f"fewer than two groups{self.where} have {least:,} items (the second largest has "
-            f"{amount(np.sort(items)[-2])}), so add items, merge groups, or lower --min-group"
-        )
+        cure = "add items, merge groups (--edges bands a number such as age), or lower --min-group"
+        if self.decisive[labels].any():
+            return (
+                f"the groups' rates{self.where} differ by more than chance explains, but with under "
+                f"{least:,} items each they are too small to show by how much, so {cure}"
+            )
+        second = f"the second largest has {amount(np.sort(items)[-2])}"
+        return f"fewer than two groups{self.where} have {least:,} items ({second}), so {cure}"
 
     def _beyond_chance(self, label: int, pair: Array) -> str:
         sizes, names = self._interval_sizes[label], self.grouping.names
-        if len(names) not in pair:
-            small = [f"{names[g]} has only {amount(sizes[g])}" for g in pair if sizes[g]]
-            return f" {' and '.join(small)} {_WHO[self.among]}, but chance cannot explain a gap this wide."
+        if small := [f"{names[g]} has only {amount(sizes[g])}" for g in pair if g < len(names) and sizes[g]]:
+            return f"{' and '.join(small)} {_WHO[self.among]}, but chance cannot explain a gap this wide."
         members = listed([names[g] for g in np.flatnonzero(self.small[label])])
         return (
-            f" Those are {members}, with {amount(sizes[-1])} {_WHO[self.among]}, and chance cannot explain a "
+            f"Those are {members}, with {amount(sizes[-1])} {_WHO[self.among]}, and chance cannot explain a "
             "gap this wide. To see where it lies, merge them; --edges bands a number such as age."
         )
 
@@ -301,6 +325,20 @@ def _rated(scope: Scope, family: Family) -> Bools:
     if favorable.any():
         return scope.chosen & (favorable | (positive & (len(positive) > 2)))
     return scope.chosen & positive if positive.any() else scope.chosen
+
+
+def _both(rates: Sequence[float], names: Sequence[str]) -> str:
+    return " and ".join(f"{rate:.1%} for {name}" for rate, name in zip(rates, names, strict=True))
+
+
+def _chance_of_spread(hits: Array, sizes: Array) -> float:
+    """How often groups that share one rate would lie this far apart."""
+    from scipy.special import chdtrc
+
+    rate = hits.sum() / sizes.sum()
+    if not 0 < rate < 1:
+        return 1.0
+    return float(chdtrc(len(sizes) - 1, ((hits - rate * sizes) ** 2 / sizes).sum() / (rate * (1 - rate))))
 
 
 def _extremes(low: Floats, high: Floats) -> Array:

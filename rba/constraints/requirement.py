@@ -39,6 +39,8 @@ class Evidence:
 class Requirement(ABC):
     """One limit on each label's totals, for one grouping of the items.
 
+    The solver, the audit and the report need nothing else of it. See `families.py` for how to add one.
+
     Attributes:
         name: Its family, and `limit` as the user gave it.
         eligible: The labels that can break it.
@@ -67,6 +69,10 @@ class Requirement(ABC):
         """The eligible labels with so much evidence that not breaking the limit is meeting it."""
         return self.eligible
 
+    def doubtful(self, totals: Array) -> Bools:
+        """The decisive labels that these totals cannot be said to meet, even if they do not break it."""
+        return np.zeros(len(totals), dtype=bool)
+
     @abstractmethod
     def rows(self) -> Rows:
         """Linear rows for the eligible labels, which hold exactly when they are not `broken`."""
@@ -93,7 +99,7 @@ class Requirement(ABC):
 
     @abstractmethod
     def lacks(self, labels: Bools) -> str:
-        """Why it is decisive for none of these labels, and what to do about it."""
+        """Why it settles none of these labels, and what to do about it."""
 
     def broken(self, totals: Array, among: Bools) -> Bools:
         """Which of these labels break it. A figure equal to the limit passes."""

@@ -1,4 +1,4 @@
-"""What requirements are laid out for: the labels, the groups, and who is compared with whom."""
+"""What requirements are laid out for: the totals, their groups, and who is compared with whom."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rba.constraints.columns import Columns
-from rba.constraints.families import FAMILIES, NEED_TRUTH, RATES
+from rba.constraints.families import FAMILIES, NEED_TRUTH, RATES, Among
 from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.counts import Counts, positions
@@ -21,6 +20,40 @@ from rba.core.reference import Reference, unknown_group
 
 FALSE_ALARMS = 0.05
 """How often fair decisions may fail a requirement through any of the small groups."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Totals are `[labels, width]`: how many items get each label, in a column for each group.
+
+    With `ungrouped`, a column for the items without a group follows. With `truth`, two more blocks follow,
+    each with a column for each group: the items that truly have the label, and those known not to.
+    """
+
+    groups: int
+    ungrouped: bool = False
+    truth: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.groups * (3 if self.truth else 1) + self.ungrouped
+
+    def block(self, among: Among) -> slice:
+        first = {"all": 0, "true": 1, "false": 2}[among] * self.groups + (self.ungrouped and among != "all")
+        return slice(first, first + self.groups)
+
+    @property
+    def everyone(self) -> slice:
+        """The columns that hold each item once."""
+        return slice(0, self.groups + self.ungrouped)
+
+    def joined(self, selected: Array, true: Array | None = None, false: Array | None = None) -> Array:
+        """Totals from their blocks. `selected` is `[labels, groups + 1]`, and ends with "no group"."""
+        blocks = [selected[:, self.everyone]]
+        if self.truth:
+            assert true is not None and false is not None
+            blocks += [true, false]
+        return np.hstack(blocks)
 
 
 def columns_for(constraints: Constraints, groups: int) -> Columns:

@@ -145,6 +145,11 @@ def stated(finding: Json, reference: str = "the reference") -> str:
     worst = f", the worst of {finding['checked']:,} labels," * (finding["checked"] > 2)
     worst = worst or ", the worst stratum," * (len(finding.get("strata") or ()) > 1)
     subject = f"the {kind.title}{label}{where}{worst}"
+    if met and finding.get("small_groups"):
+        missed = "below the required" if kind.ratio else "above the limit of"
+        return (
+            f"chance can explain the small groups' gaps, so {subject} is not shown to be {missed} {limit:g}"
+        )
     if finding.get("hidden"):
         return f"{subject} is {against}"
     ends = span(finding.get("interval"), ".3f")

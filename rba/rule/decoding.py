@@ -94,7 +94,7 @@ class View:
         truth = part.truth
         if self.by_truth and (truth is None or not truth.has_labels):
             raise InputError(
-                "opportunity and odds need the true labels: add a true_label column, or use --true-label"
+                "a limit on error rates needs the true labels: add a true_label column, or use --true-label"
             )
         regrouped = part.membership is not None and truth is not None and truth.has_groups
         if truth is None or not (regrouped or self.by_truth):

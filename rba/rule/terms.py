@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
 import numpy as np
 from msgspec import Meta
 
-from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
+from rba.constraints.scope import Columns
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.errors import InputError

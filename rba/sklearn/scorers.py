@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import is_multilabel
 
-from rba.constraints.families import NEED_REFERENCE, RATES
-from rba.constraints.options import RATIOS, REQUIREMENTS
+from rba.constraints.families import NEED_REFERENCE, RATES, RATIOS
+from rba.constraints.options import REQUIREMENTS
 from rba.core.errors import InputError
 from rba.core.names import quoted
 from rba.sklearn.features import read_groups

@@ -11,7 +11,8 @@ import numpy as np
 
 from rba.constraints.bounds import Total
 from rba.constraints.constraint_set import ConstraintSet
-from rba.constraints.options import RATIOS, Constraints
+from rba.constraints.families import RATIOS
+from rba.constraints.options import Constraints
 from rba.core.arrays import Array
 from rba.core.errors import InputError
 from rba.core.json_values import Json

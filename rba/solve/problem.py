@@ -10,12 +10,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from rba.constraints.band import Band
-from rba.constraints.columns import Columns
 from rba.constraints.constraint_set import ConstraintSet, require_reference
 from rba.constraints.families import NEED_TRUTH, RATES
 from rba.constraints.options import Constraints
 from rba.constraints.requirement import is_whole
-from rba.constraints.scope import Scope, all_groups, columns_for
+from rba.constraints.scope import Columns, Scope, all_groups, columns_for
 from rba.core import segments
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.decisions import NONE, Decisions

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rba.constraints.columns import Columns
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.rows import Rows
+from rba.constraints.scope import Columns
 from rba.core import segments
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.decisions import NONE

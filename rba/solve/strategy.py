@@ -11,8 +11,8 @@ from numbers import Real
 
 import numpy as np
 
-from rba.constraints.columns import Columns
 from rba.constraints.rows import Multipliers
+from rba.constraints.scope import Columns
 from rba.core import defaults
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.errors import InputError, require_seed

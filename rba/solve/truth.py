@@ -13,9 +13,9 @@ from itertools import islice
 
 import numpy as np
 
-from rba.constraints.columns import Columns
 from rba.constraints.rates import RateLimit
 from rba.constraints.rows import Multipliers, Rows
+from rba.constraints.scope import Columns
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.solve.dual import minimise
 from rba.solve.general import General

@@ -167,8 +167,8 @@ class Structure(ABC):
 
     def _not_by_label(self) -> InputError:
         return InputError(
-            "opportunity, odds and --blind are for classes, label sets and candidates whose groups are not "
-            "predicted: require parity or impact, with known groups"
+            "limits on error rates, and --blind, are for classes, label sets and candidates whose groups are "
+            "not predicted: limit the selection rates instead, with known groups"
         )
 
     def _counted(self, penalty: Floats, group: Ints) -> Bools:

@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rba.constraints.columns import Among, Columns
+from rba.constraints.families import Among
+from rba.constraints.scope import Columns
 from rba.core import segments
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.decisions import NONE

@@ -7,8 +7,8 @@ import pytest
 from rba.auditing import Tally, audit_tally
 from rba.auditing.tally import Split
 from rba.constraints.band import Shares
-from rba.constraints.columns import Columns
 from rba.constraints.options import Constraints
+from rba.constraints.scope import Columns
 from rba.core.counts import Counts
 from rba.core.decisions import Decisions, Truth
 from rba.core.errors import InputError

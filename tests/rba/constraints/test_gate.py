@@ -1,6 +1,9 @@
 """A verdict never rests on a guess, on a group that was too small to look at, or on a guard."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy.stats import binomtest
@@ -184,8 +187,12 @@ def test_the_rows_hold_just_where_the_intervals_do(options):
 
 @pytest.mark.parametrize(
     "small",
-    [{"c": (0, 29)}, pytest.param({f"s{i}": (1, 5) for i in range(12)}, marks=pytest.mark.slow)],
-    ids=["alone", "together"],
+    [
+        {"c": (0, 29)},
+        pytest.param({f"s{i}": (1, 5) for i in range(12)}, marks=pytest.mark.slow),
+        pytest.param({f"s{i}": (0 if i % 9 == 0 else 13, 20) for i in range(60)}, marks=pytest.mark.slow),
+    ],
+    ids=["alone", "together", "among many"],
 )
 def test_the_solver_holds_small_groups_to_counts_that_pass_and_the_checker_agrees(small):
     p, group = scored(a=(120, 200), b=(120, 200), **small)
@@ -211,6 +218,48 @@ def test_what_could_not_be_checked_is_not_met_and_its_cause_is_named(groups, cau
     assert audit.passed is None
     with pytest.raises(rba.InputError, match=cause):
         audit.require_checked()
+
+
+AGES = {f"age{age}": (8 if age < 60 else 2, 10) for age in range(20, 80)}
+
+
+@pytest.mark.parametrize(
+    ("groups", "cause"),
+    [
+        (AGES, "differ by more than chance explains"),
+        ({f"g{i}": (i % 2, 1) for i in range(400)}, "fewer than two"),
+    ],
+    ids=["uneven", "singles"],
+)
+def test_small_groups_alone_do_not_pass_on_wide_intervals(groups, cause):
+    audit, (p, group) = audited(groups, favorable="yes"), scored(**groups)
+    assert audit.passed is None
+    options = {"group": group, "positive": "yes", "favorable": "yes", "require": FOUR_FIFTHS}
+    answer = pd.DataFrame({"id": range(len(p)), "label": decisions(**groups)[0], "group": group})
+    for run in (
+        audit.require_checked,
+        partial(rba.calibrate, p, **options),
+        partial(rba.verify, answer, p, **options),
+    ):
+        with pytest.raises(rba.InputError, match=f"{cause}.*--edges"):
+            run()
+
+
+def test_moving_one_small_group_does_not_make_uneven_ones_pass():
+    groups = AGES | {"worst": (0, 29)}
+    assert audited(groups).passed is False
+    p, group = scored(**groups)
+    for run in (rba.calibrate, rba.sweep):
+        with pytest.raises(rba.InputError, match="differ by more than chance explains"):
+            run(p, group=group, positive="yes", favorable="yes", require=FOUR_FIFTHS)
+
+
+def test_small_groups_that_look_alike_pass_and_one_that_is_shut_out_is_named():
+    alike = {f"g{i}": (11 + i % 3, 20) for i in range(20)}
+    [finding] = audited(alike).requirements
+    assert finding["met"] and finding["small_groups"] and finding["rates"] == [0.55, 0.65]
+    [finding] = audited(alike | {"out": (0, 20)}).requirements
+    assert finding["met"] is False and "out has only 20 items" in finding["message"]
 
 
 def test_a_label_that_is_never_predicted_is_not_blamed_on_the_groups():

@@ -104,7 +104,7 @@ def test_no_files_or_folders_import_each_other_in_a_circle():
 
 
 def test_the_top_of_rba_holds_only_its_entry_points():
-    assert {path.stem for path in (ROOT / "rba").glob("*.py")} == {"__init__", "api"}
+    assert {path.stem for path in (ROOT / "rba").glob("*.py")} == {"__init__"}
 
 
 def test_no_two_classes_of_rba_have_one_name():

@@ -1,4 +1,4 @@
-"""`rba apply`: decide a file of new items by a saved rule, alone or as a stream, in little memory."""
+"""`rba apply` and `rba export`: use a saved rule on a file of new items, or write it as SQL."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import rba
 from rba.cli.options import PATH, READING, options, stated
 from rba.cli.output import given_inputs
-from rba.cli.shell import COMMON, EXIT_NOT_MET, console, print_json, section, stages
+from rba.cli.shell import COMMON, EXIT_NOT_MET, console, overwrite_option, print_json, section, stages
 from rba.cli.state import refuse_without_state, rule_argument, stream_options, take_stream_options
 from rba.core.errors import InputError
 from rba.files.output import STANDARD_STREAM, check_writable, staged_file
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from rba.rule import Rule
     from rba.rule.decoding import PartOutput
     from rba.structures.base import Output
+
 
 _NOT_CSV = "parquet pq jsonl json npz tsv gz xlsx feather arrow bz2 zst xz zip"
 
@@ -49,7 +51,7 @@ _NOT_CSV = "parquet pq jsonl json npz tsv gz xlsx feather arrow bz2 zst xz zip"
     help="For a rule of --mode distribution, also write the adjusted probabilities here.",
 )
 @options(*READING, "query", "labels", "verbose", "overwrite", "as_json", but=("count",))
-def command(
+def apply(
     rule_file: Path | None,
     scores: Path,
     out: Path,
@@ -223,3 +225,48 @@ def _check_targets(targets: list[Path], state: str | None, overwrite: bool, as_j
             raise InputError(f"{path} is named as an output and as the state, which is a file of its own")
     files = [path for path in targets if path != STANDARD_STREAM]
     check_writable(files, overwrite=overwrite, inputs=given_inputs())
+
+
+@click.command()
+@click.argument("rule", type=PATH)
+@section(
+    COMMON,
+    click.option("--to", type=click.Choice(["sql"]), default="sql", show_default=True, help="The language."),
+    click.option(
+        "--dialect", type=click.Choice(["sqlite", "postgres", "duckdb"]), required=True, help="The database."
+    ),
+    click.option("--table", metavar="NAME", required=True, help="The table or view that holds the scores."),
+    click.option(
+        "--out", type=PATH, metavar="FILE", default="-", help="Where to write.  [default: the screen]"
+    ),
+    overwrite_option,
+)
+@section(
+    "Columns that are not named as they were in calibration",
+    click.option("--id", metavar="COLUMN", help="Each item's id."),
+    click.option("--group", metavar="COLUMN", multiple=True, help="Each group column, in the rule's order."),
+    click.option(
+        "--within", metavar="COLUMN", multiple=True, help="Each stratum column, in the rule's order."
+    ),
+    click.option(
+        "--score-column",
+        metavar="COLUMN",
+        multiple=True,
+        help="The score of a yes or no, or else each label's score, in the rule's order.",
+    ),
+)
+@click.option("--allow-unmet", is_flag=True, help="Export a rule whose calibration did not meet its limits.")
+def export(rule: Path, to: str, out: Path, overwrite: bool, **options: Any) -> None:
+    """Write a rule as one SQL query, which gives each row's id and label.
+
+    The label is the one that rba apply gives. It is null for a row that rba apply would refuse.
+
+    \b
+    Example:
+      rba export fixed/rule.json --to sql --dialect postgres --table applicants --out decide.sql
+    """
+    from rba.files.output import staged_file
+
+    query = rba.Rule.load(rule).to_sql(**options)
+    with staged_file(out, overwrite=overwrite, inputs=[rule]) as stage:
+        stage.write_bytes(query.encode())

@@ -1,9 +1,8 @@
-"""`rba audit` and `rba bias`: measure a model's decisions, or the data itself."""
+"""`rba audit` and `rba compare`: measure the decisions of one model, or of several."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -17,14 +16,12 @@ from rba.cli.options import (
     PREDICTIONS,
     READING,
     REQUIREMENTS,
-    numbers,
     options,
     stated,
 )
 from rba.cli.output import Delivery
 from rba.cli.shell import COMMON, EXIT_NOT_MET, section
 from rba.cli.sources import Sources
-from rba.core import defaults
 from rba.core.errors import InputError
 
 
@@ -102,63 +99,45 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
 
 
 @click.command()
-@click.argument("table", metavar="FILE", type=PATH)
+@click.argument("models", nargs=-1, required=True, type=PATH, metavar="A B ...")
+@options(
+    *("reference", "prediction", *READING, *REQUIREMENTS, *OUTPUT, "seed"),
+    but=("decision_threshold", "total", "within", "min_keep", "max_growth"),
+    common=("reference", "group", "positive", "require", "out"),
+)
 @section(
     COMMON,
-    click.option("--target", required=True, metavar="COLUMN", help="The column that a model would predict."),
+    click.option("--names", metavar="A,B,...", help="What to call the models.  [default: from their paths]"),
     click.option(
-        "--attribute",
-        required=True,
+        "--decision-threshold",
+        "thresholds",
         multiple=True,
-        metavar="COLUMN",
-        help="A column that the target may be tied to. Repeat it to measure each, and their intersection.",
-    ),
-    click.option(
-        "--bins", multiple=True, metavar="[COLUMN=]N", help="Put numbers into N equally full bands."
-    ),
-    click.option(
-        "--edges", multiple=True, metavar="[COLUMN=]X,Y", help="Put numbers into bands that start at X and Y."
+        metavar="X|FILE",
+        help="The score above which a model says yes. Give it once, or once for each model in order.",
     ),
 )
-@section(
-    "How to measure",
-    click.option(
-        "--threshold",
-        default=defaults.BIAS_THRESHOLD,
-        show_default=True,
-        help="The magnitude above which a value counts as biased.",
-    ),
-    click.option("--base", type=click.Choice(["e", "2"]), help="e gives nats, and 2 bits.  [default: e]"),
-    click.option("--smoothing", type=float, help="Add this to each count, so that no magnitude is infinite."),
-)
-@options("count", "missing", "header", *OUTPUT)
-def bias(bins: Sequence[str], edges: Sequence[str], base: str | None, **given: Any) -> None:
-    """Measure how strongly, and how widely, attributes are tied to a target in a table.
+def compare(models: tuple[Path, ...], names: str | None, thresholds: tuple[str, ...], **given: Any) -> None:
+    """Audit several models or checkpoints on the same items, and say which differences are beyond noise.
 
-    A value's magnitude is the KL divergence of the target's distribution overall from its distribution
-    given that value. Prevalence is the share of items whose value has a magnitude above the threshold.
+    Each of A, B, ... holds scores or predictions, or is the --out folder of `rba calibrate`. Rows are matched
+    by id, or else by their number, and the truth, weights and groups of any one serve all. Give the training
+    data with --reference to compare amplification, or --require to compare the gaps between groups.
 
     \b
     Examples:
-      rba bias compas.csv --target score_text --attribute race
-      rba bias loans.csv --target approved --attribute age --edges 25,45
+      rba compare --reference train.csv small.csv large.csv --out comparison
+      rba compare old.csv new.csv --group sex --positive hired --require impact=0.8
     """
-    asked, bands = stated(given), _bands(bins, edges)
+    from rba.comparing.compare import named
+    from rba.comparing.result import FORMAT
+
+    asked = stated(given)
     delivery = Delivery.take(asked)
-    delivery.check("rba-bias")
-    delivery.deliver(rba.bias(**asked, bins=bands, base=2 if base == "2" else math.e))
-
-
-def _bands(bins: Sequence[str], edges: Sequence[str]) -> Any:
-    found: dict[str, int | list[float]] = {}
-    for text in edges:
-        column, _, value = text.rpartition("=")
-        found[column] = numbers("--edges", value, "it as 25,45 or age=25,45")
-    for text in bins:
-        column, _, value = text.rpartition("=")
-        if not value.strip().isdecimal():
-            raise InputError(f"cannot read --bins {text!r}: write it as 4 or age=4")
-        found[column] = int(value)
-    if len(found) < len(bins) + len(edges) or ("" in found and len(found) > 1):
-        raise InputError("give each column its bins once, by name: --bins age=4 --edges income=1000,5000")
-    return found.get("", found or None)
+    delivery.check(FORMAT, inputs=[Path(each) for each in thresholds if Path(each).is_file()])
+    called = list(named(models)) if names is None else [name.strip() for name in names.split(",")]
+    if not len(called) == len(set(called) - {""}) == len(models):
+        raise InputError(
+            f"--names needs a name of its own for each of the {len(models)} models, with commas between"
+        )
+    sources = dict(zip(called, models, strict=True))
+    delivery.deliver(rba.compare(sources, decision_threshold=thresholds or None, **asked))

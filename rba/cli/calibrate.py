@@ -1,4 +1,4 @@
-"""`rba calibrate` and `rba sweep`: decide again so that the requirements hold, at one limit or several."""
+"""`rba calibrate`, `rba sweep` and `rba check`: meet one limit or several, and verify the answer."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from typing import Any
 import click
 
 import rba
-from rba.cli.options import FILES, KINDS, OUTPUT, READING, REQUIREMENTS, RULE, SOLVING, options, stated
+from rba.cli.options import FILES, KINDS, OUTPUT, PATH, READING, REQUIREMENTS, RULE, SOLVING, options, stated
 from rba.cli.output import Delivery
-from rba.cli.shell import COMMON, EXIT_NOT_MET, section, stages
+from rba.cli.shell import COMMON, EXIT_NOT_MET, console, print_json, section, stages
 from rba.cli.sources import Sources
 
 _ALL = (*FILES, *READING, *KINDS, *REQUIREMENTS, *RULE, *SOLVING, *OUTPUT, "seed")
+
+
 _COMMON = ("scores", "group", "score_column", "positive", "require", "reference", "margin", "holdout", "out")
 
 
@@ -68,3 +70,56 @@ def sweep(**given: Any) -> None:
     with stages() as tell:
         result = rba.sweep(**sources.keywords(asked), progress=tell)
     delivery.deliver(result)
+
+
+@click.command()
+@section(
+    COMMON,
+    click.option(
+        "--predictions",
+        type=PATH,
+        metavar="FILE",
+        required=True,
+        help="The answer to check: an id, labels and a group for each item, as calibrate writes them.",
+    ),
+)
+@options(
+    *(
+        *FILES,
+        *READING,
+        "query",
+        "top",
+        *REQUIREMENTS,
+        "objective",
+        "time_limit",
+        "seed",
+        "verbose",
+        "as_json",
+    ),
+    common=("scores", "reference", "require", "margin"),
+)
+def check(verbose: bool, as_json: bool, **given: Any) -> None:
+    """Verify predictions with OR-Tools, independently of the solver.
+
+    It recounts the requirements and the score lost, bounds what any answer must lose, and tries to prove this
+    one optimal. Pass the requirements that calibrate was given. The exit status is 3 if they are not met.
+
+    \b
+    Example:
+      rba calibrate --split dev --margin 0.05 --out fixed
+      rba check --split dev --margin 0.05 --predictions fixed/predictions.csv
+    """
+    from rba.report.summaries import terminal_report
+
+    asked = stated(given)
+    sources = Sources.take(asked)
+    with stages() as tell:
+        verdict = rba.verify(**sources.keywords(asked), progress=tell)
+    if as_json:
+        print_json(verdict)
+    else:
+        console().print(
+            terminal_report({"format": "rba-check", "format_version": 1, **verdict}, verbose=verbose)
+        )
+    if not verdict["feasible"]:
+        click.get_current_context().exit(EXIT_NOT_MET)

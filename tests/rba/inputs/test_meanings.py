@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import rba
 from rba.cli.audit import audit as audit_command
-from rba.cli.audit import bias as bias_command
+from rba.cli.datasets import bias as bias_command
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
 from tests.rba.inputs.test_items import CHAIN, DECIDED, FRAME, LABELS, MATRIX, SEX, P, decided, only_part

@@ -76,9 +76,7 @@ def test_an_audit_gives_each_worst_figure_and_the_gate_follows_it():
     )
     assert [name for name, each in found(audit).items() if not each["met"]] == ["parity"]
     assert (found(audit)["parity"]["groups"], audit["attribute"]) == (["f", "m"], "sex")
-    assert audit["verdict"]["headline"].startswith(
-        "Misses what is required by sex: the demographic parity difference is 0."
-    )
+    assert audit["verdict"]["headline"].startswith("Not met by sex: the demographic parity difference is 0.")
     assert (audit["constrained"], audit["amplification"]) == (0, None)
 
 

@@ -85,7 +85,7 @@ def _calibrated(
     measured = None
     if holdout is not None:
         old, new = holdout.ranking.decode(), ranks_under(rule, holdout)
-        audits = {"before": audit(holdout, old), "after": audit(holdout, new)}
+        audits: Json = {"before": audit(holdout, old), "after": audit(holdout, new)}
         measured = Holdout(corpus=file_name(holdout.name), items=len(old), **changes(old, new), **audits)
     reads_group = "The rule reads each candidate's group, which the law forbids in some uses, such as hiring."
     cautions = [Caution(code="uses_group", message=reads_group)] * bool(rule.offsets.any())

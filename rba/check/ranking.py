@@ -84,7 +84,7 @@ class _Lists:
         return lost if lost > self.rounding else 0.0
 
     def by_group(self, ranks: Ints) -> Floats:
-        return np.bincount(self.group + 1, _exposure(ranks), len(self.names) + 1)[1:]
+        return np.bincount(self.group + 1, _exposure(ranks), len(self.names) + 1)[1:].astype(np.float64)
 
     def malformed(self, ranks: Ints) -> list[str]:
         """Every query must fill its ranks from 1, each once."""
@@ -115,7 +115,8 @@ class _Lists:
         rows = np.vstack(
             [each - (self.target + self.margin)[:, None], (self.target - self.margin)[:, None] - each]
         )
-        at, box, best, planes = np.zeros(len(rows)), 1.0, 0.0, []
+        at, box, best = np.zeros(len(rows)), 1.0, 0.0
+        planes: list[list[float]] = []
         while len(planes) < MOST_PLANES and time.monotonic() < deadline:
             ranks = self.sorted(self.range * at @ rows)
             lost, excess = self.lost(ranks) / self.range, rows @ self.by_group(ranks)

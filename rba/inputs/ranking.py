@@ -142,7 +142,7 @@ def read_queries(
     scores = np.zeros(len(table)) if ranked else _scores(table, options, "score_column" in given)
     ranks = _ranks(table, codes) if ranked else None
     notes = list(table.notes)
-    if ranks is not None and ranks.all() and ranks.max() <= top and target is None:
+    if ranks is not None and ranks.all() and ranks.max() <= int(top) and target is None:
         notes.append(f"Every row of {table.source} is shown, so it may lack the candidates that are not")
     return Queries(
         name=name or table.source,
@@ -236,9 +236,9 @@ def _ranks(table: Table, query: Ints) -> Ints:
     table.refuse(
         ~whole, column, "is not a rank: count from 1, and leave it empty for a candidate who is not shown"
     )
-    ranks = np.nan_to_num(ranks).astype(np.int64)
-    _refuse_repeats(table, column, query, ranks - 1, "is given twice in this query")
-    return ranks
+    given = np.nan_to_num(ranks).astype(np.int64)
+    _refuse_repeats(table, column, query, given - 1, "is given twice in this query")
+    return given
 
 
 def _relevance(table: Table, options: ReadOptions) -> Floats | None:

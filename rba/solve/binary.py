@@ -9,6 +9,7 @@ function of one number. A group's "move" is how far k[g] is from the model's own
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -335,7 +336,7 @@ def _effects(rows: Rows) -> sparse.csr_array:
     return rows.matrix[:, rows.shape[1] :] - rows.matrix[:, : rows.shape[1]]
 
 
-def _tangents(groups: list[_Group], touch: list[Ints], scale: float) -> tuple[sparse.csr_array, Floats]:
+def _tangents(groups: list[_Group], touch: Sequence[Ints], scale: float) -> tuple[sparse.csr_array, Floats]:
     """Rows `slope * move - height <= limit`, through the costs at each move of `touch` and the next."""
     owners, slopes, limits = [], [], []
     for g, (group, moves) in enumerate(zip(groups, touch, strict=True)):

@@ -30,7 +30,7 @@ WIDENING = 3.0
 TEMPERATURES_A_WIDTH = 12
 """Options further down than the width of a pool are then too unlikely to matter."""
 KEPT_IN_COOLING = 7
-"""The next temperature works on the options within this many of the last one."""
+"""The next temperature works on the options within this many of the last one, or more for copies."""
 COLD = 2e-5
 """Cooling stops when smoothing costs this fraction of the score lost..."""
 FINEST_ITEM = 2e-2
@@ -91,7 +91,7 @@ class Schedule:
     width: of the first scan. Pools of fewer than `widen_below` options widen to follow the steps.
     radius: how far each multiplier may move in the first step.
     coldest: the lowest temperature.
-    resumed: the end of a descent over nearly the same rows, whose pool and temperature this one starts from.
+    resumed: the end of a descent over nearly the same rows, whose pool this one starts from.
     watch: sees each scan, and stops the descent by returning True.
     """
 
@@ -115,7 +115,8 @@ def descend(dual: Dual, start: Floats, schedule: Schedule) -> DualPoint:
     width, coldest, expired = schedule.width, schedule.coldest, schedule.expired
     radii = np.broadcast_to(schedule.radius, start.shape).copy()
     known = schedule.resumed
-    warm = known.temperature / COOLING**2 if known else width / TEMPERATURES_A_WIDTH
+    # The first descent starts three coolings above this, so a resumed one spares the two warmest.
+    warm = width / TEMPERATURES_A_WIDTH / (COOLING**5 if known else 1)
     last, centre = _Cooled(start, max(warm, coldest), np.zeros(len(rows), dtype=int), -np.inf, 0), None
     for scans in range(1, schedule.most_scans + 1):
         at, temperature = last.multipliers, last.temperature
@@ -163,6 +164,7 @@ def _cool(
     """Minimise at falling temperatures, over ever fewer options, until it is cold or the box stops it."""
     temperature, coldest, warmest = temperatures
     work, inner, warmer = pool, box, None
+    kept = KEPT_IN_COOLING + (0 if pool.copies is None else np.log(pool.copies.max(initial=1)))
     for _ in range(MOST_COOLINGS):
         items = 1.0 if temperature > max(warmest / COOLING**2, coldest) else 0.15
         point = minimise(work, rows, multipliers, inner, temperature, items * pool.grain, expired)
@@ -179,7 +181,7 @@ def _cool(
             continue
         if temperature <= coldest or (blur <= enough and items < 1):
             break
-        reach, cost = KEPT_IN_COOLING * temperature, work.unweighted(cost)
+        reach, cost = kept * temperature, work.unweighted(cost)
         temperature = max(temperature / COOLING, coldest)
         if np.count_nonzero(cost <= reach) < 0.8 * len(cost):
             work = work.around(segments.first_maximum(-cost, work.unit, len(work.best)), cost <= reach)[0]

@@ -175,7 +175,7 @@ def _allowed(columns: Columns, relevant: Bools, most: float, few: bool, items: I
     weight = np.ones(len(items)) if items.weight is None else items.weight
     if items.structure.item_arrays():
         items = Items(items.structure.indifferent(), believed=items.believed)
-        items, weight = items.take(items.copies.first), np.bincount(items.copies.kind, weight)
+        items, weight = items.take(items.copies.first), np.bincount(items.copies.kind, weight).astype(float)
         few = len(items) * len(relevant) <= most
     if not few:
         return None

@@ -189,7 +189,8 @@ class RankingSolver:
         """Multipliers to start from, and the dual's value there."""
         from scipy.optimize import minimize
 
-        best, unit = (np.zeros(len(band)), 0.0), self.scale * self._shown
+        best: tuple[Floats, float] = np.zeros(len(band)), 0.0
+        unit = self.scale * self._shown
         if len(self.ranking) < SMOOTH_FROM or (band @ self._planes[0].exposure).max() <= 0:
             return best
 

@@ -22,7 +22,6 @@ CorpusShards: TypeAlias = Structure | Items | Sequence[Shard]
 if TYPE_CHECKING:
     from distributed import Client
 
-T = TypeVar("T")
 CONNECT_SECONDS = 10
 AHEAD = 3
 """The jobs for each of the cluster's threads that may run before their results are asked for."""

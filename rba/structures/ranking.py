@@ -55,7 +55,8 @@ class Ranking:
     def gains(self, ranks: Ints) -> Floats:
         """Each query's score under these ranks."""
         shown = np.flatnonzero(ranks)
-        return np.bincount(self.query[shown], self.scores[shown] * exposure_of(ranks[shown]), len(self))
+        gains = self.scores[shown] * exposure_of(ranks[shown])
+        return np.bincount(self.query[shown], gains, len(self)).astype(np.float64)
 
     def decode(self, offsets: Floats | None = None) -> Ints:
         """The best ranks under `offsets[groups + 1]`, or under a row of them for each query."""
@@ -178,7 +179,9 @@ class Shortlists:
         real = self.rows[at] >= 0
         cell = np.arange(len(owner))[:, None] * self.width + self.column[at]
         exposure = np.bincount(cell.ravel(), (real * self.weights).ravel(), len(owner) * self.width)
-        return np.where(real, self.scores[at], 0) @ self.weights, exposure.reshape(-1, self.width)
+        return np.where(real, self.scores[at], 0) @ self.weights, exposure.reshape(-1, self.width).astype(
+            np.float64
+        )
 
     def write(self, ranks: Ints, owner: Ints, order: Ints) -> None:
         """Give these lists' candidates their ranks."""

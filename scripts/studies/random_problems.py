@@ -78,7 +78,9 @@ def _structure(
         label = np.argsort(-scores, axis=1)[:, :3].ravel()
         item = np.repeat(np.arange(len(scores)), 3)
         return Candidates(
-            scores[item, label], item=item, decisions=Decisions(*names.values(), label, group[item])
+            scores[item, label],
+            item=item,
+            decisions=Decisions(names["labels"], names["groups"], label, group[item]),
         )
     return Choice(scores, group_codes=group, **names)
 

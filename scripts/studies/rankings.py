@@ -45,8 +45,8 @@ def adult(queries: int, rng: np.random.Generator) -> dict[str, Any]:
 
 def peers(path: Path) -> None:
     """In the peers' Python: add each one's ranks to the file."""
-    import fairsearchcore
-    import reranking
+    import fairsearchcore  # type: ignore[import-not-found]
+    import reranking  # type: ignore[import-not-found]
 
     data = dict(np.load(path))
     share = float(data["protected"].mean())
@@ -66,7 +66,7 @@ def peers(path: Path) -> None:
         kinds = np.where(protected[order], "yes", "no").tolist()
         shown = reranking.rerank(kinds, wanted, k_max=TOP, algorithm="det_const_sort")
         ranks["DetConstSort"][query, order[shown[:TOP]]] = range(1, TOP + 1)
-    np.savez(path, **ranks)
+    np.savez(path, allow_pickle=False, **ranks)
 
 
 def table_of(data: dict[str, Any]) -> dict[str, Any]:
@@ -102,20 +102,28 @@ def compare(python: str, queries: int) -> None:
 
 def on_new_queries(fits: int) -> None:
     import rba
+    from rba.auditing.ranking import audit_ranks
+    from rba.inputs.ranking import read_queries
+    from rba.rule.ranking import ranks_under
 
-    rng, asked = np.random.default_rng(1), {"require": {"exposure": MARGIN}}
-    population = table_of(simulated(8000, rng))
+    rng = np.random.default_rng(1)
+    population = read_queries(table_of(simulated(8000, rng)), query="query", top=TOP)
     print(f"\n| Queries fitted on | Aim | Holds at {MARGIN} | Mean `probability_met` | NDCG |")
     print("|--:|---|--:|--:|--:|")
     for queries, aim in ((30, "inside"), (300, "inside"), (300, "edge")):
         found = []
         for _ in range(fits):
             rule = rba.calibrate(
-                table_of(simulated(queries, rng)), query="query", top=TOP, aim=aim, **asked
+                table_of(simulated(queries, rng)),
+                query="query",
+                top=TOP,
+                aim=aim,
+                require={"exposure": MARGIN},
             ).rule
-            audit = rba.audit(scores=population, rule=rule)
+            assert rule.groups == population.ranking.groups
+            audit = audit_ranks(population, ranks_under(rule, population), rule.constraints)
             found.append([audit.passed, rule.probability_met, audit.ndcg])
-        held, chance, ndcg = np.mean(found, axis=0)
+        held, chance, ndcg = np.array(found, dtype=float).mean(axis=0)
         print(f"| {queries} | {aim} | {held:.0%} | {chance:.0%} | {ndcg:.4f} |", flush=True)
 
 

@@ -6,12 +6,12 @@ from .api import sweep as sweep
 from .api import verify as verify
 from .auditing import Audit as Audit
 from .auditing import Bias as Bias
-from .balancing.balance import Balance as Balance
-from .balancing.balance import balance as balance
+from .auditing.comparison import ModelComparison as ModelComparison
+from .auditing.comparison import compare as compare
+from .calibration.balance import Balance as Balance
+from .calibration.balance import balance as balance
 from .calibration.result import Calibration as Calibration
 from .calibration.sweep import Sweep as Sweep
-from .comparing.compare import compare as compare
-from .comparing.result import ModelComparison as ModelComparison
 from .core.errors import InputError as InputError
 from .inputs.corpus import Corpus as Corpus
 from .inputs.loader import load as load

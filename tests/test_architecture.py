@@ -27,8 +27,6 @@ ROOMS = [
     "rba.serving",
     "rba.calibration",
     "rba.language",
-    "rba.comparing",
-    "rba.balancing",
     "rba.api",
     "rba.sklearn",
     "rba.torch",

@@ -128,8 +128,7 @@ def compare(models: tuple[Path, ...], names: str | None, thresholds: tuple[str, 
       rba compare --reference train.csv small.csv large.csv --out comparison
       rba compare old.csv new.csv --group sex --positive hired --require impact=0.8
     """
-    from rba.comparing.compare import named
-    from rba.comparing.result import FORMAT
+    from rba.auditing.comparison import FORMAT, named
 
     asked = stated(given)
     delivery = Delivery.take(asked)

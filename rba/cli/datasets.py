@@ -23,7 +23,7 @@ from rba.core import defaults
 from rba.core.errors import InputError
 
 if TYPE_CHECKING:
-    from rba.balancing.balance import Balance
+    from rba.calibration.balance import Balance
     from rba.language.mentions import Mentions
 
 

@@ -18,8 +18,11 @@ from typing import Any, TypeAlias
 State: TypeAlias = dict[str, Any]
 
 MOVED = {
-    "rba.balancing.result": "rba.balancing.balance",
+    "rba.balancing": "rba.calibration",
+    "rba.balancing.result": "rba.calibration.balance",
     "rba.calibration.sweeping": "rba.calibration.sweep",
+    "rba.comparing": "rba.auditing",
+    "rba.comparing.result": "rba.auditing.comparison",
     "rba.core.doubts": "rba.core.cautions",
     "rba.corpus": "rba.inputs.corpus",
     "rba.decisions": "rba.core.decisions",

@@ -14,7 +14,7 @@ from collections import Counter
 import numpy as np
 
 import rba
-from rba.comparing.result import ModelComparison
+from rba.auditing.comparison import ModelComparison
 from rba.core.decisions import Decisions
 from rba.core.reference import Reference
 

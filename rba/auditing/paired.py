@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from rba import metrics
+from rba.auditing.alignment import Aligned, Answers, label_matrix
 from rba.auditing.intervals import shifts
+from rba.auditing.model_files import ModelFile
 from rba.auditing.tally import Split, Tally
-from rba.comparing.alignment import Aligned, Answers, label_matrix
-from rba.comparing.models import ModelFile
 from rba.constraints.findings import Finding, Standing
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit

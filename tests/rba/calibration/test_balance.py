@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize
 
 import rba
-from rba.balancing import subset
+from rba.solve import balancing
 from tests.rba.commands import refusal, run, summary_of
 
 NAMES, GROUPS = np.array(list("abcdef")), np.array(["f", "m", "x"])
@@ -57,7 +57,7 @@ def test_against_every_subset(seed):
 def test_settling_most_rows_first_loses_next_to_nothing(groups, monkeypatch):
     rows, on, group = simulated(1500, 4, groups)
     direct = rba.balance(rows)
-    monkeypatch.setattr(subset, "DIRECT_ITEMS", 0)
+    monkeypatch.setattr(balancing, "DIRECT_ITEMS", 0)
     settled = rba.balance(rows)
     for result in (direct, settled):
         assert within(cells(on, group, result.keep), "0.05")

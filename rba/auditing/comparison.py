@@ -6,39 +6,99 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rba.auditing import Tally, audit_tally
+from rba.auditing import paired
+from rba.auditing.alignment import Aligned, Answers, align
+from rba.auditing.audit import audit_tally
 from rba.auditing.findings import judge
+from rba.auditing.model_files import ModelFile, read_models
 from rba.auditing.references import Regrouping, rebase
-from rba.comparing import figures
-from rba.comparing.alignment import Aligned, Answers, align
-from rba.comparing.models import ModelFile, read_models
-from rba.comparing.result import ModelComparison, cautions, headline
+from rba.auditing.tally import Tally
 from rba.constraints.band import Shares
-from rba.constraints.families import FAMILIES
+from rba.constraints.families import FAMILIES, family_of
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit
 from rba.core import defaults
 from rba.core.arrays import Floats
-from rba.core.cautions import as_warnings, plain_notes
+from rba.core.cautions import Caution, as_warnings, plain_notes, raised
 from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json, number
 from rba.core.reference import Reference
-from rba.core.words import listed
+from rba.core.words import listed, plural
 from rba.inputs.arguments import is_table, label_values, require_one_index, with_columns
 from rba.inputs.corpus import Corpus
 from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.reader import is_path
 from rba.metrics.guesser import Leakage, difference_interval
+from rba.report.summaries import Reported
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT, FORMAT_VERSION = "rba-compare", 1
 MOST_MODELS = 100
 UNSUPPORTED = ("total", "within", "continuous", "query")
 _BESIDE_THE_ITEMS = ("true_label", "true_group", "id", "weight")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ModelComparison(Reported):
+    """Several models on the same items. `print` it for the tables. Each attribute is a key of the JSON.
+
+    Attributes:
+        headline: Which models meet what is required, and the widest difference that is beyond noise.
+        items: How many items were compared.
+        task_metric: What `task_score` is: "accuracy", "macro_f1", or None without true labels.
+        models: Each model's audit as JSON, with its `name`, `decision_threshold`, `task_score`, `sampled`,
+            `multi_attribute` and `leakage`.
+        differences: For each pair, the figures of `model` less those of `baseline`, with 95% intervals. With
+            `each_group` there is an entry for each pair and `attribute`.
+        warnings: What the figures must not be read without.
+        notes: What the readers assumed.
+
+    Example:
+        >>> import rba
+        >>> sex, lenient, strict = ["f", "m"] * 100, [1, 1, 0, 0] * 50, [0, 1, 0, 0] * 50
+        >>> result = rba.compare([lenient, strict], group=sex, positive=1, require={"parity": 0.1})
+        >>> result.to_frame()["parity"].tolist()
+        [0.0, 0.5]
+    """
+
+    headline: str
+    items: int
+    task_metric: str | None
+    models: list[Json]
+    differences: list[Json]
+    warnings: list[str]
+    notes: list[str]
+
+    def to_dict(self) -> Json:
+        """The object that `--json` prints."""
+        return {"format": FORMAT, "format_version": FORMAT_VERSION, **vars(self)}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each model, indexed by its name. What is undefined is NaN."""
+        import pandas as pd
+
+        plain = ("constrained", "violations", "amplification", "deviation", "task_score")
+        rows = {
+            model["name"]: {
+                **{each["name"]: each["value"] for each in model["requirements"] if each["among"]},
+                **{key: model[key] for key in plain},
+                **{key: (model[key] or {}).get("amplification") for key in ("multi_attribute", "leakage")},
+                **{f"sampled_{key}": (model["sampled"] or {}).get(key) for key in plain[2:]},
+            }
+            for model in self.models
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").apply(pd.to_numeric).rename_axis("model")
+
+    def __repr__(self) -> str:
+        return f"<ModelComparison: {self.headline}>"
 
 
 def compare(
@@ -103,7 +163,7 @@ def compare(
     training = None
     if target.counts and against == "training" and aligned.has_sets and aligned.has_labels:
         table, read_as = _training_table(reference, reading)
-        training = None if table is None else figures.read_training_sets(table, aligned, read_as)
+        training = None if table is None else paired.read_training_sets(table, aligned, read_as)
     positive = constraints.positive or next((file.positive for file in files if file.positive), None)
     constraints = replace(constraints, positive=positive)
     return _compared(files, _View(aligned, target, training), constraints, reading, against, seed, notes)
@@ -205,7 +265,7 @@ def _compared(
         tally = aligned.tally(
             model, aligned.weights, blind=blind if model.membership is None else "P(group)", **facts
         )
-        tally, score = figures.with_sampling(tally, file, aligned, m)
+        tally, score = paired.with_sampling(tally, file, aligned, m)
         tallies.append(tally)
         scores.append(score)
     whole = replace(whole, reference=rebase(tallies[0], whole.reference, against))
@@ -223,16 +283,18 @@ def _compared(
         {"name": file.name, "decision_threshold": file.threshold, **audit.to_dict()}
         for file, audit in zip(files, audits, strict=True)
     ]
-    bootstrap = figures.PairedBootstrap(aligned, seed=seed)
+    bootstrap = paired.PairedBootstrap(aligned, seed=seed)
     by_block = [bootstrap.by_block(model) for model in aligned.models]
 
-    def paired(view: _View, entries: list[Json], counted: Sequence[tuple[Tally, Tally]]) -> list[Json]:
+    def take_differences(
+        view: _View, entries: list[Json], counted: Sequence[tuple[Tally, Tally]]
+    ) -> list[Json]:
         """Add the comparison's own keys to each model's entry, and return the differences."""
         draws = [_resampled(bootstrap, *each, view, constraints) for each in counted]
         # Without the true groups, predicted ones would be guessed from the model's own output.
         predicted_only = not aligned.has_groups and any(file.group_predicted for file in files)
-        leaks = None if predicted_only else figures.leakages(view.aligned, seed)
-        sets = view.training and figures.Combinations(view.aligned, *view.training, constraints)
+        leaks = None if predicted_only else paired.leakages(view.aligned, seed)
+        sets = view.training and paired.Combinations(view.aligned, *view.training, constraints)
         for m, entry in enumerate(entries):
             sampled = entry["comparisons"]["distribution"] if entry["constrained"] else None
             combined = (
@@ -249,18 +311,20 @@ def _compared(
             }
         return [
             {"baseline": files[a].name, "model": files[b].name, "attribute": view.attribute}
-            | figures.differences(draws[a], draws[b])
+            | paired.differences(draws[a], draws[b])
             | {"leakage": leaks and _leakage_difference(leaks[a], leaks[b])}
             for a, b in combinations(range(len(files)), 2)
         ]
 
     counted = list(zip(tallies, by_block, strict=True))
-    differences, by_column = paired(whole, models, counted), []
+    differences, by_column = take_differences(whole, models, counted), []
     for column in audits[0].attributes if constraints.each_group else ():
         by = Regrouping.of(whole.reference, [column])
         assert by is not None
         entries = [model["attributes"][column] for model in models]
-        by_column += paired(whole.by(column, by), entries, [(by.tally(a), by.tally(b)) for a, b in counted])
+        by_column += take_differences(
+            whole.by(column, by), entries, [(by.tally(a), by.tally(b)) for a, b in counted]
+        )
     differences = by_column or differences
 
     notes = [*notes, *(note for file in files for note in file.notes)]
@@ -281,8 +345,8 @@ def _compared(
 
 
 def _resampled(
-    bootstrap: figures.PairedBootstrap, tally: Tally, by_block: Tally, view: _View, constraints: Constraints
-) -> figures.Resampled:
+    bootstrap: paired.PairedBootstrap, tally: Tally, by_block: Tally, view: _View, constraints: Constraints
+) -> paired.Resampled:
     reference = view.reference
     band = Shares.over_groups(reference, constraints, tally.labels, tally.groups)
     judged = judge(tally, reference, constraints.over(reference), None, by_true_group=True)
@@ -303,7 +367,7 @@ def _single_labels(tally: Tally, view: _View, constraints: Constraints) -> Json 
     if view.aligned.has_sets or view.reference.is_blank:
         return None
     band = Shares.over_groups(view.reference, constraints, tally.labels, tally.groups)
-    return figures.multi_attribute(band.target, tally.predicted.table, band.checked(tally.predicted.table))
+    return paired.multi_attribute(band.target, tally.predicted.table, band.checked(tally.predicted.table))
 
 
 def _leakage(leak: Leakage) -> Json:
@@ -316,4 +380,101 @@ def _leakage(leak: Leakage) -> Json:
 
 
 def _leakage_difference(first: Leakage, second: Leakage) -> Json:
-    return figures.difference(second.amplification - first.amplification, *difference_interval(first, second))
+    return paired.difference(second.amplification - first.amplification, *difference_interval(first, second))
+
+
+# The headline and the cautions
+
+
+def headline(models: Sequence[Json], differences: Sequence[Json]) -> str:
+    """Speaks of the widest gap, and of a clear one first: in the first required rate, or in amplification."""
+    findings = models[0]["requirements"]
+    rates = [each for each in findings if family_of(each["name"]).on == "rates"]
+    gap = _widest_rate(rates[0], differences) if rates else _widest_amplification(models, differences)
+    return (
+        gap
+        if all(family_of(each["name"]).is_margin for each in findings)
+        else f"{_passing(models)} {gap}".strip()
+    )
+
+
+def _passing(models: Sequence[Json]) -> str:
+    verbs = {True: "meets what is required", False: "misses what is required", None: "could not be checked"}
+    names = {passed: [model["name"] for model in models if model["passed"] is passed] for passed in verbs}
+    if len(names[models[0]["passed"]]) == len(models):
+        return f"Each of the {len(models)} models {verbs[models[0]['passed']]}."
+    subjects = {
+        key: own[0] if len(own) == 1 else f"each of {listed(own)}" for key, own in names.items() if own
+    }
+    return "; ".join(f"{subject} {verbs[key]}" for key, subject in subjects.items()) + "."
+
+
+def _widest_amplification(models: Sequence[Json], differences: Sequence[Json]) -> str:
+    found = [(pair, pair["amplification"]) for pair in differences if pair["amplification"]]
+    if not found:
+        return "No two models have a checked label in common, so their amplification cannot be compared."
+    if not (widest := _widest(found)):
+        return f"The {len(models)} models differ in amplification by no more than sampling noise."
+    more, less, rest = widest
+    return f"{more} amplifies more than {less}{rest}."
+
+
+def _widest_rate(finding: Json, differences: Sequence[Json]) -> str:
+    found = [(pair, gap) for pair in differences if (gap := pair["requirements"].get(finding["name"]))]
+    if not (widest := _widest(found)):
+        return f"In the {finding['title']} they differ by no more than sampling noise." if found else ""
+    more, less, rest = widest
+    return f"The {finding['title']} of {more} is higher than that of {less}{rest}."
+
+
+def _widest(found: Sequence[tuple[Json, Json]]) -> tuple[str, str, str] | None:
+    """Of the widest clear difference: the model with more, that with less, and where and by how much."""
+    if not (clear := [(pair, gap) for pair, gap in found if gap["clear"]]):
+        return None
+    pair, gap = max(clear, key=lambda each: abs(each[1]["difference"]))
+    more, less = (pair["model"], pair["baseline"])[:: 1 if gap["difference"] > 0 else -1]
+    low, high = sorted(map(abs, gap["interval"]))
+    where = f" in {pair['attribute']}" if pair["attribute"] else ""
+    return more, less, f"{where}, by {abs(gap['difference']):.3f} (95% interval {low:.3f} to {high:.3f})"
+
+
+def cautions(models: Sequence[Json], differences: Sequence[Json], aligned: Aligned) -> list[Caution]:
+    checks = different_labels, same_decisions, different_groups, guessed_groups
+    return raised(checks, models, differences, aligned)
+
+
+def different_labels(models: Sequence[Json], differences: Sequence[Json], aligned: Aligned) -> str | None:
+    named = {model["name"]: model for model in models}
+    if all(
+        named[name]["attributes"].get(pair["attribute"], named[name])["constrained"] == pair["labels"]
+        for pair in differences
+        for name in (pair["baseline"], pair["model"])
+    ):
+        return None
+    return (
+        "The models predict different labels often enough to be checked, so their own figures cover "
+        "different labels. Go by the differences, which use the labels that both have."
+    )
+
+
+def same_decisions(models: Sequence[Json], differences: Sequence[Json], aligned: Aligned) -> str | None:
+    for (first, a), (second, b) in combinations(zip(models, aligned.models, strict=True), 2):
+        if np.array_equal(a.group, b.group) and not (a.on != b.on).nnz:
+            return f"{first['name']} and {second['name']} decide every item alike."
+    return None
+
+
+def different_groups(models: Sequence[Json], differences: Sequence[Json], aligned: Aligned) -> str | None:
+    moved = max(int((each.group != aligned.models[0].group).sum()) for each in aligned.models)
+    if not moved or aligned.has_groups or any(model["basis"] == "predicted" for model in models):
+        return None
+    return (
+        f"The models give up to {plural(moved, 'row')} different groups. Unless they predict the group, "
+        "their rows are not the same items: check the ids."
+    )
+
+
+def guessed_groups(models: Sequence[Json], differences: Sequence[Json], aligned: Aligned) -> str | None:
+    if all(each.membership is None for each in aligned.models):
+        return None
+    return "Items are counted by P(group), which tends to understate a gap. Give the true groups."

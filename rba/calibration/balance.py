@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,25 +14,28 @@ import numpy as np
 import pyarrow as pa
 
 from rba.auditing import Audit, Tally, audit_tally
-from rba.balancing.goal import Goal, find_goal
-from rba.balancing.rows import TrainingRows, read_training_rows
-from rba.balancing.subset import choose_rows
-from rba.balancing.weights import TOLERANCE, find_weights
 from rba.constraints.band import Shares
 from rba.constraints.options import Constraints
 from rba.core import defaults
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.cautions import as_warnings, plain_notes
 from rba.core.counts import Counts
+from rba.core.decisions import Decisions
 from rba.core.errors import InputError, require_seed
 from rba.core.json_values import Json
-from rba.core.names import quoted
+from rba.core.names import listing, quoted
+from rba.core.reference import Reference
 from rba.core.words import listed
 from rba.files import cells
 from rba.files.writers import write_rows
+from rba.inputs import roles
+from rba.inputs.groups import read_groups
+from rba.inputs.loader import reference_of
 from rba.inputs.options import ReadOptions
-from rba.inputs.reader import as_frame, own_index, with_added
+from rba.inputs.reader import TableSource, as_frame, own_index, read_table, with_added
+from rba.inputs.table import Table
 from rba.report.summaries import Printable
+from rba.solve.balancing import TOLERANCE, Goal, choose_rows, find_goal, find_weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +43,8 @@ if TYPE_CHECKING:
 FORMAT, FORMAT_VERSION = "rba-balance", 1
 READING = ("label", "group", "count", "edges", "missing", "header", "multi_label", "case_sensitive")
 THIN_SHARE, HEAVY_WEIGHT = 0.1, 10
+MOST_ITEMS = 50_000_000
+_EVERY_LABEL = "every label"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -157,7 +164,7 @@ def balance(
         if name in READING[:3] and getattr(column, "ndim", 0):
             raise InputError(f"{name}= takes the name of a column, not its values: put them in the table")
     options = ReadOptions(**reading)
-    rows = read_training_rows(table, target, options, whole=not reweight)
+    rows = _read_rows(table, target, options, whole=not reweight)
     whole = Tally.of(rows.decisions, None, rows.items)
     before = whole.counts()
     margin = max(margin, TOLERANCE) if reweight else margin
@@ -204,6 +211,93 @@ def balance(
     )
 
 
+# Reading the table and the target
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Row n stands for `items[n]` items, as the column `count` says. The groups are those of `target`."""
+
+    table: Table
+    decisions: Decisions
+    items: Array
+    count: str | None
+    target: Reference
+
+
+def _read_rows(source: TableSource, target: Any, options: ReadOptions, *, whole: bool) -> _Rows:
+    """Without a `target`, all groups are to have equal shares. With `whole`, items are to be dropped."""
+    table = read_table(source, header=options.header, expect=options.expect, row_names=True, records=True)
+    columns, label = (
+        roles.group_columns(table, options, fall_back=False),
+        roles.label_column(table, options.label),
+    )
+    wanted = _read_target(target, options, table.notes)
+    groups = read_groups(table, columns, options, wanted.groups if wanted else ())
+    if wanted and (unknown := groups.values[len(wanted.groups) :]):
+        raise InputError(
+            f"{table.source}: the group {quoted(unknown[0])} is not in the target, whose groups are "
+            f"{listing(wanted.groups)}: give it a share"
+        )
+    if len(groups.values) < 2:
+        raise InputError(
+            f"{table.source}: the groups in {listing(columns)} are {listing(groups.values)}, and a balance "
+            "needs two: name another column with --group"
+        )
+    by_label = wanted if wanted and wanted.labels != (_EVERY_LABEL,) else None
+    known = by_label.labels if by_label else ()
+    decisions = roles.read_labels(table, label, options, known, groups.values, groups.codes)
+    if by_label is None:
+        shares = wanted.shares[0] if wanted else (Fraction(1, len(groups.values)),) * len(groups.values)
+        by_label = Reference(decisions.labels, groups.values, (shares,) * len(decisions.labels))
+    count = table.require(options.count, "--count") if options.count else table.find("count")
+    if count is None or count in (label, *columns):
+        return _Rows(table, decisions, np.ones(len(table), np.int64), None, by_label)
+    return _Rows(table, decisions, _items(table, count, whole), count, by_label)
+
+
+def _items(table: Table, column: str, whole: bool) -> Array:
+    items = table.counts(column)
+    table.note(f"{table.source}: each row counts as many items as its column {quoted(column)} says")
+    if not whole:
+        return items
+    table.refuse(
+        items != np.floor(items), column, "is no whole number of items to drop from: pass --reweight"
+    )
+    if items.sum() > MOST_ITEMS:
+        raise InputError(
+            f"{table.source}: the counts in {quoted(column)} sum to over the limit of {MOST_ITEMS:,} items: "
+            "scale them down, or pass --reweight"
+        )
+    return items.astype(np.int64)
+
+
+def _read_target(target: Any, options: ReadOptions, notes: list[str]) -> Reference | None:
+    """Any reference, or shares by group alone, which then hold for every label."""
+    usual = ReadOptions(case_sensitive=options.case_sensitive)
+    if isinstance(target, Mapping) and target and all(np.isscalar(share) for share in target.values()):
+        return reference_of({_EVERY_LABEL: target}, usual, None, notes)
+    by_label = isinstance(target, Mapping) and all(isinstance(row, Mapping) for row in target.values())
+    if by_label or isinstance(target, Reference | None):
+        return reference_of(target, usual, None, notes)
+    table = read_table(target, name="target", expect=options.expect)
+    label = next((name for name in (options.label, "label", "labels") if name and table.find(name)), None)
+    if label is None and (table.find("share") or table.find("count")):
+        rows = table.arrow.append_column("label", [[_EVERY_LABEL] * len(table)])
+        table = Table(rows, table.source, notes=table.notes, decimal_comma=table.decimal_comma)
+    own = ReadOptions(
+        label=label,
+        group=roles.group_columns(table, options),
+        missing=options.missing,
+        multi_label=options.multi_label,
+        case_sensitive=options.case_sensitive,
+    )
+    return reference_of(table, own, None, notes)
+
+
+# The recount and its warnings
+
+
 def _audit(tally: Tally, goal: Goal) -> Audit:
     return audit_tally(tally, goal.reference, goal.constraints, seed=None)
 
@@ -217,7 +311,7 @@ def _faults(after: Counts, goal: Goal, reweight: bool) -> list[str]:
     ]
 
 
-def _written(rows: TrainingRows, kept: Array, weights: Floats | None) -> pa.Table:
+def _written(rows: _Rows, kept: Array, weights: Floats | None) -> pa.Table:
     table = with_added(rows.table, {} if weights is None else {"weight": cells.from_numpy(weights)})
     if rows.count is None or weights is not None:
         return table

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from rba.auditing.model_files import ModelFile
 from rba.auditing.tally import Tally
-from rba.comparing.models import ModelFile
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.decisions import NONE, Decisions, Truth

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rba
-from rba.comparing.compare import named
+from rba.auditing.comparison import named
 from tests.rba.commands import refusal, run, summary_of
 
 LABELS, GROUPS = ["cook", "drive"], ["f", "m"]

@@ -1,1 +1,0 @@
-"""Balance training data: keep a subset of its rows, or give them weights."""

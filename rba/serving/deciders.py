@@ -15,7 +15,7 @@ import numpy as np
 from rba.auditing import Audit
 from rba.constraints.families import NEED_TRUTH
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted
+from rba.core.names import listing, lookup, quoted, split_intersection
 from rba.inputs import kinds
 from rba.rule import Rule
 from rba.rule.rule import yes_label
@@ -51,8 +51,8 @@ class Item(msgspec.Struct):
         Id | None, msgspec.Meta(description="Required with a state, so that a retry counts once.")
     ] = None
     group: Annotated[
-        Value | Values | msgspec.UnsetType,
-        msgspec.Meta(description="Required. A list for several group columns, and null for no group."),
+        Value | Values | dict[str, Value] | msgspec.UnsetType,
+        msgspec.Meta(description="Required. An object for several group columns, and null for no group."),
     ] = msgspec.UNSET
     within: Annotated[
         Value | Values | msgspec.UnsetType,
@@ -244,10 +244,29 @@ def arguments_of(items: list[Item], rule: Rule, passing: bool) -> dict[str, Any]
         shares = enumerate(_field(items, "membership", None))
         arguments["membership"] = [_by_name(n, each, rule.groups, "membership") for n, each in shares]
     else:
-        arguments["group"] = _field(items, "group", msgspec.UNSET)
+        arguments["group"] = _groups(_field(items, "group", msgspec.UNSET), rule)
     if any(item.within is not msgspec.UNSET for item in items):
         arguments["within"] = _field(items, "within", msgspec.UNSET)
     return arguments
+
+
+def _groups(given: list[Any], rule: Rule) -> list[Any]:
+    """Each item's group: a value, or a tuple with one for each of the rule's group columns."""
+    attributes = tuple(rule.reference.attributes if rule.reference else ())
+    columns = attributes[: -len(rule.within) or None] or rule.group_columns or ("group",)
+    for number, group in enumerate(given):
+        if isinstance(group, dict):
+            given[number] = tuple(_by_name(number, group, columns, "group"))
+        elif group is not None and len(columns) > 1 and len(_values(group)) < len(columns):
+            raise InputError(
+                f'the "group" of item {number} must be an object with its {listing(columns)}, or a list of '
+                "those in that order"
+            )
+    return given
+
+
+def _values(group: Any) -> tuple[Any, ...]:
+    return group if isinstance(group, tuple) else split_intersection(str(group))
 
 
 def _field(items: list[Item], name: str, absent: object) -> list[Any]:
@@ -294,11 +313,11 @@ def _scores(
     return row[at] if chances else row[at] - row[1 - at]
 
 
-def _by_name(number: int, given: dict[str, float], names: tuple[str, ...], field: str) -> list[float]:
+def _by_name(number: int, given: dict[str, Any], names: tuple[str, ...], field: str) -> list[Any]:
     if len(given) == len(names):
         if all(name in given for name in names):
             return [given[name] for name in names]
         places = lookup(given, names).tolist()
         if sorted(places) == list(range(len(names))):
             return [value for _, value in sorted(zip(places, given.values(), strict=True))]
-    raise InputError(f'the "{field}" of item {number} name {listing(given)}: give exactly {listing(names)}')
+    raise InputError(f'the "{field}" of item {number} has {listing(given)}: give exactly {listing(names)}')

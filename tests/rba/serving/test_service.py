@@ -96,6 +96,19 @@ def test_scores_come_by_label_in_any_order_or_as_a_list(tmp_path, sets):
         assert labels == expected(scores, group=group).labels.tolist()
 
 
+def test_several_group_columns_and_a_stratum_come_in_the_rules_order(tmp_path):
+    cells = [(sex, age, "cook") for sex in ("man", "woman") for age in ("old", "young")]
+    attributes = dict(zip(("sex", "age", "job"), zip(*cells, strict=True), strict=True))
+    rule = binary_rule(tuple(map(" & ".join, cells)), attributes, require={"parity": 0.1}, within=("job",))
+    with served(replace(rule, within=("job",)), tmp_path / "s") as client:
+        decide(client, [ITEM | {"group": ["man", "old"], "within": "pilot"}])
+        assert decide(client, [ITEM | {"group": {"age": "old", "sex": "man"}, "within": "pilot"}])[0][
+            "repeated"
+        ]
+        assert client.post("/explain", json={"id": "new"}).json()["group"] == "man & old & pilot"
+        assert "'sex', 'age'" in client.post("/decide", json={"items": [ITEM]}).json()["error"]
+
+
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     with served(RULE, tmp_path_factory.mktemp("state") / "s", token="secret", most_bytes=500_000) as client:

@@ -136,14 +136,14 @@ class Cover(NamedTuple):
     settles: bool = True
     alike: Sequence[People] = ()
 
-    def differ(self, totals: Totals, tail: float) -> bool:
-        """Whether Pearson's chi-squared test tells the rates of `alike` apart."""
+    def differ(self, totals: Totals) -> bool:
+        """Whether Pearson's chi-squared test tells the rates of `alike` apart, at the level 0.5%."""
         counted = [(added(totals, each.columns), each.size) for each in self.alike]
         rate = sum(hits for hits, _ in counted) / (sum(size for _, size in counted) or 1)
         if not 0 < rate < 1:
             return False
         spread = sum(float((hits / size - rate) ** 2 * size / (rate * (1 - rate))) for hits, size in counted)
-        return bool(spread > special.chdtri(len(counted) - 1, tail))
+        return bool(spread > special.chdtri(len(counted) - 1, 0.005))
 
 
 Statement = Callable[[Facts, Division, Fraction], Iterator[Cover]]

@@ -81,7 +81,7 @@ class Rules:
         """Refuse totals that break no demand, and yet cannot be said to meet the requirements."""
         facts, rows = self.facts, _exact(totals)
         for name, part in self._parts:
-            if all(cover.differ(rows[cover.label], facts.tail) for cover in part):
+            if all(cover.differ(rows[cover.label]) for cover in part):
                 raise InputError(
                     f"no label can be checked for {name}: the groups' rates differ by more than chance "
                     f"explains, but they are too small to show by how much, so {_MORE_PER_GROUP}"

@@ -9,6 +9,7 @@ import numpy as np
 
 from rba.constraints.band import UPPER, Band
 from rba.constraints.constraint_set import ConstraintSet
+from rba.constraints.families import Among
 from rba.constraints.rates import RateLimit
 from rba.constraints.scope import Scope
 from rba.core.arrays import Array, Bools, Floats, Ints
@@ -68,28 +69,30 @@ class Claims:
         )
 
     def table(self, totals: Array, sizes: Array, scope: Scope | None = None) -> Sample:
-        """Each label and group's sample, `[..., L, V]`. Totals of another `scope` are matched by name."""
+        """Each label and group's sample, `[L, V]`. Totals of another `scope` are matched by name."""
         own = self.requirement
-        grouping, columns = (scope or own.scope).groupings[own.grouping.number], own.scope.columns
-        block = (scope.columns if scope else columns).block("all" if isinstance(own, Band) else own.among)
-        hits = grouping.merged(totals[..., block]).astype(np.float64)
+        among = own.among if isinstance(own, RateLimit) else "all"
+        hits, size = (self._by_group(each, among, scope or own.scope) for each in (totals, sizes))
         if isinstance(own, Band):
-            size = np.broadcast_to(hits.sum(axis=-1, keepdims=True), hits.shape)
-        else:
-            size = np.broadcast_to(grouping.merged(sizes[..., block]), hits.shape)
-        if scope is not None:
-            place = np.ix_(
-                positions(own.scope.labels, scope.labels), positions(own.grouping.names, grouping.names)
-            )
-            hits, size = (np.pad(each, (0, 1))[place] for each in (hits, size))
-        return Sample(
-            hits if isinstance(own, Band) else np.where(own.flipped[:, None], size - hits, hits), size
-        )
+            return Sample(hits, np.broadcast_to(hits.sum(axis=1, keepdims=True), hits.shape))
+        return Sample(np.where(own.flipped[:, None], size - hits, hits), size)
+
+    def _by_group(self, totals: Array, among: Among, scope: Scope) -> Floats:
+        """A label, group or stratum that the `scope` lacks has no items."""
+        own, table = self.requirement, totals[:, scope.columns.block(among)].astype(np.float64)
+        if scope is own.scope:
+            return own.grouping.merged(table)
+        for grouping in scope.groupings:
+            if (grouping.stratum, grouping.attribute) == (own.stratum, own.attribute):
+                labels = positions(own.scope.labels, scope.labels)
+                groups = positions(own.grouping.names, grouping.names)
+                return np.pad(grouping.merged(table), (0, 1))[np.ix_(labels, groups)]
+        return np.zeros((len(own.eligible), len(own.grouping.names)))
 
     def sides(self, table: Sample) -> tuple[Sample, Sample]:
-        """Each claim's two samples, `[..., claims]`."""
+        """Each claim's two samples, `[claims]`."""
         high, low = (
-            Sample(*(each[..., self.label, group] * (group != ABSENT) for each in table))
+            Sample(*(each[self.label, group] * (group != ABSENT) for each in table))
             for group in (self.high, self.low)
         )
         return high, low
@@ -122,6 +125,7 @@ class Claims:
             "limit": 0.0 if capped else own.limit,
             "label": own.scope.labels[self.label[k]],
             "attribute": own.attribute,
+            "stratum": own.stratum,
             "groups": [own.grouping.names[g] for g in (self.low[k], self.high[k]) if g != ABSENT],
             "among": None if isinstance(own, Band) else own.among,
         }

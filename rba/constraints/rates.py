@@ -46,6 +46,9 @@ MANY_SMALL = 10
 FEWEST = 5
 """A group of fewer items does not count towards that, as no rate of it would be out of the ordinary."""
 
+UNEVEN = 0.005
+"""Small groups' rates differ if groups that share one rate would lie so far apart less often than this."""
+
 MOST_CHORDS = 32
 """An interval's end is written as a chord from each count to the next, or as this many longer chords."""
 
@@ -98,7 +101,7 @@ class RateLimit(Requirement):
         doubtful = np.asarray(self.decisive & many & (self.counted.sum(axis=1) < 2))
         for label in np.flatnonzero(doubtful).tolist():
             hits, sizes = (each[label, self.small[label]] for each in (self._table(totals), self.sizes))
-            doubtful[label] = _chance_of_spread(hits, sizes) < self.scope.tail
+            doubtful[label] = _chance_of_spread(hits, sizes) < UNEVEN
         return doubtful
 
     def form(self, limit: Any) -> tuple[Any, Any]:

@@ -131,6 +131,18 @@ def test_many_classes_and_each_group_column_within_strata():
         assert offsets[:2].sum() == pytest.approx(offsets[2:].sum(), abs=1e-5) and offsets.any()
 
 
+def test_a_certificate_tests_each_stratum_on_its_own_held_out_items():
+    jobs, options = {"b": (0, 4000), "c": (0, 4000)}, {"require": {"parity": 0.15}, "confidence": 0.9}
+
+    def certificate(held_out):
+        return calibrated(applicants(jobs), holdout=applicants(held_out, seed=1), **options).certificate
+
+    assert certificate({"a": (3, 4000)} | jobs)["certified"]
+    for missed in ({"a": (0, 4000), "b": (0, 4000), "c": (3, 4000)}, {"b": (0, 4000)}):
+        found = certificate(missed)
+        assert not found["certified"] and found["requirements"][0]["stratum"] == "c"
+
+
 def test_what_does_not_go_with_strata_is_refused_by_name(opposite):
     _, people = opposite
     with pytest.raises(rba.InputError, match="--within would hold nothing"):

@@ -187,4 +187,6 @@ def _judge(
     for standing in required.standings(totals):
         finding, ends = with_intervals(required.finding(standing), standing, tally)
         judged.append(Judged(finding | {"by": tally.measured_by(actual=actual)}, standing, ends))
-    return Judgement(judged, required.checked(totals))
+    limits = [each.standing for each in judged if each.standing and each.standing.parts[0].waits]
+    checked = [~np.isnan(each.by_label) for each in limits] or [required.checked(totals)]
+    return Judgement(judged, np.any(checked, axis=0))

@@ -232,9 +232,10 @@ def _verdict(certificate: Json, fitted_on: int, feasible: bool) -> str:
             + (f" Too small to be covered: {listing(left_out)}." if left_out else "")
         )
     row = next(row for row in certificate["requirements"] if not row["met"])
+    where = "" if row["stratum"] is None else f" in {quoted(row['stratum'])}"
     found = (
-        f"Not certified with {level}: {row['name']} of {quoted(row['label'])} for {listing(row['groups'])} "
-        f"is {row['value']:.4f} here and may be {row['bound']:.4f} in the population, "
+        f"Not certified with {level}: {row['name']} of {quoted(row['label'])} for {listing(row['groups'])}"
+        f"{where} is {row['value']:.4f} here and may be {row['bound']:.4f} in the population, "
         f"against {row['limit']:g}."
     )
     if needed is None:

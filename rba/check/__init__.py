@@ -36,7 +36,7 @@ def check(
     if not time_limit >= 0:
         raise InputError(f"time-limit must be a number of seconds, 0 or more, not {time_limit!r}")
     from rba.check.bound import lagrangian_bound
-    from rba.check.search import search
+    from rba.check.search import Bracket, search
 
     began, tell = time.monotonic(), progress or (lambda _: None)
     deadline = began + time_limit
@@ -44,15 +44,19 @@ def check(
     problem = Instance(parts, reference, constraints)
     rules = Rules(problem)
     tally = recount(problem, answer if callable(answer) else lambda *_: answer)
+    if rules.unchecked and not any(rules.broken(tally.totals, always=False)):
+        raise InputError(rules.unchecked)
     faults: list[dict[str, str | None]] = [{"label": None, "reason": reason} for reason in tally.faults]
     faults += [{"label": label, "reason": reason} for label, reason in rules.broken(tally.totals)]
     if not faults:
         rules.refuse_unsettled(tally.totals)
     given = math.inf if faults else tally.lost
 
-    tell("Bounding the score lost")
-    bound = lagrangian_bound(problem, rules, enough=given, deadline=deadline)
-    bracket = search(problem, rules, bound, given, deadline=deadline, seed=seed, progress=tell)
+    bracket = Bracket(0.0, given)
+    if not rules.unchecked:
+        tell("Bounding the score lost")
+        bound = lagrangian_bound(problem, rules, enough=given, deadline=deadline)
+        bracket = search(problem, rules, bound, given, deadline=deadline, seed=seed, progress=tell)
     return Verdict.of(
         faults,
         tally.lost,

@@ -29,7 +29,7 @@ _MORE_PER_GROUP = "add items, merge groups (--edges bands a number such as age),
 class Rules:
     """By label: the demands that hold `always`, and those `waiting` until it is predicted often enough.
 
-    The `kept` labels must stay so.
+    The `kept` labels must stay so. Where a requirement can be broken but never met, `unchecked` says why.
     """
 
     def __init__(self, problem: Instance) -> None:
@@ -40,6 +40,7 @@ class Rules:
         self.facts = facts = Facts(reference, constraints, problem.sheet, before, sizes, problem.whole)
         self.waiting: dict[int, list[Demand]] = {} if constraints.limits else {i: [] for i in facts.chosen}
         self._parts: list[tuple[str, list[Cover]]] = []
+        self.unchecked: str | None = None
         self._settled, ranges = set(self.waiting), _ranges(facts)
         left = _left(facts, ranges)
         common = [
@@ -48,9 +49,9 @@ class Rules:
         ]
         for name, limit in constraints.limits.items():
             for part in covers(facts, name, decimal(limit)):
-                if not any(cover.settles and common[cover.label] for cover in part):
-                    raise InputError(f"no label can be checked for {name}: {_lacking(facts, name, part)}")
-                self._parts.append((name, [cover for cover in part if cover.settles and common[cover.label]]))
+                if not (settling := [cover for cover in part if cover.settles and common[cover.label]]):
+                    self.unchecked = f"no label can be checked for {name}: {_lacking(facts, name, part)}"
+                self._parts.append((name, settling))
                 self._settled |= {cover.label for cover in part if cover.settles}
                 for cover in part:
                     self.waiting.setdefault(cover.label, []).extend(cover.demands)
@@ -70,10 +71,12 @@ class Rules:
         """How many labels an audit of these totals checks."""
         return sum(self._enough(row) for row in _exact(totals[list(self._settled)]))
 
-    def broken(self, totals: Floats) -> Iterator[tuple[str, str]]:
+    def broken(self, totals: Floats, *, always: bool = True) -> Iterator[tuple[str, str]]:
         """Each label that breaks a demand, and how. Fractions neither round nor overflow."""
         for label, row in enumerate(_exact(totals)):
-            demands = self.always[label] + (self.waiting.get(label, []) if self._enough(row) else [])
+            demands = self.waiting.get(label, []) if self._enough(row) else []
+            if always:
+                demands = self.always[label] + demands
             if reasons := [reason for demand in demands for reason in demand.faults(row)]:
                 yield self.facts.sheet.labels[label], "; ".join(reasons)
 

@@ -172,6 +172,8 @@ class ConstraintSet:
                 why = standing.why_unchecked(lacking)
                 if standing.met is not None and lacking.decisive.any():
                     why = f"--total leaves it under {scope.min_predicted:,} items, so lower --min-predicted"
+                elif standing.met is False:
+                    raise InputError(f"the model breaks {first.name}, but no fix could be checked: {why}")
                 raise InputError(f"no label can be checked for {first.name}: {why}")
 
     def named(self, multipliers: Multipliers | None) -> Iterator[Json]:

@@ -11,6 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from rba.check import check, program, search, spaces
+from rba.check.instance import Instance
+from rba.check.rules import Rules
 from rba.cli import main
 from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.options import Constraints
@@ -37,12 +39,10 @@ def decisions_of(tiny, answer):
 
 
 def checked(tiny, answer):
-    """None if no label can be checked."""
-    try:
-        return check(tiny.items, tiny.reference, tiny.constraints, decisions_of(tiny, answer))
-    except InputError as error:
-        assert "no label can be checked" in str(error)
+    """None if no answer could be said to meet the requirements."""
+    if Rules(Instance(tiny.items, tiny.reference, tiny.constraints)).unchecked:
         return None
+    return check(tiny.items, tiny.reference, tiny.constraints, decisions_of(tiny, answer))
 
 
 def agree(verdict, feasible, lost, optimum, *, hindsight):

@@ -245,6 +245,18 @@ def test_small_groups_alone_do_not_pass_on_wide_intervals(groups, cause):
             run()
 
 
+def test_a_group_shut_out_beside_only_one_large_group_fails_in_audit_and_check_alike():
+    groups = {"a": (250, 500), "b": (0, 29)}
+    audit, (p, group) = audited(groups), scored(**groups)
+    assert audit.passed is False and "Checked 0" not in audit.verdict["coverage"]
+    options = {"group": group, "positive": "yes", "require": FOUR_FIFTHS}
+    answer = pd.DataFrame({"id": range(len(p)), "label": decisions(**groups)[0], "group": group})
+    verdict = rba.verify(answer, p, **options)
+    assert (verdict["feasible"], verdict["solvable"]) == (False, None)
+    with pytest.raises(rba.InputError, match=r"breaks impact, but no fix could be checked.*--min-group"):
+        rba.calibrate(p, **options)
+
+
 def test_moving_one_small_group_does_not_make_uneven_ones_pass():
     groups = AGES | {"worst": (0, 29)}
     assert audited(groups).passed is False

@@ -411,7 +411,7 @@ def _softened(line: Floats, trust: list[Floats], items: Items) -> Items:
     odds, true, false = _evidence(items)
     assert items.measured is not None
     chance = expit(odds * line[:, 0] + line[:, 1]) * (true + false)
-    own = [items.measured.membership[:, :-1] @ each.T for each in trust]
+    own = [items.measured.by_item(each, each.shape[1]) for each in trust]
     true, false = (
         own[0] * true + (1 - own[0]) * chance,
         own[1] * false + (1 - own[1]) * (true + false - chance),

@@ -107,12 +107,15 @@ class Instance:
     def _ledger(self, items: Items) -> Ledger:
         weight = np.ones(len(items)) if items.weight is None else items.weight.astype(np.float64)
         usage = items.measured or items.believed
+        membership = None if usage is None else usage.membership
+        if membership is not None and membership.ndim == 1:
+            membership = np.eye(len(self.sheet.groups) + 1)[membership]
         if not (name := self.constraints.any_of(NEED_TRUTH)):
-            return Ledger(self.sheet, weight, None if usage is None else usage.membership)
+            return Ledger(self.sheet, weight, membership)
         if usage is None or usage.true is None:
             raise InputError(f"{name} needs the true labels: add a true_label column, or use --true-label")
         false = 1 - usage.true if usage.false is None else usage.false
-        return Ledger(self.sheet, weight, usage.membership, usage.true, false)
+        return Ledger(self.sheet, weight, membership, usage.true, false)
 
 
 def _sizes(space: Space, rate: str) -> Floats:

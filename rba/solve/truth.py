@@ -161,7 +161,8 @@ class Thresholds(Strategy):
                     break
             if state.expired():
                 break
-        return not state.best.faults
+        # For one error rate, a search for the nearest limits need look no further than thresholds.
+        return not state.best.faults or (state.any_answer and not mixes(self.problem.required))
 
 
 @dataclass(frozen=True, eq=False)

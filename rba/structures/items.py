@@ -192,18 +192,19 @@ class Usage:
     """Item i with label l adds `membership[i, g]` to group g's count of l.
 
     `membership[N, G + 1]` ends with "no group". `true[N, L]` and `false[N, L]` are the parts of that which go
-    to the items that truly have the label, and to those that do not.
+    to the items that truly have the label, and to those that do not. Where the groups are known, the
+    membership is just each item's place among those columns, `[N]`, so that many groups take no more room.
     """
 
-    membership: Floats
+    membership: Array
     true: Floats | None = None
     false: Floats | None = None
 
     @staticmethod
-    def members(groups: int, group: Ints | None = None, chances: Floats | None = None) -> Floats:
+    def members(groups: int, group: Ints | None = None, chances: Floats | None = None) -> Array:
         """A membership, from each item's group (-1 for none) or from its P(group)."""
         if chances is None:
-            return np.asarray(np.eye(groups + 1)[group])
+            return np.asarray(group, dtype=np.int64) % (groups + 1)
         membership = np.pad(chances, ((0, 0), (0, groups + 1 - chances.shape[1])))
         membership[~chances.any(axis=1), -1] = 1
         return membership
@@ -213,25 +214,34 @@ class Usage:
             self, **{name: value[items] for name, value in vars(self).items() if value is not None}
         )
 
+    def by_item(self, table: Floats, groups: int) -> Floats:
+        """Each item's entries of a table by label and group, `[N, L]`. "No group" has 0 unless it follows."""
+        padded = np.pad(table.T, ((0, groups + 1 - table.shape[1]), (0, 0)))
+        return np.asarray(padded[self.membership] if self.membership.ndim == 1 else self.membership @ padded)
+
     def charges(self, penalty: Floats, columns: Columns) -> Floats:
         """What each item pays for each label, `[N, L]`."""
-        charges = self.membership[:, columns.everyone] @ penalty[:, columns.everyone].T
+        charges = self.by_item(penalty[:, columns.everyone], columns.groups)
         for among, part in self._parts(columns):
             if penalty[:, columns.block(among)].any():
-                charges += part * (self.membership[:, :-1] @ penalty[:, columns.block(among)].T)
+                charges += part * self.by_item(penalty[:, columns.block(among)], columns.groups)
         return charges
 
     def totals(self, given: Array, columns: Columns) -> Floats:
         """The totals when item i gets `given[i, l]` of label l."""
-        blocks = [(given * part).T @ self.membership[:, :-1] for _, part in self._parts(columns)]
-        return columns.joined(given.T @ self.membership, *blocks)
+        blocks = [self._by_group(given * part, columns.groups)[:, :-1] for _, part in self._parts(columns)]
+        return columns.joined(self._by_group(given, columns.groups), *blocks)
 
     def entries(self, item: Ints, label: Ints, columns: Columns) -> tuple[Ints, Ints, Floats]:
         """What these (item, label) pairs add: (position of the pair, column, amount)."""
-        owner, group = np.nonzero(self.membership[:, columns.everyone])
-        pair, at = segments.gather(segments.starts_of(owner, len(self.membership)), item)
-        group, item, label = group[at], item[pair], label[pair]
-        amount = self.membership[item, group]
+        if self.membership.ndim == 1:
+            pair = np.flatnonzero(self.membership[item] < columns.everyone.stop)
+            group, amount = self.membership[item[pair]], np.ones(len(pair))
+        else:
+            owner, group = np.nonzero(self.membership[:, columns.everyone])
+            pair, at = segments.gather(segments.starts_of(owner, len(self.membership)), item)
+            group, amount = group[at], self.membership[item[pair], group[at]]
+        item, label = item[pair], label[pair]
         found = [(pair, group, amount)]
         for among, part in self._parts(columns):
             share = amount * part[item, label]
@@ -239,6 +249,12 @@ class Usage:
             found.append((pair[some], columns.block(among).start + group[some], share[some]))
         pairs, places, amounts = zip(*found, strict=True)
         return np.concatenate(pairs), np.concatenate(places), np.concatenate(amounts)
+
+    def _by_group(self, values: Array, groups: int) -> Floats:
+        """The sums of `values[N, L]` over each group and "no group"."""
+        if self.membership.ndim == 1:
+            return np.array([np.bincount(self.membership, each, groups + 1) for each in values.T])
+        return np.asarray(values.T @ self.membership)
 
     def _parts(self, columns: Columns) -> list[tuple[Among, Floats]]:
         if not columns.truth:

@@ -169,7 +169,7 @@ def test_changed_groups_are_counted_apart_from_changed_labels():
 
 def test_a_rule_without_a_reference_names_the_groups_that_it_knows():
     rule = rba.calibrate(rba.load(DATA.p, labels=LABELS, group=DATA.group), require={"parity": 0.05}).rule
-    with pytest.raises(rba.InputError, match=r"'child' is none of the known ones \('man', 'woman'\)"):
+    with pytest.raises(rba.InputError, match=r"'child' is not among the rule's \('man', 'woman'\)"):
         rule.apply(DATA.p[:2], group=["man", "child"])
     assert rule.apply(DATA.p[:2], group=["man", ""]).groups.tolist() == ["man", None]
 

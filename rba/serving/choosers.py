@@ -416,8 +416,8 @@ class SetChooser(Chooser[MultiLabel]):
             for found, ideal, urgency in ((priced, wanted, 0 * harm), (shielded, safe, harm)):
                 for on in self._affordable(item, code, ideal, capped[code][1], urgency, budget):
                     answer = self._answer(code, base, logits, on)
-                    paid = cost @ on - answer.score + withheld * (found is shielded)
-                    found.append(((urgency @ on + self.group_harm(code, own), paid), answer))
+                    paid = float(cost @ on) - answer.score + withheld * (found is shielded)
+                    found.append(((float(urgency @ on) + self.group_harm(code, own), float(paid)), answer))
         answer, unshielded = (min(found, key=lambda each: each[0])[1] for found in (shielded, priced))
         return Chosen(answer, answer.rows not in (own.rows, unshielded.rows))
 

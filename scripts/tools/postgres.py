@@ -60,7 +60,8 @@ class Postgres:
 
     def start(self) -> None:
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories="
-        options += f" -c fsync={self._fsync}"
+        # With mmap, a crash leaves nothing outside the folder.
+        options += f" -c fsync={self._fsync} -c dynamic_shared_memory_type=mmap"
         self._run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
 
     def crash(self) -> None:

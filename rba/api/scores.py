@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -142,7 +142,23 @@ def _table(predictions: Any) -> Any:
 
 
 def _columns(holdout: Any, options: Json) -> Json:
-    """The options that read held-out items: the names of columns, and not the other items' values."""
+    """The options that read held-out items: the names of columns, and never the other items' values.
+
+    Values stand for the held-out column of their own name, if they have one, and else of their role's.
+    """
     if not is_table(holdout):
-        raise InputError("held-out scores need their groups too: pass holdout= a table with the same columns")
-    return {name: value for name, value in options.items() if name != "name" and not hasattr(value, "shape")}
+        raise InputError(
+            "held-out scores need their groups too: pass holdout= a table with the same columns, or "
+            '{"score": ..., "group": ...}'
+        )
+    columns = {name: value for name, value in options.items() if name != "name"}
+    present = holdout if isinstance(holdout, Mapping) else getattr(holdout, "columns", None)
+    for role in ("group", "query", "id", "true_label", "weight"):
+        if isinstance(columns.get(role), str | None):
+            continue
+        own = getattr(columns.pop(role), "name", None)
+        if isinstance(own, str) and (present is None or own in present):
+            columns[role] = own
+        elif role == "weight":
+            columns[role] = role
+    return columns

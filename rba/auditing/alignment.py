@@ -13,7 +13,7 @@ from scipy import sparse
 
 from rba.auditing.model_files import ModelFile
 from rba.auditing.tally import Tally
-from rba.core.arrays import Bools, Floats, Ints
+from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
@@ -86,6 +86,13 @@ class Aligned:
             return Tally.of(self.decisions(model), self.truth(), weights, **options)
         names, options["multi_label"] = (self.labels, self.groups), model.multi_label
         return Tally.of_chances(names, model.on, model.membership, self.truth(), weights, **options)
+
+    def task_counts(self, tally: Tally) -> tuple[Array, Array]:
+        """The numerators and denominators of each label's F1, or with single labels those of the accuracy."""
+        hits, true = tally.hits.label_items, tally.true.label_items
+        if self.has_sets:
+            return 2 * hits, tally.judged.label_items + true
+        return hits.sum(axis=-1, keepdims=True), true.sum(axis=-1, keepdims=True)
 
     @property
     def judged(self) -> Bools:

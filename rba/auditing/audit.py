@@ -16,7 +16,7 @@ from rba.auditing.findings import Finding, gaps, judge
 from rba.auditing.intervals import sampling_error
 from rba.auditing.references import Regrouping, group_values, over, own_columns
 from rba.auditing.results import Audit
-from rba.auditing.selection import selection_table
+from rba.auditing.selection import evident_yes, selection_table
 from rba.auditing.tally import Tally
 from rba.auditing.verdict import verdict
 from rba.constraints.options import Constraints
@@ -190,7 +190,7 @@ def _coverage(cells: Breakdown, checked: Bools) -> Json:
 
 
 def _focus(cells: Breakdown, findings: list[Finding]) -> str | None:
-    """The label whose rates are shown: the user's, the worst under a required rate, or the widest gap."""
+    """The label whose rates are shown: the user's, a plain yes, the worst required, or the widest gap."""
     tally, rows = cells.tally, np.flatnonzero(cells.totals > 0)
     if not tally.counted:
         return None
@@ -198,6 +198,8 @@ def _focus(cells: Breakdown, findings: list[Finding]) -> str | None:
     if len(tally.labels) > 2 or tally.multi_label:
         broken_first = sorted(findings, key=lambda each: bool(each["met"]))
         named += [each["label"] for each in broken_first if each["rates"]]
+    else:
+        named.append(evident_yes(tally.labels))
     for place in lookup([name for name in named if name is not None], tally.labels).tolist():
         if place >= 0:
             return tally.labels[place]

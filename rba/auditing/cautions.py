@@ -13,7 +13,7 @@ import numpy as np
 from rba.auditing.breakdown import Breakdown
 from rba.auditing.findings import needs_reference, needs_truth, rates_of_one_label
 from rba.auditing.results import Audit
-from rba.constraints.families import family_of
+from rba.constraints.families import FAMILIES, Family, family_of
 from rba.core.arrays import Array
 from rba.core.cautions import Caution, raised, ranked
 from rba.core.names import quoted, split_intersection
@@ -28,14 +28,16 @@ CLOSE = 0.05
 FEW = 3
 """With this many expected, chance gives none 5% of the time."""
 
-CURES = {
-    "lost share": ("floor", FOUR_FIFTHS),
-    "low rate": ("impact", FOUR_FIFTHS),
-    "high rate": ("parity", CLOSE),
-    "false positive": ("odds", CLOSE),
-    "false negative": ("opportunity", CLOSE),
-}
-"""The requirement to advise for each harm."""
+
+def _declared(on: str, *, ratio: bool = False, among: Sequence[str] = ("all",)) -> Family:
+    """The family that cures a harm, found by what it compares."""
+    alike = (each for each in FAMILIES.values() if (each.on, each.ratio) == (on, ratio))
+    return next(each for each in alike if set(each.among) == set(among))
+
+
+SHARE_RATIO, RATE_RATIO = _declared("shares", ratio=True), _declared("rates", ratio=True)
+MISTAKES = {"positive": "false", "negative": "true"}
+"""The items among which each kind of mistake is made: a false positive among those that lack the label."""
 
 
 def cautions(audit: Audit, cells: Breakdown, held: Sequence[tuple[Audit, Breakdown]]) -> list[Caution]:
@@ -47,10 +49,8 @@ def cautions(audit: Audit, cells: Breakdown, held: Sequence[tuple[Audit, Breakdo
     if needs_reference(cells.constraints):
         of_whole += [rarely_predicted]
         of_cells += [basis, group_mix]
-    if (
-        any(family_of(name).is_margin for name in cells.constraints.limits)
-        and not audit.constraints["within"]
-    ):
+    has_margin = any(family_of(name).is_margin for name in cells.constraints.limits)
+    if has_margin and not audit.constraints["within"]:
         of_cells += [shut_out, noise, unprotected]
     # Of each kind, the first column's.
     found = {
@@ -73,7 +73,8 @@ def absent_groups(audit: Audit, cells: Breakdown) -> str | None:
     absent = [group["group"] for each in columns for group in each.groups if group["items"] == 0]
     if not absent or audit.items == audit.ungrouped or audit.basis == "predicted":
         return None
-    return f"No item is of {listed(absent)}, so there is no rate to check for {_them(absent)}."
+    them = "that group" if len(absent) == 1 else "those groups"
+    return f"No item is of {listed(absent)}, so there is no rate to check for {them}."
 
 
 def coverage(audit: Audit, cells: Breakdown) -> str | None:
@@ -119,10 +120,8 @@ def small_groups(audit: Audit, cells: Breakdown) -> str | None:
         for group in each.groups
     }
     named = (group for finding in audit.requirements for group in finding["unchecked_groups"])
-    unheld, least = (
-        [group for group in dict.fromkeys(named) if sizes.get(group, 1)],
-        cells.constraints.min_group,
-    )
+    unheld = [group for group in dict.fromkeys(named) if sizes.get(group, 1)]
+    least = cells.constraints.min_group
     if not unheld or audit.passed is None:
         return None
     if large := [group for group in unheld if sizes.get(group, 0) >= least]:
@@ -272,8 +271,8 @@ def _stratified(audit: Audit) -> Iterator[tuple[Any, float]]:
     """The required figures with their limits, or without any the gaps with the limits that we advise."""
     required: list[Any] = [each for each in audit.requirements if each["strata"]]
     for each in required or audit.gaps:
-        limit = each.get("limit", dict(CURES.values()).get(each["name"]))
-        if limit is not None and None not in (each["value"], (each["pooled"] or {}).get("value")):
+        limit = each.get("limit", _advised(family_of(each["name"])))
+        if None not in (each["value"], (each["pooled"] or {}).get("value")):
             yield each, limit
 
 
@@ -293,7 +292,7 @@ def shut_out(audit: Audit, cells: Breakdown) -> str | None:
     due = cells.totals[:, None] * (target if cells.reweighted is None else np.fmax(target, cells.reweighted))
     less, more = np.where(harm, due, table), np.where(harm, table, due)
     allowed = np.where(harm, -1, 1) * (target - cells.shares) <= cells.margin + ROUNDING
-    floored = ~harm & ((_limit(cells, "lost share") or 0) >= 0.5)
+    floored = ~harm & ((_limit(cells, SHARE_RATIO) or 0) >= 0.5)
     fallen = cells.checked[:, None] & allowed & ~floored & (less < more / 2)
     if tally.counted:
         chance = ONE_SIDED_95 * np.sqrt(more / tally.label_evidence[:, None])
@@ -313,13 +312,13 @@ def shut_out(audit: Audit, cells: Breakdown) -> str | None:
         f"{quoted(tally.labels[i])} is {percent(now)} for {group}, against {percent(then)} in "
         f"{audit.reference_name}. "
         + (f"The same holds for {listed(also)}. " if also else "")
-        + ("Narrow --margin." if cells.adverse[i] else f"Add {_option('lost share')} beside --margin.")
+        + ("Narrow --margin." if cells.adverse[i] else f"Add {_option(SHARE_RATIO)} beside --margin.")
     )
 
 
 def unprotected(audit: Audit, cells: Breakdown) -> str | None:
     exposed, tally = cells.unprotected & ~cells.adverse[:, None], cells.tally
-    if not exposed.any() or _limit(cells, "lost share"):
+    if not exposed.any() or _limit(cells, SHARE_RATIO):
         return None
     parts = []
     for g in np.flatnonzero(exposed.any(axis=0)):
@@ -328,7 +327,7 @@ def unprotected(audit: Audit, cells: Breakdown) -> str | None:
         parts.append(f"{tally.groups[g]} in {where}")
     return (
         "A group whose reference share is smaller than the margin could be shut out and still pass. That is "
-        f"so for {listed(parts, 4, '; ')}. Add {_option('lost share')} beside --margin to protect them."
+        f"so for {listed(parts, 4, '; ')}. Add {_option(SHARE_RATIO)} beside --margin to protect them."
     )
 
 
@@ -359,42 +358,41 @@ def noise(audit: Audit, cells: Breakdown) -> str | None:
 
 def selection_gap(audit: Audit, cells: Breakdown) -> str | None:
     told = any(each["among"] == "all" and each["met"] is False for each in audit.requirements)
-    if audit.focus is None or told or _limit(cells, "low rate") is not None:
+    if audit.focus is None or told or _limit(cells, RATE_RATIO) is not None:
         return None
     i = cells.tally.labels.index(audit.focus)
-    got, items, harm = cells.tally.selected.table[i], cells.group_items, "low rate"
+    got, items, family = cells.tally.selected.table[i], cells.group_items, RATE_RATIO
     # The group that fares worse comes first.
     pair = _far_apart(cells, np.maximum(items - got, 0) if cells.adverse[i] else got, items)
     if cells.adverse[i] and not pair:
-        pair, harm = _far_apart(cells, got, items, CLOSE)[::-1], "high rate"
+        pair, family = _far_apart(cells, got, items, CLOSE)[::-1], _declared("rates")
     if not pair:
         return None
     rates, training = _rates(cells, got, items, pair), cells.reference_rates[i, pair]
     if not np.isnan(training).any():
         source = "the truth" if audit.against == "truth" else "training"
         rates += f" (in {source}, {' and '.join(map(percent, training.tolist()))})"
-    label, cure = quoted(audit.focus), _cure(cells, harm)
+    label, cure = quoted(audit.focus), _cure(cells, family)
     return f"The groups fare differently: the selection rate of {label} is {rates}. {cure}"
 
 
 def error_gap(audit: Audit, cells: Breakdown) -> str | None:
     """In a yes/no task, false positives and false negatives apart: they can cancel in the error rate."""
     tally, found = cells.tally, {}
-    if _limit(cells, "false positive") is not None:
-        return None
+    held = {among for name in cells.constraints.limits for among in family_of(name).among}
     if audit.focus is not None and len(tally.labels) == 2 and not tally.multi_label:
         i = tally.labels.index(audit.focus)
         for kind, (wrong, items) in cells.mistakes.items():
-            pair = _far_apart(cells, wrong[i], items[i], CLOSE)
-            if pair and _limit(cells, f"false {kind}") is None:
-                found[f"false {kind}"] = _rates(cells, wrong[i], items[i], pair[::-1])
+            if MISTAKES[kind] not in held and (pair := _far_apart(cells, wrong[i], items[i], CLOSE)):
+                found[kind] = _rates(cells, wrong[i], items[i], pair[::-1])
     if found:
-        rates = ", and ".join(f"the {kind} rate is {figures}" for kind, figures in found.items())
-        cure = _cure(cells, next(iter(found)))
+        rates = ", and ".join(f"the false {kind} rate is {figures}" for kind, figures in found.items())
+        cure = _cure(cells, _declared("rates", among=[MISTAKES[kind] for kind in found]))
         return f"The errors fall unevenly: for the label {quoted(audit.focus)}, {rates}. {cure}"
     if needs_truth(cells.constraints) or not (pair := _far_apart(cells, *cells.errors)):
         return None
-    return f"The error rate is {_rates(cells, *cells.errors, pair[::-1])}. {_cure(cells, 'false positive')}"
+    cure = _cure(cells, _declared("rates", among=[*MISTAKES.values()]))
+    return f"The error rate is {_rates(cells, *cells.errors, pair[::-1])}. {cure}"
 
 
 def _far_apart(cells: Breakdown, part: Array, whole: Array, least: float = 0) -> list[int]:
@@ -408,19 +406,18 @@ def _rates(cells: Breakdown, part: Array, whole: Array, groups: list[int]) -> st
     return " and ".join(f"{percent(min(part[g] / whole[g], 1))} for {cells.tally.groups[g]}" for g in groups)
 
 
-def _limit(cells: Breakdown, harm: str) -> float | None:
-    """The limit of the requirement that cures this harm, if it is in force."""
-    return cells.constraints.limits.get(CURES[harm][0])
+def _limit(cells: Breakdown, family: Family) -> float | None:
+    return cells.constraints.limits.get(family.name)
 
 
-def _option(harm: str) -> str:
-    return "--require {}={}".format(*CURES[harm])
+def _advised(family: Family) -> float:
+    return FOUR_FIFTHS if family.ratio else CLOSE
 
 
-def _cure(cells: Breakdown, harm: str) -> str:
+def _option(family: Family) -> str:
+    return f"--require {family.name}={_advised(family)}"
+
+
+def _cure(cells: Breakdown, family: Family) -> str:
     """Rates cannot be held while the model chooses the groups."""
-    return f"To limit that, add {_option(harm)}{' with --blind' if cells.tally.group_predicted else ''}."
-
-
-def _them(names: Sequence[str]) -> str:
-    return "that group" if len(names) == 1 else "those groups"
+    return f"To limit that, add {_option(family)}{' with --blind' if cells.tally.group_predicted else ''}."

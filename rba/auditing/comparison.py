@@ -13,15 +13,14 @@ import numpy as np
 from rba.auditing import paired
 from rba.auditing.alignment import Aligned, Answers, align
 from rba.auditing.audit import audit_tally
-from rba.auditing.findings import judge
+from rba.auditing.findings import Judged, judge
 from rba.auditing.model_files import ModelFile, read_models
 from rba.auditing.references import Regrouping, rebase
 from rba.auditing.tally import Tally
 from rba.constraints.band import Shares
-from rba.constraints.families import FAMILIES, family_of
+from rba.constraints.families import FAMILIES, RATES, family_of
 from rba.constraints.findings import refuse_guess
 from rba.constraints.options import Constraints
-from rba.constraints.rates import RateLimit
 from rba.core import defaults
 from rba.core.arrays import Floats
 from rba.core.cautions import Caution, as_warnings, plain_notes, raised
@@ -290,18 +289,24 @@ def _compared(
         view: _View, entries: list[Json], counted: Sequence[tuple[Tally, Tally]]
     ) -> list[Json]:
         """Add the comparison's own keys to each model's entry, and return the differences."""
-        draws = [_resampled(bootstrap, *each, view, constraints) for each in counted]
+        reference, first = view.reference, counted[0][0]
+        band = Shares.over_groups(reference, constraints, first.labels, first.groups)
+        draws = [
+            bootstrap.resample(tally, blocks, band, _required_rates(tally, reference, constraints))
+            for tally, blocks in counted
+        ]
         # Without the true groups, predicted ones would be guessed from the model's own output.
         predicted_only = not aligned.has_groups and any(file.group_predicted for file in files)
         leaks = None if predicted_only else paired.leakages(view.aligned, seed)
         sets = view.training and paired.Combinations(view.aligned, *view.training, constraints)
         for m, entry in enumerate(entries):
             sampled = entry["comparisons"]["distribution"] if entry["constrained"] else None
-            combined = (
-                sets.figures(view.aligned.models[m])
-                if sets
-                else _single_labels(counted[m][0], view, constraints)
-            )
+            combined, table = None, counted[m][0].predicted.table
+            if sets:
+                combined = sets.figures(view.aligned.models[m])
+            elif not (aligned.has_sets or reference.is_blank):
+                # An item's one label is its own combination.
+                combined = paired.multi_attribute(band.target, table, band.checked(table))
             entry |= {
                 "name": files[m].name,
                 "task_score": number(float(draws[m].task_score[0])),
@@ -344,30 +349,13 @@ def _compared(
     )
 
 
-def _resampled(
-    bootstrap: paired.PairedBootstrap, tally: Tally, by_block: Tally, view: _View, constraints: Constraints
-) -> paired.Resampled:
-    reference = view.reference
-    band = Shares.over_groups(reference, constraints, tally.labels, tally.groups)
-    judged = judge(tally, reference, constraints.over(reference), None, by_true_group=True)
-    # A figure that rests on a small group's exact interval has no bootstrap.
-    required = [
-        (finding, standing)
-        for finding, standing, _ in judged.each
-        if standing
-        and isinstance(standing.parts[0], RateLimit)
-        and finding["met"] is not None
-        and not finding["small_groups"]
-    ]
-    return bootstrap.resample(tally, by_block, band.target, band.checked(tally.predicted.table), required)
-
-
-def _single_labels(tally: Tally, view: _View, constraints: Constraints) -> Json | None:
-    """Multi-attribute amplification where each item has one label, which is then its own combination."""
-    if view.aligned.has_sets or view.reference.is_blank:
-        return None
-    band = Shares.over_groups(view.reference, constraints, tally.labels, tally.groups)
-    return paired.multi_attribute(band.target, tally.predicted.table, band.checked(tally.predicted.table))
+def _required_rates(tally: Tally, reference: Reference, constraints: Constraints) -> list[Judged]:
+    """A figure that rests on a small group's exact interval has no bootstrap."""
+    if not constraints.any_of(RATES):
+        return []
+    judged = judge(tally, reference, constraints.over(reference), None, by_true_group=True).each
+    rates = (each for each in judged if each.finding["name"] in RATES)
+    return [each for each in rates if each.finding["met"] is not None and not each.finding["small_groups"]]
 
 
 def _leakage(leak: Leakage) -> Json:

@@ -11,9 +11,11 @@ from scipy import sparse
 
 from rba import metrics
 from rba.auditing.alignment import Aligned, Answers, label_matrix
+from rba.auditing.findings import Judged
 from rba.auditing.intervals import shifts
 from rba.auditing.model_files import ModelFile
 from rba.auditing.tally import Split, Tally
+from rba.constraints.band import Shares
 from rba.constraints.findings import Finding, Standing
 from rba.constraints.options import Constraints
 from rba.constraints.rates import RateLimit
@@ -85,39 +87,42 @@ class PairedBootstrap:
     def by_block(self, model: Answers) -> Tally:
         return self._aligned.tally(model, self._noise, split=self._split)
 
-    def resample(
-        self,
-        whole: Tally,
-        by_block: Tally,
-        target: Floats,
-        checked: Bools,
-        required: Sequence[tuple[Finding, Standing]],
-    ) -> Resampled:
-        """`target[L, G]` holds the reference's shares, and `checked` marks the labels that are held to it."""
+    def resample(self, whole: Tally, by_block: Tally, band: Shares, required: Sequence[Judged]) -> Resampled:
+        """`band` holds the reference's shares, and `required` the limits on rates."""
+        target, checked = band.target, band.checked(whole.predicted.table)
         count, step = len(whole.labels), max(CELLS_AT_ONCE // len(whole.groups), 1)
         gain, distance = np.full((2, DRAWS + 1, count), np.nan)
-        inflation, task = np.zeros(count), []
-        rates = {finding["name"]: np.full(DRAWS + 1, np.nan) for finding, _ in required}
+        inflation = np.zeros(count)
+        rates = {finding["name"]: np.full(DRAWS + 1, np.nan) for finding, *_ in required}
         for labels in np.split(np.arange(count), range(step, count, step)):
-            drawn, on = self._drawn(whole, by_block, [whole.labels[i] for i in labels]), checked[labels]
-            held, table = labels[on], np.moveaxis(drawn.predicted.table[:, on], -1, 0).copy()
-            shift, gain[:, held] = shifts(table, target[held])
-            distance[:, held] = np.abs(shift).max(axis=0)
-            inflation[held] = distance[0, held] - _split_distance(shift)
-            task.append([cells.label_items for cells in (drawn.hits, drawn.judged, drawn.true)])
-            for finding, standing in required:
-                _worsen(rates[finding["name"]], standing, drawn, labels)
-        hits, claimed, true = np.concatenate(task, axis=-1)
-        luck = {finding["name"]: _luck(finding, rates[finding["name"]]) for finding, _ in required}
-        return Resampled(
-            gain, distance, inflation, task_score(hits, claimed, true, self._aligned), rates, luck
-        )
+            if len(held := labels[checked[labels]]):
+                table = self._drawn(whole.predicted.table[held], by_block.predicted.table[:, held])
+                shift, gain[:, held] = shifts(np.moveaxis(table, -1, 0).copy(), target[held])
+                distance[:, held] = np.abs(shift).max(axis=0)
+                inflation[held] = distance[0, held] - _split_distance(shift)
+            if required:
+                drawn = self._drawn_tally(whole, by_block, [whole.labels[i] for i in labels])
+                for finding, standing, _ in required:
+                    assert standing is not None
+                    _worsen(rates[finding["name"]], standing, drawn, labels)
+        luck = {finding["name"]: _luck(finding, rates[finding["name"]]) for finding, *_ in required}
+        counts = map(self._drawn, self._aligned.task_counts(whole), self._aligned.task_counts(by_block))
+        return Resampled(gain, distance, inflation, task_score(*counts), rates, luck)
 
-    def _drawn(self, whole: Tally, by_block: Tally, labels: list[str]) -> Tally:
-        noise = by_block.aligned(labels, whole.groups).mapped(lambda each: np.tensordot(self._draws, each, 1))
-        drawn = replace(whole.aligned(labels, whole.groups), blind=None) + noise
+    def _drawn(self, whole: Array, by_block: Array) -> Floats:
+        """`[D + 1, ...]`, the counts of each draw."""
+        counts = np.tensordot(self._draws, by_block, 1)
+        counts += whole
         # Of a cell whose blocks are all left out, only a rounding error remains.
-        return drawn.mapped(lambda table: np.where(table > 1e-9 * table[0], table, 0))
+        counts[counts <= 1e-9 * whole] = 0
+        return counts
+
+    def _drawn_tally(self, whole: Tally, by_block: Tally, labels: list[str]) -> Tally:
+        whole, by_block = (each.aligned(labels, whole.groups) for each in (whole, by_block))
+        # Requirements are measured on these alone.
+        names = whole.tables.keys() & {"selected", "judged", "hits", "true"}
+        tables = {name: self._drawn(whole.tables[name], by_block.tables[name]) for name in names}
+        return replace(whole, tables={"predicted": tables["selected"], **tables})
 
 
 def differences(first: Resampled, second: Resampled) -> Json:
@@ -149,11 +154,9 @@ def difference(value: float, low: float, high: float) -> Json:
     return {"difference": value, "interval": [low, high], "clear": low > 0 or high < 0}
 
 
-def task_score(hits: Array, claimed: Array, true: Array, aligned: Aligned) -> Floats:
-    """Of counts by label on their last axis: macro-F1 for label sets, and else accuracy."""
-    if aligned.has_sets:
-        return _mean(ratio(2 * hits, claimed + true))
-    return ratio(hits.sum(axis=-1), true.sum(axis=-1))
+def task_score(right: Array, out_of: Array) -> Floats:
+    """Of `Aligned.task_counts`: macro-F1 for label sets, and else accuracy."""
+    return _mean(ratio(right, out_of))
 
 
 def _worsen(worst: Floats, standing: Standing, drawn: Tally, labels: Array) -> None:
@@ -223,8 +226,7 @@ def with_sampling(tally: Tally, file: ModelFile, aligned: Aligned, m: int) -> tu
         )
         total += drawn
         tally = tally.with_expected(drawn.counts() if file.lacks_groups else smoothed.counts)
-    hits, claimed, true = (cells.label_items for cells in (total.hits, total.judged, total.true))
-    return tally, float(task_score(hits, claimed, true, aligned))
+    return tally, float(task_score(*aligned.task_counts(total)))
 
 
 def _label_chances(structure: Structure, probabilities: Floats) -> Floats | sparse.csr_array:

@@ -51,8 +51,8 @@ class _Result(Reported):
 
     def to_dict(self) -> Json:
         """The object that `--json` prints. It shares its lists and dicts with this result."""
-        # What a later release added is left out of a summary that was opened without it.
-        later = {} if getattr(self, "requirements", True) else _defaults(type(self))
+        # A summary from before there were requirements is written back without what came with them.
+        later = _defaults(type(self)) if getattr(self, "requirements", None) == () else {}
         values = {key: value for key, value in vars(self).items() if key not in later}
         values["attributes"] = {column: result.to_dict() for column, result in self.attributes.items()}
         return {"format": self.format, "format_version": FORMAT_VERSION, **values}
@@ -191,7 +191,8 @@ class Audit(_Result):
                 why = (
                     "there is no reference and no requirement; give --reference, or say --require impact=0.8"
                 )
-            raise InputError(f"no label can be checked: {why[0].lower()}{why[1:]}")
+            subject = "" if self.groups and not self.labels else "no label can be checked: "
+            raise InputError(f"{subject}{why[0].lower()}{why[1:]}")
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each label and group, with its count, share and rates."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Floats
 from rba.core.decisions import NONE, Decisions
 from rba.core.json_values import Json, numbers
-from rba.core.names import Names, lookup, order
+from rba.core.names import Names, key, lookup, order
 from rba.core.reference import Reference
 from rba.inputs.groups import attributes_of
 from rba.metrics.intervals import rate_intervals, ratio_to_highest_intervals
@@ -27,6 +28,25 @@ from rba.metrics.tables import ratio
 SMALL_SHARE = 0.02
 """The rules let an auditor leave a category under this share of the data out of the impact ratios."""
 _HALVES = ("below the median", "above the median")
+_YES = {
+    *("yes", "y", "true", "t", "positive", "select", "selected", "hire", "hired", "interview", "offer"),
+    *("approve", "approved", "accept", "accepted", "admit", "admitted", "pass", "passed", "granted"),
+}
+
+
+def evident_yes(labels: Sequence[str]) -> str | None:
+    """The one of two labels that plainly means selected: `yes`, `1` beside `0`, or `x` beside `not x`.
+
+    It chooses only which label's rates are shown. No verdict rests on it.
+    """
+    if len(labels) != 2:
+        return None
+    found = [
+        label
+        for label, (own, other) in zip(labels, permutations(map(key, labels)), strict=True)
+        if own in _YES or (own == "1" and other in ("0", "-1")) or other in (f"not {own}", f"not_{own}")
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 class Scored(NamedTuple):
@@ -135,7 +155,7 @@ def _rows(
     def ratios(part: Array, *keys: str) -> Json:
         """Each rate over the highest, its interval, and the group that has the highest. None if all are 0."""
         if not part.any():
-            return {key: [None] * len(groups) for key in keys}
+            return {name: [None] * len(groups) for name in keys}
         # Of equal rates, that of the largest group.
         own = part / applicants
         top = np.lexsort((applicants, own))[-1]

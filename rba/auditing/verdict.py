@@ -37,7 +37,8 @@ def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
         headline, meaning = _matching(audit)
     else:
         headline, meaning = _departing(audit), _direction(audit)
-    coverage += " Items are counted by their weights." * weighted
+    if weighted:
+        coverage += " Items are counted by their weights."
     return {"headline": headline, "coverage": coverage, "meaning": meaning}
 
 
@@ -53,7 +54,11 @@ def _measured(audit: Audit) -> tuple[str, str]:
         "the {title} is {value:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})".format_map(gap)
         for gap in gaps
     )
-    return f"Nothing was required, so this is neither a pass nor a failure: {figures}.", gaps[0]["message"]
+    between = " and ".join(map(quoted, gaps[0]["groups"]))
+    return (
+        f"Nothing was required, so this is neither a pass nor a failure: between {between}, {figures}.",
+        gaps[0]["message"],
+    )
 
 
 def _regrouped(audit: Audit) -> tuple[str, str]:

@@ -17,18 +17,22 @@ from rba.calibration.result import Calibration, Holdout
 from rba.constraints.families import FAMILIES
 from rba.constraints.options import Constraints
 from rba.core.arrays import Floats
-from rba.core.cautions import Caution, ranked
+from rba.core.cautions import as_warnings, raised, ranked
 from rba.core.errors import InputError
-from rba.core.names import file_name
+from rba.core.names import file_name, quoted
 from rba.core.reference import Reference
+from rba.core.words import percent, plural
 from rba.inputs.continuous import SCORE, ScoredItems
 from rba.metrics.distributions import Distribution, Gap
 from rba.rule import Rule
 from rba.rule.predictions import AdjustedScores
 from rba.solve.continuous import nearest_distributions, nearest_means
+from rba.solve.solver import Status
 
 KNOTS = 400
-"""The most points in a group's stored map."""
+"""The points at which a group's stored map is fitted."""
+ROUNDS = 8
+"""How often the small groups are held in turn as one and each alone."""
 
 
 def calibrate_scores(
@@ -45,20 +49,27 @@ def calibrate_scores(
     before.require_checked()
 
     settings.tell("Solving")
-    started, gap = time.perf_counter(), model.gap(name)
-    exact = _rule(model, name, model.groups, limit / 2 + model.slack(gap))
-    answer = model.through(exact)
+    started = time.perf_counter()
+    relaxed = model.through(_least_change(model, name, limit))
+    answer = _with_pool_held(relaxed, name, limit)
     seconds = time.perf_counter() - started
 
     settings.tell("Fitting the rule")
-    rule = _aimed_rule(model, name, limit, gap, inside=settings.aims_inside)
+    rule = _aimed_rule(model, name, limit, inside=settings.aims_inside)
+    if (pool := model.through(rule).pooled) and pool.missed(name, limit):
+        # Their gap is real, so together they are aimed as any group is.
+        shared = _aimed_rule(
+            replace(pool, small=np.zeros_like(pool.small)), name, limit, inside=settings.aims_inside
+        )
+        rule = _composed(rule, _for_each_small(shared, model))
     fitted, chance = model.through(rule), None
     if (~model.small).sum() > 1:
         chance = float((fitted.gap(name, ~model.small).resampled(settings.seed)[0] <= limit).mean())
     after = audit(answer)
+    status: Status = "unsolved" if after.passed is False else "optimal" if answer is relaxed else "feasible"
     rule = replace(
         rule,
-        status="optimal" if after.passed is not False else "unsolved",
+        status=status,
         requirements=after.constraints,
         reference=Reference.blank(items.schema.groups),
         fitted={
@@ -71,7 +82,7 @@ def calibrate_scores(
 
     measured = None
     if holdout is not None:
-        if np.array_equal(holdout.scores, items.scores):
+        if np.array_equal(np.sort(holdout.scores), np.sort(items.scores)):
             raise InputError("the held-out items are those to be calibrated: give other items")
         new = (old := GroupedScores.of(holdout, constraints.min_group)).through(rule)
         counts = {"changed": new.changed, "changed_labels": 0, "changed_groups": 0, "moves": []}
@@ -83,26 +94,29 @@ def calibrate_scores(
             **counts,
         )
     weights = np.ones(len(items.scores)) if items.weights is None else items.weights
-    lost, own = float(weights @ (answer.scores - items.scores) ** 2), _cautions(model, answer)
+    lost, bound = (float(weights @ (each.scores - items.scores) ** 2) for each in (answer, relaxed))
+    own = raised((merged_scores, beyond_range, uses_group), model, answer, fitted)
+    own += raised((holdout_miss, holdout_unchecked), measured) if measured else []
     return Calibration(
         corpus=file_name(items.name),
+        sources=tuple(each.name for each in (items, holdout) if each),
         mode="decision",
         solver="projection",
         objective="squared_change",
         constraints=after.constraints,
-        status=rule.status or "optimal",
+        status=status,
         timed_out=False,
         items=len(items.scores),
         changed=answer.changed,
         changed_labels=0,
         changed_groups=0,
         score_lost=lost,
-        score_lost_bound=lost,
+        score_lost_bound=bound,
         seconds=seconds,
         group_known=True,
         faults=[],
         warnings=[caution["message"] for caution in own],
-        cautions=ranked([*own, *after.warnings, *(measured.after.warnings if measured else ())]),
+        cautions=ranked([*own, *after.warnings, *(as_warnings(holdout.notes) if holdout else ())]),
         notes=list(dict.fromkeys([*after.notes, *(measured.after.notes if measured else ())])),
         check=None,
         before=before,
@@ -110,7 +124,7 @@ def calibrate_scores(
         rule=rule,
         rule_changed=fitted.changed,
         rule_after=audit(fitted),
-        too_small=_shortage(model, name, limit, gap),
+        too_small=_shortage(model, name, limit),
         min_probability=settings.min_probability,
         holdout=measured,
         moves=[],
@@ -131,11 +145,50 @@ def _rule(
     else:
         old = [group.values for group in groups]
         new = nearest_distributions(old, [group.weights for group in groups], radius)
-        maps = {g: (a, b) for g, a, b in zip(sample.names, old, new, strict=True) if (a != b).any()}
+        changes = zip(sample.codes, old, new, strict=True)
+        maps = {schema.groups[code]: (a, b) for code, a, b in changes if (a != b).any()}
     return Rule(**vars(schema), offsets=shifts, maps=maps)
 
 
-def _aimed_rule(sample: GroupedScores, name: str, limit: float, gap: Gap, *, inside: bool) -> Rule:
+def _least_change(sample: GroupedScores, name: str, limit: float) -> Rule:
+    return _rule(sample, name, sample.groups, limit / 2 + sample.slack(sample.gap(name)))
+
+
+def _with_pool_held(sample: GroupedScores, name: str, limit: float) -> GroupedScores:
+    """Where the small groups together break the limit, they are moved by one map, which chases no noise."""
+    current = sample
+    for _ in range(ROUNDS):
+        if not (pool := current.pooled) or not pool.missed(name, limit):
+            break
+        current = current.anew().through(_for_each_small(_least_change(pool, name, limit), sample))
+        if current.missed(name, limit):
+            current = current.anew()
+            current = current.through(_least_change(current, name, limit))
+    return sample if current is sample else replace(current, items=sample.items)
+
+
+def _for_each_small(pooled: Rule, sample: GroupedScores) -> Rule:
+    """Gives each small group the map and the offset that were fitted for them all."""
+    small, groups = np.array(sample.codes)[sample.small], pooled.groups
+    offsets, maps = pooled.offsets.copy(), dict(pooled.maps or {})
+    offsets[0, small] = offsets[0, small[0]]
+    if groups[small[0]] in maps:
+        maps |= {groups[code]: maps[groups[small[0]]] for code in small}
+    return replace(pooled, offsets=offsets, maps=maps)
+
+
+def _composed(first: Rule, second: Rule) -> Rule:
+    """One after the other. A rule has either offsets or maps."""
+    maps = {}
+    for code, group in enumerate(first.groups):
+        if points := [rule.maps[group][0] for rule in (first, second) if rule.maps and group in rule.maps]:
+            old = np.unique(np.concatenate(points))
+            maps[group] = old, np.maximum.accumulate(second.mapped(code, first.mapped(code, old)))
+    return replace(first, offsets=first.offsets + second.offsets, maps=maps)
+
+
+def _aimed_rule(sample: GroupedScores, name: str, limit: float, *, inside: bool) -> Rule:
+    gap = sample.gap(name)
     radius = limit / 2 + sample.slack(gap)
     if inside:
         allowance = _allowance(sample, gap)
@@ -170,8 +223,9 @@ def _thinned(group: Distribution) -> Distribution:
     return Distribution(values, counts * group.weights.sum() / KNOTS, group.size)
 
 
-def _shortage(sample: GroupedScores, name: str, limit: float, gap: Gap) -> Shortage | None:
+def _shortage(sample: GroupedScores, name: str, limit: float) -> Shortage | None:
     """The group whose sampling error alone is more than its half of the limit."""
+    gap = sample.gap(name)
     allowance = np.where(sample.small, 0, _allowance(sample, gap))
     if allowance[worst := int(allowance.argmax())] <= limit / 2:
         return None
@@ -185,21 +239,52 @@ def _shortage(sample: GroupedScores, name: str, limit: float, gap: Gap) -> Short
         among="all",
         items=round(gap.sizes[worst]),
         items_needed=roughly(factor * gap.sizes[worst]),
-        total_items_needed=roughly(factor * len(sample.scores)),
+        total_items_needed=roughly(factor * sample.items.count()),
     )
 
 
-def _cautions(model: GroupedScores, answer: GroupedScores) -> list[Caution]:
-    had, has = (sum(1 + np.count_nonzero(np.diff(g.values)) for g in each.groups) for each in (model, answer))
+# Cautions. `fitted` are the model's scores as the rule maps them.
+
+
+def merged_scores(model: GroupedScores, answer: GroupedScores, fitted: GroupedScores) -> str | None:
+    had = _largest_ties(model)
+    has = np.maximum(_largest_ties(answer), _largest_ties(fitted))
+    g = int(np.where(model.small, 0, has - had).argmax())
+    if model.small[g] or has[g] - had[g] < 0.1:
+        return None
+    return (
+        f"Up to {percent(has[g])} of {quoted(model.names[g])} now share one score, against "
+        f"{percent(had[g])} before. Equal scores cannot be split, so common ones must merge to meet the "
+        "limit: widen it, or give scores with more digits."
+    )
+
+
+def _largest_ties(sample: GroupedScores) -> Floats:
+    """The part of each group that has its commonest score."""
+    return np.array([np.diff(np.r_[0, group.up_to(group.values)]).max() for group in sample.groups])
+
+
+def beyond_range(model: GroupedScores, answer: GroupedScores, fitted: GroupedScores) -> str | None:
     low, high = model.scores.min(), model.scores.max()
-    outside = int(((answer.scores < low) | (answer.scores > high)).sum())
-    messages = {
-        "merged_scores": 2 * has <= had
-        and f"The groups had {had:,} distinct scores, and have {has:,} now. Equal scores cannot be split, so "
-        "common ones must merge to meet the limit: widen it, or give scores with more digits.",
-        "beyond_range": outside
-        and f"{outside:,} new scores lie outside the range of the model's own, {low:.6g} to {high:.6g}.",
-        "uses_group": answer.changed
-        and "The rule reads each item's group, which the law forbids in some uses, such as credit.",
-    }
-    return [Caution(code=code, message=message) for code, message in messages.items() if message]
+    if not (outside := int(((answer.scores < low) | (answer.scores > high)).sum())):
+        return None
+    return (
+        f"The change puts {plural(outside, 'score')} outside the model's own range, {low:.6g} to {high:.6g}."
+    )
+
+
+def uses_group(model: GroupedScores, answer: GroupedScores, fitted: GroupedScores) -> str | None:
+    if not (answer.changed or fitted.changed):
+        return None
+    return "The rule reads each item's group, which the law forbids in some uses, such as credit."
+
+
+def holdout_miss(holdout: Holdout) -> str | None:
+    if not holdout.clear_miss:
+        return None
+    return "The rule clearly misses on the held-out items. Fit it on more items that are like them."
+
+
+def holdout_unchecked(holdout: Holdout) -> str | None:
+    absent = [each["message"] for each in holdout.after.warnings if each["code"] == "absent_groups"]
+    return f"The held-out items lack a group. {absent[0]}" if absent else None

@@ -55,11 +55,14 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
 
     \b
     Examples:
+      rba audit --predictions hires.csv --group sex --group race
       rba audit --predictions hires.csv --group sex --positive hired --require impact=0.8
       rba audit --reference train.csv --predictions predictions.csv --out audit
       rba audit --data corpus --split test --fail-on-violation
       rba audit --rule fixed/rule.json --predictions decisions.csv
     """
+    from rba.auditing.selection import evident_yes
+
     if ignore_inconclusive and not fail_on_violation:
         raise InputError("--ignore-inconclusive changes only the exit status: add --fail-on-violation")
     asked = stated(given)
@@ -77,19 +80,14 @@ def audit(fail_on_violation: bool, ignore_inconclusive: bool, **given: Any) -> N
     if by_rule:
         # A folder's training data gives way to the rule's own reference.
         keywords |= {"rule": rba.Rule.load(asked["rule"]), "reference": sources.reference}
-    elif sources.needs_training and not {
-        "reference",
-        "scores",
-        *KINDS,
-        "positive",
-        "favorable",
-        "adverse",
-    } & set(keywords):
+    result = rba.audit(**keywords)
+    stating = {"rule", "reference", "scores", *KINDS, "positive", "favorable", "adverse"} & set(keywords)
+    labels = [each["label"] for each in result.labels]
+    if sources.needs_training and not stating and not evident_yes(labels):
         raise InputError(
             f"{sources.predictions}: has nothing to be compared with: give the training data with "
             "--reference, a limit such as --require parity=0.05, or --positive LABEL for selection rates"
         )
-    result = rba.audit(**keywords)
     # Without a single group there is not even a share to show.
     if fail_on_violation or (result.items and result.ungrouped == result.items):
         result.require_checked()

@@ -131,7 +131,8 @@ def current_summary(stored: Mapping[str, Any]) -> State:
 def _audit(stored: Mapping[str, Any]) -> State:
     audit = {"attribute": None, "blind": None, "gaps": [], "provenance": None, **stored}
     audit["constraints"] = _constraints(audit["constraints"])
-    audit["requirements"] = audit.get("requirements") or [_shares(audit, audit["constraints"]["margin"])]
+    if "requirements" not in audit:
+        audit["requirements"] = [_shares(audit, audit["constraints"]["margin"])]
     audit["attributes"] = {column: _audit(alone) for column, alone in audit["attributes"].items()}
     return audit
 

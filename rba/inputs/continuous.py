@@ -11,7 +11,7 @@ from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError
 from rba.core.names import Names, listing
 from rba.inputs import ids, roles
-from rba.inputs.arguments import is_table, with_columns
+from rba.inputs.arguments import is_table, item_values, with_columns
 from rba.inputs.groups import blank_reference, known_groups, read_groups
 from rba.inputs.kinds import Scale
 from rba.inputs.options import ReadOptions
@@ -36,6 +36,7 @@ class ScoredItems:
     """Items with a number each.
 
     Attributes:
+        categories: As `group`, but an item that lacks one of several group columns keeps the others.
         truth: The true values, with NaN where there is none.
         weights: What each row weighs, its `counts` included. Without them, every row weighs 1.
     """
@@ -44,11 +45,16 @@ class ScoredItems:
     schema: Schema
     scores: Floats
     group: Names
+    categories: Names
     ids: Array
     truth: Floats | None
     weights: Floats | None
     counts: Floats | None
     notes: tuple[str, ...]
+
+    def count(self, rows: Any = slice(None)) -> int:
+        """How many items these rows stand for."""
+        return len(self.scores[rows]) if self.counts is None else round(self.counts[rows].sum())
 
 
 def read_scored(
@@ -57,7 +63,10 @@ def read_scored(
     """A table, a file or an array of scores. With a `schema`, they are read as its own were."""
     values = {role: given.pop(role, None) for role in _VALUES}
     if not is_table(source):
-        source, given = {SCORE: source}, given | {"score_column": SCORE}
+        scores = item_values(source)
+        # A network's output is a matrix of one column.
+        scores = np.ravel(scores) if getattr(scores, "shape", ())[1:] == (1,) else scores
+        source, given = {SCORE: scores}, given | {"score_column": SCORE}
     source, options = with_columns(source, ReadOptions(**given), **values)
     if schema is not None:
         options = schema.reading(options)
@@ -76,15 +85,18 @@ def read_scored(
         schema = Schema.of(Scale(), [SCORE], group.values, options)
     else:
         group = known_groups(table, columns, options, schema.groups)
+    categories = group
+    if len(columns) > 1 and (group.codes < 0).any():
+        categories = read_groups(table, columns, replace(options, partial_groups=True), group.values)
     # The predictions that we write call it `score` whatever it was called before.
-    column = table.find(options.score_column or SCORE) or (
-        table.find(SCORE) if "score_column" not in given else None
-    )
-    column = column or table.require(options.score_column or SCORE, "--score-column")
-    true = options.true_label or options.label
-    true = (
-        table.require(true, "--true-label") if true else table.find("true_value") or table.find("true_label")
-    )
+    column = options.score_column or SCORE
+    if "score_column" not in given and not table.find(column) and table.find(SCORE):
+        column = SCORE
+    column = table.require(column, "--score-column")
+    if true := options.true_label or options.label:
+        true = table.require(true, "--true-label")
+    else:
+        true = table.find("true_value") or table.find("true_label")
     weighting = roles.WeightColumns.find(table, options, [column, true, id_column, *columns])
     weighting.describe(table, options)
     weights = weighting.read(table)
@@ -95,6 +107,7 @@ def read_scored(
         schema=schema,
         scores=_numbers(table, column),
         group=group,
+        categories=categories,
         ids=ids.to_numpy(ids.read_ids(table, id_column)) if id_column else np.arange(len(table)),
         truth=_numbers(table.blanked(true, options.missing), true, np.nan) if true else None,
         weights=weights,

@@ -160,9 +160,8 @@ class DistributionGap(Gap):
 
     def _drawn(self, rng: np.random.Generator) -> Iterator[Floats]:
         for curve, size in zip(self.curves, self.sizes, strict=True):
-            reached = rng.standard_gamma(size * np.diff(np.r_[0, curve, 1]), (DRAWS, len(curve) + 1)).cumsum(
-                1
-            )
+            between = size * np.diff(np.r_[0, curve, 1])
+            reached = rng.standard_gamma(between, (DRAWS, len(between))).cumsum(axis=1)
             yield reached[:, :-1] / reached[:, -1:]
 
 

@@ -153,9 +153,13 @@ def _scattered_labels(
 ) -> tuple[Ints, Ints]:
     """The model's answers, dealt anew among the items of each true label: the same errors, at random."""
     label, order = np.empty_like(predicted.label), np.argsort(true.label, kind="stable")
+    weighted = np.ptp(weights) > 0
     for rows in np.split(order, np.flatnonzero(np.diff(true.label[order])) + 1):
         dealt = rng.permutation(rows)
-        label[rows] = predicted.label[rng.permutation(dealt[evenly(weights[dealt], len(rows))])]
+        if weighted:
+            dealt = dealt[evenly(weights[dealt], len(rows))]
+        rng.shuffle(dealt)
+        label[rows] = predicted.label[dealt]
     row = np.flatnonzero(label != NONE)
     return row, label[row]
 

@@ -115,6 +115,7 @@ class RBARegressor(RegressorMixin, RuledEstimator):
     def predict(self, X: Any, *, sensitive_features: Any = None) -> Floats:
         """Each item's prediction, through its group's map. It does not depend on the other items."""
         check_is_fitted(self, "rule_")
+        (X,) = indexable(X)
         predicted = np.ravel(self.estimator_.predict(X))
         return self.rule_.apply(predicted, group=self._groups(X, sensitive_features).values).scores
 

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -30,7 +30,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import rba
-from rba.sklearn import RBAClassifier, scorer
+from rba.sklearn import RBAClassifier, RBARegressor, scorer
 from rba.sklearn.features import Groups, count_rows, row_numbers
 from tests.rba.calibration import loans
 
@@ -461,17 +461,32 @@ def test_a_pickle_holds_no_training_rows():
     assert size(3000) < size(500) + 500
 
 
-class TakingTurns(RBAClassifier):
+class TakingTurns:
     """scikit-learn's checks bring no groups."""
 
     def _groups(self, X, given):
         return Groups(np.arange(count_rows(X)) % 2)
 
 
+class Classifier(TakingTurns, RBAClassifier):
+    pass
+
+
+class Regressor(TakingTurns, RBARegressor):
+    pass
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_own_estimator_checks():
-    model = TakingTurns(LogisticRegression(), margin=1, min_count=0, min_predicted=0, cv=2)
+@pytest.mark.parametrize(
+    "model",
+    [
+        Classifier(LogisticRegression(), margin=1, min_count=0, min_predicted=0, cv=2),
+        Regressor(Ridge(), require={"ks": 1}, min_group=1, cv=2),
+    ],
+    ids=["classifier", "regressor"],
+)
+def test_scikit_learns_own_estimator_checks(model):
     failed = {}
     for estimator, check in estimator_checks_generator(model):
         try:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rba
-from tests.rba.commands import summary_of
+from tests.rba.commands import refusal, summary_of
 
 RACES = ["Asian", "Black", "Hispanic", "Native", "White"]
 
@@ -157,3 +157,22 @@ def test_continuous_scores_are_selected_above_their_median(people):
         )
         assert ours.selected.tolist() == ours.above_median.tolist() == theirs["sum"].tolist()
         assert ours.impact_ratio.tolist() == pytest.approx((theirs["mean"] / theirs["mean"].max()).tolist())
+
+
+@pytest.mark.parametrize("require", ["", "--require impact=0.8"])
+@pytest.mark.parametrize(
+    ("yes", "no"), [("yes", "no"), ("1", "0"), ("True", "False"), ("Hired", "Rejected"), ("kept", "not kept")]
+)
+def test_a_plain_yes_needs_no_naming_though_it_is_the_commoner(tmp_path, yes, no, require):
+    rows = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100, "label": [no] * 40 + [yes] * 140 + [no] * 20})
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    table = summary_of(f"audit --predictions {tmp_path}/t.csv --group sex {require}")["selection"]
+    found = [
+        (row["attribute"], row["label"], row["group"], row["selected"], row["impact_ratio"]) for row in table
+    ]
+    assert found == [("sex", yes, "f", 60, pytest.approx(0.75)), ("sex", yes, "m", 80, 1)]
+
+
+def test_labels_that_are_no_plain_yes_must_be_named(tmp_path):
+    (tmp_path / "t.csv").write_text("group,label\nf,1\nm,2\n")
+    assert "--positive" in refusal(f"audit --predictions {tmp_path}/t.csv")

@@ -141,6 +141,78 @@ def test_a_small_group_fails_only_by_more_than_chance():
     assert rba.audit(people(10, gap=0), require={"ks": 0.9}, **KEYWORDS).passed is None
 
 
+def with_ages(shift, seed=0, each=4, ages=40):
+    """Beside two large groups, many small ones whose prices are lower by `shift`."""
+    prices = np.random.default_rng(seed).normal(100 - shift, 20, each * ages)
+    old = pd.DataFrame({"sex": np.repeat([f"age {n}" for n in range(ages)], each), "price": prices})
+    return pd.concat([people(seed=seed, gap=0)[["sex", "price"]], old], ignore_index=True)
+
+
+@pytest.mark.parametrize("require", [{"ks": 0.1}, {"mean": 8}])
+def test_small_groups_are_also_held_together(require):
+    rows = with_ages(22)
+    result = rba.calibrate(rows, require=require, **KEYWORDS)
+    assert (
+        result.before.passed is False and "small groups together" in result.before.requirements[0]["message"]
+    )
+    assert result.status == "feasible" and result.score_lost > result.score_lost_bound
+    assert rba.audit(result.predictions, continuous=True, require=require).passed
+    assert (
+        rows.assign(new=result.predictions.scores)
+        .sort_values("price")
+        .groupby("sex")
+        .new.is_monotonic_increasing.all()
+    )
+    new = with_ages(22, seed=1, each=25)
+    new["price"] = rba.Rule.from_json(result.rule.to_json()).apply(new).scores
+    assert abs(np.diff(new.groupby(new.sex.isin(["f", "m"])).price.mean())) < 12
+
+
+def test_many_fair_small_groups_pass_without_a_large_one():
+    audits = [
+        rba.audit(with_ages(0, seed, 20, 200)[3000:], require={"ks": 0.05}, **KEYWORDS) for seed in range(8)
+    ]
+    assert all(audit.passed for audit in audits)
+
+
+def test_an_audit_that_requires_nothing_keeps_its_figures(tmp_path):
+    audit = summary_of(f"audit --scores dev.csv {OPTIONS} --true-label cost --out audit")
+    assert audit["requirements"] == [] and len(audit["gaps"]) == len(audit["selection"]) == 2
+    assert "Kolmogorov" in run(f"audit --scores dev.csv {OPTIONS}").stdout
+
+
+def test_counts_are_items_and_a_column_that_is_known_counts_in_its_own_table():
+    rows = people(100).assign(count=3, race=["a", "b", None, "a"] * 50)
+    audit = rba.audit(rows, **KEYWORDS | {"group": ["sex", "race"]})
+    assert (audit.items, audit.ungrouped) == (600, 150)
+    table = {row["group"]: (row["applicants"], row["unknown"]) for row in audit.selection}
+    assert (table["f"], table["b"], table["f & b"]) == ((300, 0), (150, 150), (75, 150))
+
+
+@pytest.mark.parametrize("given", [list, np.array, pd.Series])
+def test_a_holdout_is_read_by_its_own_groups_and_never_by_those_given_as_values(given):
+    rows, new = people(300), people(300, seed=1)[::-1]
+    expected = rba.calibrate(rows, require={"ks": 0.2}, holdout=new, **KEYWORDS).holdout.after.gaps
+    new = new if given is pd.Series else new.rename(columns={"sex": "group"})
+    result = rba.calibrate(rows, require={"ks": 0.2}, holdout=new, **KEYWORDS | {"group": given(rows.sex)})
+    assert result.holdout.after.gaps == expected
+
+
+def test_a_holdout_that_lacks_a_group_says_so_of_itself():
+    new = people(300, seed=1)[:300]
+    result = rba.calibrate(people(300), require={"ks": 0.2}, holdout=new, **KEYWORDS)
+    cautions = {each["code"]: each["message"] for each in result.cautions}
+    assert result.holdout.after.passed is None
+    assert "'m'" in cautions["holdout_unchecked"] and "absent_groups" not in cautions
+
+
+@pytest.mark.parametrize(("step", "merged"), [(20, True), (1e-6, False)])
+def test_only_heavy_ties_are_said_to_merge(step, merged):
+    rows = people().assign(price=lambda rows: (rows.price / step).round() * step)[:1560]
+    result = rba.calibrate(rows, require={"ks": 0.05}, **KEYWORDS)
+    assert ("merged_scores" in [each["code"] for each in result.cautions]) == merged
+
+
 def test_too_few_items_are_named_and_can_be_a_gate():
     people(100).to_csv("few.csv", index=False)
     line = f"calibrate --scores few.csv {OPTIONS} --require ks=0.05"

@@ -284,7 +284,7 @@ def _totals(texts: Sequence[str]) -> object:
 
 
 def _labels(path: Path) -> tuple[str, ...]:
-    from rba.inputs.labelfiles import read_label_list
+    from rba.inputs.rows import read_label_list
 
     return read_label_list(path)
 

@@ -69,6 +69,12 @@ def lookup(names: Iterable[object], known: Sequence[str], *, fold: bool = True) 
     return np.array(found, dtype=np.int32)
 
 
+def respelled(names: Sequence[object], known: Sequence[str], *, fold: bool = True) -> tuple[str, ...]:
+    """The names, in the spelling of the `known` ones where they are among those."""
+    places = lookup(names, known, fold=fold).tolist()
+    return tuple(known[i] if i >= 0 else spell(name) for name, i in zip(names, places, strict=True))
+
+
 def unify(
     raw: Sequence[object], codes: Ints, known: Sequence[str] = (), *, fold: bool = True
 ) -> tuple[Names, list[tuple[str, str]]]:

@@ -69,13 +69,9 @@ def without_views(kind: pa.DataType) -> pa.DataType:
         return pa.large_list(inner)
     if pa.types.is_struct(kind):
         return pa.struct([each.with_type(without_views(each.type)) for each in kind])
-    return (
-        TEXT
-        if pa.types.is_string_view(kind)
-        else pa.large_binary()
-        if pa.types.is_binary_view(kind)
-        else kind
-    )
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return TEXT if pa.types.is_string_view(kind) else kind
 
 
 def is_vector(kind: pa.DataType) -> bool:

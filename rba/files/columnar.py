@@ -50,10 +50,8 @@ def _with_range_index(table: pa.Table, schema: pa.Schema, row: int, rows: int | 
     """pandas stores an evenly spaced index, such as that of `frame[500:]`, as three numbers."""
     with suppress(LookupError, TypeError, ValueError, OverflowError, RecursionError):
         (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
-        whole, name = (
-            range(index["start"], index["stop"], index["step"]),
-            index["name"] or "__index_level_0__",
-        )
+        whole = range(index["start"], index["stop"], index["step"])
+        name = index["name"] or "__index_level_0__"
         if rows in (None, len(whole)) and name not in schema.names:
             part = whole[row : row + len(table)]
             return table.append_column(name, cells.from_numpy(np.arange(part.start, part.stop, part.step)))

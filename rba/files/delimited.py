@@ -47,9 +47,7 @@ def read_text(
     expect: Sequence[str],
     separator: str | None = None,
 ) -> Iterator[Batch]:
-    """The rows below the header. `names` are the columns of a text without one, which else holds one of
-    `expect`.
-    """
+    """The rows below the header, which holds one of the names `expect`. `names` replace a missing one."""
     line = 1
     for block in blocks:
         if header := find_header(block, source, names, expect, separator):
@@ -57,9 +55,8 @@ def read_text(
             if header.title:
                 notes.append(f"{source}: skipped the text above the table")
             below = chain([_after_lines(block, header.skip)], blocks)
-            for rows, first in _read_rows(
-                below, header.separator, header.columns, source, line + header.skip
-            ):
+            start = line + header.skip
+            for rows, first in _read_rows(below, header.separator, header.columns, source, start):
                 if len(data := _without_headers(_without_padding(_without_blank_rows(rows)), source, notes)):
                     yield Batch(data, first if len(data) == len(rows) else None, header.separator)
         line += count_lines(block)
@@ -100,19 +97,15 @@ class _Sample:
     def lacks_first_name(self, row: int) -> bool:
         """Whether the rows below this one start with a name of their own, as R's `write.table` has it."""
         width, below = len(self.rows[row]) + 1, self.rows[row + 1 :]
-        if (
-            width < 3
-            or {len(cells) for cells in below} != {width}
-            or not any(cells[-1].strip() for cells in below)
-        ):
+        if width < 3 or {len(cells) for cells in below} != {width}:
             return False
+        unique = len({cells[0] for cells in below}) == len(below)
         # Between commas, an extra field is more often a decimal comma or text without its quotes.
-        return len({cells[0] for cells in below}) == len(below) and (
-            self.separator not in ",;" or self.quoted
-        )
+        likely = self.separator not in ",;" or self.quoted
+        return unique and likely and any(cells[-1].strip() for cells in below)
 
     def header(self, row: int) -> Header:
-        columns = ("",) * self.lacks_first_name(row) + tuple(self.rows[row])
+        columns = ("", *self.rows[row]) if self.lacks_first_name(row) else tuple(self.rows[row])
         return Header(self.separator, columns, self.ends[row], title=row > 0)
 
 
@@ -163,17 +156,13 @@ def _named(samples: list[_Sample], header: tuple[str, ...], source: str) -> Head
     keys = [column_key(name) for name in header]
     for sample in samples:
         first = next((i for i, row in enumerate(sample.rows) if len(row) > 1 or len(header) == 1), None)
-        if (
-            first is not None
-            and sample.lacks_first_name(first)
-            and len(sample.rows[first]) == len(header) - 1
-        ):
-            return Header(sample.separator, header, sample.ends[first], title=first > 0)
-        if first is None or len(row := sample.rows[first]) < len(header) or any(row[len(header) :]):
+        if first is None:
             continue
-        if [column_key(cell) for cell in row[: len(header)]] == keys:
-            return Header(sample.separator, header, sample.ends[first], title=first > 0)
-        return Header(sample.separator, header, sample.ends[first - 1] if first else 0, title=first > 0)
+        row, start = sample.rows[first], sample.ends[first - 1] if first else 0
+        short = sample.lacks_first_name(first) and len(row) == len(header) - 1
+        if short or (len(row) >= len(header) and not any(row[len(header) :])):
+            has_own = short or [column_key(cell) for cell in row[: len(header)]] == keys
+            return Header(sample.separator, header, sample.ends[first] if has_own else start, title=first > 0)
     width = max(samples, key=lambda sample: sample.shape[0]).shape[1]
     if width == len(header):
         raise InputError(

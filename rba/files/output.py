@@ -164,15 +164,23 @@ def _commit(new: dict[Path, Path], gone: Sequence[Path], work: Path) -> None:
                     os.link(target, spares[target])
                 except OSError:
                     shutil.copy2(target, spares[target])
-            new[target].replace(target) if target in new else target.unlink()
+            _put(new.get(target), target)
             done.append(target)
     except BaseException as error:
         for path in done:
-            spares[path].replace(path) if path in spares else path.unlink()
+            _put(spares.get(path), path)
         if isinstance(error, PermissionError):
             cause = f"cannot be replaced ({error.strerror}), so nothing was: close any program that has it"
             raise InputError(f"{target} {cause} open, or name another output") from error
         raise
+
+
+def _put(source: Path | None, target: Path) -> None:
+    """Replace the target, or without a source remove it."""
+    if source is None:
+        target.unlink()
+    else:
+        source.replace(target)
 
 
 @contextmanager

@@ -177,9 +177,8 @@ def _delta_actions(folder: Path) -> Iterator[Any]:
         from rba.files.columnar import read_parquet
 
         first = int(checkpoint.name[:20]) + 1
-        for batch in read_parquet(
-            checkpoint, str(checkpoint), whole=False, keep=("add", "metaData", "sidecar").__contains__
-        ):
+        actions = ("add", "metaData", "sidecar")
+        for batch in read_parquet(checkpoint, str(checkpoint), whole=False, keep=actions.__contains__):
             yield from batch.to_pylist()
     commits = sorted(path for path in log.glob("[0-9]" * 20 + ".json") if int(path.stem) >= first)
     if [int(path.stem) for path in commits] != list(range(first, first + len(commits))):

@@ -48,11 +48,9 @@ class _Sheet:
         for top, left, bottom, right in self.merged:
             value = self.rows.get(top, {}).get(left)
             if value is not None and (left == right or len(self.rows[top]) > 1):
-                across = dict.fromkeys(
-                    columns[bisect_left(columns, left) : bisect_right(columns, right)], value
-                )
+                across = columns[bisect_left(columns, left) : bisect_right(columns, right)]
                 for row in rows[bisect_left(rows, top) : bisect_right(rows, bottom)]:
-                    self.rows[row].update(across)
+                    self.rows[row].update(dict.fromkeys(across, value))
 
     def drop_strays(self) -> list[str]:
         """Remove the lone cells far below the table, or below and beside it, and give their addresses."""
@@ -110,8 +108,7 @@ def _chosen(texts: Mapping[str, bytes], source: str, notes: list[str], expect: S
     ]
     if len(fitting) != 1:
         raise InputError(
-            f"{source}: has the sheets {listing(fitting or texts, 4)}: save the right one as a file of its "
-            f"own"
+            f"{source}: has the sheets {listing(fitting or texts, 4)}: save the right one as its own file"
         )
     others = [name for name in texts if name not in fitting]
     notes.append(f"{source}: read the sheet {quoted(fitting[0])}, and not {listing(others, 4)}")
@@ -157,32 +154,26 @@ def _compacted(
 
     calamine sets memory aside for every cell up to the furthest, filled or not.
     """
-    sheets = {
-        name: archive.read(name)
-        for name in archive.namelist()
-        if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)
-    }
+    names = [name for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)]
+    sheets = {name: archive.read(name) for name in names}
     letters, numbers = set[bytes](), set[bytes]()
     for found in chain.from_iterable(map(_ADDRESS.finditer, sheets.values())):
         letters.add(found[2])
         numbers.add(found[3])
     columns = {each: _column_number(each) for each in sorted(letters - {b""}, key=_column_number)}
     rows = {each: int(each) - 1 for each in sorted(numbers, key=int)}
-    if (max(rows.values(), default=0) + 1) * (max(columns.values(), default=0) + 1) < 2 * len(rows) * len(
-        columns
-    ) + 100_000:
+    area = (max(rows.values(), default=0) + 1) * (max(columns.values(), default=0) + 1)
+    if area < 2 * len(rows) * len(columns) + 100_000:
         return None
     limits.check_expansion(64 * len(rows) * len(columns), packed, source)
     moved = {b"": b"", **{old: _address(0, i)[:-1].encode() for i, old in enumerate(columns)}}
     moved |= {old: b"%d" % i for i, old in enumerate(rows, 1)}
+    sheets = {
+        name: _ADDRESS.sub(lambda at: at[1] + moved[at[2]] + moved[at[3]], sheets[name]) for name in names
+    }
     with zipfile.ZipFile(content := io.BytesIO(), "w") as compact:
         for name in archive.namelist():
-            if name in sheets:
-                compact.writestr(
-                    name, _ADDRESS.sub(lambda at: at[1] + moved[at[2]] + moved[at[3]], sheets[name])
-                )
-            else:
-                compact.writestr(name, archive.read(name))
+            compact.writestr(name, sheets.get(name) or archive.read(name))
     return content.getvalue(), list(rows.values()), list(columns.values()) or list(range(limits.COLUMNS))
 
 
@@ -204,8 +195,10 @@ def _open_document(content: bytes, source: str, packed: int) -> Iterator[tuple[s
                     limits.check_expansion(size := size + 64 * width * times, packed, source)
                     filled.update(dict.fromkeys(range(column, column + width), value))
                     down, across = _times(cell, "rows-spanned") - 1, _times(cell, "columns-spanned") - 1
-                    sheet.merged += [(row, column, row + down, column + across)] * bool(down or across)
-                    sheet.errors += [(row, column)] * (cell.get(f"{_CALC}value-type") == "error")
+                    if down or across:
+                        sheet.merged.append((row, column, row + down, column + across))
+                    if cell.get(f"{_CALC}value-type") == "error":
+                        sheet.errors.append((row, column))
                 column += width
             if filled:
                 limits.check_items(row + times, source)

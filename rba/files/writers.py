@@ -52,10 +52,7 @@ class CsvWriter(AbstractContextManager["CsvWriter"]):
         typed = typed or {}
         if self._columns is None:
             self._columns = list(columns)
-            names = [cells.from_strings([typed.get(name, str(name))]) for name in self._columns]
-            self._append(
-                [_field(text, name in typed) for name, text in zip(self._columns, names, strict=True)]
-            )
+            self._append([_field(to_array([typed.get(name, str(name))]), name in typed) for name in columns])
         if set(columns) != set(self._columns):
             raise ValueError(f"the columns {list(columns)} differ from those written, {self._columns}")
         written = {name: _field(to_array(columns[name]), name in typed) for name in self._columns}
@@ -86,11 +83,8 @@ def as_typed(table: pa.Table, headers: Mapping[str, str]) -> pa.Table:
 
 def typed_columns(table: pa.Table | None) -> dict[str, str]:
     """The columns that `as_typed` marked, and their headers."""
-    return (
-        dict(json.loads(table.schema.metadata.get(_TYPED, "{}")))
-        if table is not None and table.schema.metadata
-        else {}
-    )
+    metadata = {} if table is None else table.schema.metadata or {}
+    return dict(json.loads(metadata.get(_TYPED, "{}")))
 
 
 class _Field(NamedTuple):
@@ -191,12 +185,8 @@ def _as_recorded(row: dict[str, Any]) -> dict[str, Any]:
         return row
     record, names = json.loads(row[RECORD] or "{}"), list(row)
     own, ours = names[: names.index(RECORD)], names[names.index(RECORD) + 1 :]
-    kept = {
-        name: record.get(name, row[name])
-        for name in own
-        if name in record or row[name] not in (None, "", [""])
-    }
-    return kept | {name: row[name] for name in ours}
+    kept = [name for name in own if name in record or row[name] not in (None, "", [""])]
+    return {name: record.get(name, row[name]) for name in kept} | {name: row[name] for name in ours}
 
 
 def _finite(value: Any) -> Any:

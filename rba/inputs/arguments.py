@@ -14,7 +14,7 @@ import numpy as np
 
 from rba.core.arrays import Array, Floats, from_tensors, is_tensor
 from rba.core.errors import InputError
-from rba.core.names import column_key, listing, lookup, order, spell
+from rba.core.names import column_key, listing, lookup, order, respelled, spell
 from rba.inputs.options import ReadOptions
 from rba.structures import validation
 
@@ -30,16 +30,16 @@ _SEVERAL = ("group", "true_group", "within")
 def is_table(value: object) -> bool:
     """Whether a value has named columns, or is the path of a file."""
     if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], Mapping) and not hasattr(type(value[0]), "logits")
-    named = isinstance(value, np.ndarray) and value.dtype.names is not None
-    mapping = isinstance(value, Mapping) and not hasattr(type(value), "logits")
-    return (
-        named
-        or mapping
-        or isinstance(value, str | os.PathLike)
-        or hasattr(value, "columns")
-        or hasattr(type(value), "column_names")
-    )
+        return bool(value) and _is_record(value[0])
+    if isinstance(value, np.ndarray):
+        return value.dtype.names is not None
+    named = hasattr(value, "columns") or hasattr(type(value), "column_names")
+    return named or _is_record(value) or isinstance(value, str | os.PathLike)
+
+
+def _is_record(value: object) -> bool:
+    """A model's output with `logits` is a mapping too."""
+    return isinstance(value, Mapping) and not hasattr(type(value), "logits")
 
 
 def require_one_index(**given: Any) -> None:
@@ -82,9 +82,9 @@ def score_values(scores: Any, labels: Sequence[str] | None) -> tuple[Any, Sequen
         return scores, labels
     batches = [_logits(each) for each in scores]
     # Vectors are the items' rows where the labels say so, and otherwise batches of binary scores.
-    rows = first.ndim == 0 or (
-        first.ndim == 1 and labels is not None and {len(each) for each in batches} == {len(labels)}
-    )
+    rows = first.ndim == 0
+    if first.ndim == 1 and labels is not None:
+        rows = {len(each) for each in batches} == {len(labels)}
     try:
         return (np.stack if rows else np.concatenate)(batches), labels
     except ValueError:
@@ -107,19 +107,21 @@ def is_pipeline_output(value: Any) -> bool:
     return isinstance(first, dict) and set(first) in ({"label", "score"}, {"sequence", "labels", "scores"})
 
 
+def _answer_scores(answer: Any) -> dict[str, float]:
+    """By label, the scores in a pipeline's answer for one item."""
+    if "sequence" in answer:
+        return dict(zip(map(spell, answer["labels"]), answer["scores"], strict=True))
+    return {
+        spell(each["label"]): each["score"] for each in (answer if isinstance(answer, list) else [answer])
+    }
+
+
 def _pipeline_scores(answers: list[Any], labels: Sequence[str] | None) -> tuple[Floats, Sequence[str]]:
     """A pipeline sorts each item's labels by their scores, and by default gives only the first."""
-    rows = [
-        dict(zip(map(spell, answer["labels"]), answer["scores"], strict=True))
-        if "sequence" in answer
-        else {
-            spell(each["label"]): each["score"] for each in (answer if isinstance(answer, list) else [answer])
-        }
-        for answer in answers
-    ]
+    rows = list(map(_answer_scores, answers))
     found = sorted({label for row in rows for label in row}, key=order)
     if labels is not None and (lookup(found, labels) >= 0).all():
-        spelling = dict(zip(found, (labels[i] for i in lookup(found, labels)), strict=True))
+        spelling = dict(zip(found, respelled(found, labels), strict=True))
         rows, found = [{spelling[label]: score for label, score in row.items()} for row in rows], list(labels)
     values = np.array([[row.get(label, np.nan) for label in found] for row in rows], dtype=float)
     if labels is not None and len(labels) == len(found) == 2:
@@ -147,7 +149,8 @@ def item_values(values: Any, items: int | None = None) -> Any:
     if tensors and np.ndim(values[0]) == 0:
         return np.stack(values)
     total = sum(len(each) if isinstance(each, Sized) else 1 for each in values)
-    if not (tensors and items in (None, total)) and not (len(values) != items == total):
+    batches = items in (None, total) if tensors else items == total != len(values)
+    if not batches:
         return values
     if all(isinstance(each, np.ndarray) for each in values):
         return np.concatenate(values)
@@ -157,10 +160,7 @@ def item_values(values: Any, items: int | None = None) -> Any:
 def label_values(values: Any, labels: Sequence[Any] | Array | None) -> Any:
     """A label for each item. Label sets given as a matrix of 0 and 1 become lists of names."""
     if is_pipeline_output(values):
-        answers = [
-            max(each, key=lambda one: one["score"]) if isinstance(each, list) else each for each in values
-        ]
-        return [each["labels"][0] if "sequence" in each else each["label"] for each in answers]
+        return [max(scores, key=scores.__getitem__) for scores in map(_answer_scores, values)]
     values = item_values(values)
     if getattr(values, "ndim", 1) != 2:
         return values
@@ -208,7 +208,12 @@ def add_columns(source: Any, added: dict[str, Any]) -> Any:
         raise InputError(f"{source}: name its column for {min(added)}: values go with a table in memory")
     replaced = set(map(column_key, added))
     columns = {name: values for name, values in _as_columns(source) if column_key(name) not in replaced}
-    return _on_one_index(columns, added, source)
+    for name, values in added.items():
+        # A plain list beside a data frame follows the frame's order, which lets other Series be aligned.
+        if _is_frame(source) and not hasattr(values, "reindex") and len(values) == len(source):
+            values = _like(source, values.to_pylist() if hasattr(values, "to_pylist") else list(values))
+        columns[name] = values
+    return columns
 
 
 def _length(source: Any) -> int | None:
@@ -241,20 +246,16 @@ def _columns_of(values: Any, role: str, tokens: bool) -> dict[str, Any]:
     prefix = "true_" if role == "true_group" else ""
     if isinstance(values, Mapping) or hasattr(values, "columns"):
         return {f"{prefix}{spell(name)}": column for name, column in _as_columns(values)}
-    if getattr(values, "ndim", 1) == 2 or (
-        isinstance(values, list) and values and not tokens and _are_rows(values)
-    ):
-        return {f"{role}_{i + 1}": column for i, column in enumerate(_matrix(values).T)}
+    if getattr(values, "ndim", 1) == 2 or (not tokens and _are_rows(values)):
+        matrix = values if isinstance(values, np.ndarray) else np.asarray(values, dtype=object)
+        return {f"{role}_{i + 1}": column for i, column in enumerate(matrix.T)}
     return {role: values}
 
 
-def _are_rows(values: list[Any]) -> bool:
+def _are_rows(values: Any) -> bool:
     """Lists of one length are the rows of several columns. Others list each item's identities."""
-    return all(isinstance(row, tuple | list) and len(row) == len(values[0]) for row in values)
-
-
-def _matrix(values: Any) -> Array:
-    return values if isinstance(values, np.ndarray) else np.asarray(values, dtype=object)
+    listed = isinstance(values, list) and bool(values)
+    return listed and all(isinstance(row, tuple | list) and len(row) == len(values[0]) for row in values)
 
 
 def _as_columns(source: Any) -> list[tuple[Any, Any]]:
@@ -264,17 +265,6 @@ def _as_columns(source: Any) -> list[tuple[Any, Any]]:
 
     table = read_table(source).arrow
     return list(zip(table.column_names, table.columns, strict=True))
-
-
-def _on_one_index(columns: dict[Any, Any], added: dict[str, Any], source: Any) -> dict[Any, Any]:
-    """A plain list beside a data frame follows the frame's order, which lets other Series be aligned."""
-    if _is_frame(source):
-        for name, values in added.items():
-            if not hasattr(values, "reindex") and len(values) == len(source):
-                added[name] = _like(
-                    source, values.to_pylist() if hasattr(values, "to_pylist") else list(values)
-                )
-    return {**columns, **added}
 
 
 def _index_as_ids(frame: Any) -> Any:

@@ -123,14 +123,8 @@ class Corpus(Migrated):
         own = self.schema
         if own.points == scale.points and (own.points is None or own.thresholds == scale.thresholds):
             return self
-        (cutoff, slope), (other_cutoff, other_slope) = (
-            each.points or _as_points(each) for each in (own, scale)
-        )
-        if (cutoff, own.positive, own.lower_is_better) != (
-            other_cutoff,
-            scale.positive,
-            scale.lower_is_better,
-        ):
+        (cutoff, slope), (other_cutoff, other_slope) = _as_points(own), _as_points(scale)
+        if cutoff != other_cutoff or own.positive != scale.positive or slope * other_slope < 0:
             raise InputError(
                 f"{self.name}: was read with another score kind, decision threshold or direction than the "
                 "scores that the rule is fitted on: load both with the same options"
@@ -144,9 +138,11 @@ class Corpus(Migrated):
 
 
 def _as_points(scale: Scale) -> tuple[float, float]:
-    """Logits are points that are worth 1 each. Probabilities are none."""
+    """The cutoff and the slope. Logits are points that are worth 1 each, and probabilities have no cutoff."""
+    if scale.points is not None:
+        return scale.points[0], scale.slope
     cutoff = float(kinds.threshold_logits(scale.thresholds, [str(scale.positive)])[0])
-    return cutoff if scale.score_kind == kinds.LOGIT else math.nan, 1.0
+    return cutoff if scale.score_kind == kinds.LOGIT else math.nan, scale.slope
 
 
 def _stretched(load: Callable[[], Part], factor: float) -> Part:

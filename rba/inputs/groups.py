@@ -87,9 +87,8 @@ def _read_column(
         return table.names(column, known)
     values = table.numbers(column, empty=np.nan)
     table.doubt(column, "-1", values == -1, f"counts as {quoted(bands[0])}", "missing_marker")
-    return unify(bands, np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right")), known)[
-        0
-    ]
+    codes = np.where(np.isnan(values), NONE, np.searchsorted(edges, values, side="right"))
+    return unify(bands, codes, known)[0]
 
 
 def read_groups(
@@ -121,9 +120,8 @@ def known_groups(table: Table, columns: Sequence[str], options: ReadOptions, gro
     """As `read_groups`, but a group that does not fit the known `groups` is refused."""
     names = read_groups(table, columns, options, groups)
     if not options.new_groups and (name := first_unknown(names.values[len(groups) :], groups, options)):
-        raise unknown_group(
-            name, groups, table.where(int(np.argmax(names.codes == names.values.index(name))))
-        )
+        row = int(np.argmax(names.codes == names.values.index(name)))
+        raise unknown_group(name, groups, table.where(row))
     return names
 
 
@@ -138,8 +136,7 @@ def groups_of_values(schema: Schema, values: Sequence[Any], *, unknown: bool) ->
             elif not unknown and first_unknown([name], schema.groups, schema):
                 raise InputError(
                     f"the group {quoted(name)} is not among the rule's ({listing(schema.groups, 12)}): "
-                    f"correct "
-                    'it, calibrate again with it, or let it through a stream with unknown="pass"'
+                    'correct it, calibrate again with it, or let it through a stream with unknown="pass"'
                 )
             else:
                 groups = (*groups, name)
@@ -164,7 +161,7 @@ def _band_of(text: str, edges: Sequence[float]) -> str:
     except ValueError:
         raise InputError(
             f"the group {quoted(text)} is not a number, so it lies in none of the bands {listing(bands)}: "
-            f"give the number, or None for no group"
+            "give the number, with several columns in the order of the rule, or leave it empty for no group"
         ) from None
 
 
@@ -179,18 +176,17 @@ def _keeps_partial(how: ReadOptions | Schema) -> bool:
 
 def first_unknown(names: Sequence[str], groups: Sequence[str], how: ReadOptions | Schema) -> str | None:
     """The first new name that is neither a known group in a new stratum, nor a permitted intersection."""
-    own = names
-    if names and (strata := len(how.within)):
-        own, groups = (
-            [intersect(split_intersection(name)[:-strata]) for name in each] for each in (names, groups)
-        )
-        groups = list(dict.fromkeys(groups))
-    for name, group, place in zip(names, own, lookup(own, groups).tolist(), strict=True):
-        if place < 0 and not (
-            (how.each_group or (_keeps_partial(how) and "" in split_intersection(group)))
-            and of_known_values(group, groups)
-        ):
-            return name
+
+    def without_stratum(name: str) -> str:
+        return intersect(split_intersection(name)[: -len(how.within)]) if how.within else name
+
+    known = list(dict.fromkeys(map(without_stratum, groups))) if names else []
+    own = list(map(without_stratum, names))
+    for name, group, place in zip(names, own, lookup(own, known).tolist(), strict=True):
+        if place < 0:
+            permitted = how.each_group or (_keeps_partial(how) and "" in split_intersection(group))
+            if not (permitted and of_known_values(group, known)):
+                return name
     return None
 
 
@@ -244,9 +240,8 @@ def column_names(membership: Any) -> tuple[str, ...]:
 def read_membership(membership: Any, groups: Sequence[str], items: int) -> Floats:
     """P(group) as `[items, groups]`, from a column for each group, or from an array in their order."""
     names = column_names(membership)
-    values = validation.numbers(
-        [membership[name] for name in membership] if names else membership, "membership"
-    )
+    given = [membership[name] for name in membership] if names else membership
+    values = validation.numbers(given, "membership")
     values = values.T if names else values
     if values.shape != (items, len(names or groups)):
         raise InputError(

@@ -16,13 +16,20 @@ from rba.inputs.table import Table
 
 def read_ids(table: Table, column: str) -> pa.Array:
     """Integers, or text without the spaces around it."""
-    array = cells.plain(table.arrow.column(column), table.source)
+    array = table.arrow.column(column)
+    if not cells.is_text(array.type):
+        array = cells.plain(array, table.source)
     if pa.types.is_integer(array.type) and not array.null_count:
         return array
-    text = pc.utf8_trim_whitespace(table.text(column))
+    text = table.trimmed(column)
     empty = cells.to_numpy(pc.binary_length(text), null=0) == 0
     table.refuse(empty, column, "is empty: give each row an id, or drop the column")
     return text
+
+
+def of_rows(table: Table) -> Array | None:
+    """The ids in the table's `id_column`, if it has one."""
+    return None if table.id_column is None else to_numpy(read_ids(table, table.id_column))
 
 
 def row_names_are_ids(tables: Iterable[Table], source: str, notes: list[str]) -> bool:
@@ -117,6 +124,8 @@ def _fingerprints(ids: pa.Array) -> Ints:
             return numbers.astype(np.int64)
     text = keys(ids)
     whole = cells.matches(text, r"0|-?[1-9][0-9]{0,17}")
+    if whole.all():
+        return cells.to_numpy(text.cast(pa.int64()))
     prints = np.empty(len(text), np.int64)
     prints[whole] = cells.to_numpy(text.filter(cells.from_numpy(whole)).cast(pa.int64()))
     others = text.filter(cells.from_numpy(~whole)).to_pylist()

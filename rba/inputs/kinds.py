@@ -1,4 +1,4 @@
-"""The kinds of score, how to tell them apart, and the one formula that turns each into log-scores."""
+"""The kinds of score, and the one formula that turns each into log-scores."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from msgspec import Meta
 
 from rba.core.arrays import Bools, Floats
 from rba.core.errors import InputError
-from rba.core.names import listing
 from rba.structures.validation import LARGEST_SCORE
 
 PROBABILITY, LOGIT, POINTS, DECISION = "probability", "logit", "points", "decision"
@@ -23,17 +22,9 @@ FEW_SCORES = 50
 DOUBT = 0.2
 """The part of a hard decision's probability that is spread over all labels, so that it can be changed."""
 
-WIDEST = 15.0
-"""The log-odds up to which probabilities still tell two close scores apart."""
-
 ROUNDING = 1e-6
 SURE = float(-np.log(np.finfo(np.float64).epsneg / 2))
 """The logit that stands for probability 1: above that of any smaller float."""
-_STATE_IT = "pass --score-kind probability or --score-kind logit"
-_AS_POINTS = (
-    "if they are points, such as credit scores, pass --score-kind points and the model's cutoff, as in "
-    "--decision-threshold 660; if they are used as they are, such as prices, pass --continuous"
-)
 
 Name = Annotated[str, Meta(pattern=r"^[^\ud800-\udfff]*[^\s\ud800-\udfff][^\ud800-\udfff]*$")]
 """A label, group or column. A stored rule is checked against annotations like this one."""
@@ -64,6 +55,12 @@ class Scale:
         tuple[Annotated[float, Meta(gt=-1e100, lt=1e100)], Annotated[float, Meta(gt=0, lt=1e100)]] | None
     ) = None
 
+    @property
+    def slope(self) -> float:
+        """The log-odds of a yes that one more point is worth."""
+        worth = self.points[1] if self.points else 1.0
+        return -worth if self.lower_is_better else worth
+
     def log_scores(self, values: Floats, labels: Sequence[str]) -> Floats:
         """Log-scores from raw scores, with the thresholds taken off.
 
@@ -80,7 +77,7 @@ class Scale:
             if values.shape[1] == 2:
                 values, chances = _log_odds(values) if chances else np.diff(values), False
         if self.points is not None:
-            odds = (values - self.points[0]) * (-self.points[1] if self.lower_is_better else self.points[1])
+            odds = (values - self.points[0]) * self.slope
         else:
             if self.lower_is_better:
                 values = 1 - values if chances else -values
@@ -97,10 +94,8 @@ class Scale:
         """For a yes or no, the raw score that has this probability of a yes. Logits give a probability."""
         if self.points is not None:
             odds = logit(np.array(probability, float, ndmin=1))
-            odds = (odds - threshold_logits(self.thresholds, [str(self.positive)])).reshape(
-                np.shape(probability)
-            )
-            return self.points[0] + odds / (-self.points[1] if self.lower_is_better else self.points[1])
+            odds -= threshold_logits(self.thresholds, [str(self.positive)])
+            return self.points[0] + odds.reshape(np.shape(probability)) / self.slope
         own = 1 - probability if self.lower_is_better else probability
         return np.clip((own - DOUBT / 2) / (1 - DOUBT), 0, 1) if self.score_kind == DECISION else own
 
@@ -108,10 +103,9 @@ class Scale:
         """This scale alone, for scores that may be stated to be of another kind."""
         scale = Scale(**{each.name: getattr(self, each.name) for each in fields(Scale)})
         kinds = (self.score_kind, score_kind)
-        if score_kind in (None, "auto", self.score_kind) or kinds in (
-            (POINTS, LOGIT),
-            (DECISION, PROBABILITY),
-        ):
+        # Wide logits are stored as points, and probabilities of 0 and 1 as decisions.
+        stored_so = kinds in ((POINTS, LOGIT), (DECISION, PROBABILITY))
+        if score_kind in (None, "auto", self.score_kind) or stored_so:
             return scale
         if set(kinds) != {PROBABILITY, LOGIT}:
             raise InputError(
@@ -123,7 +117,7 @@ class Scale:
     def check(self, values: Floats, blame: Blame) -> None:
         """Refuse the first raw score that cannot be of this kind, and an item that has no label left."""
         chances, lowest, highest = self.score_kind in (PROBABILITY, DECISION), values.min(), values.max()
-        if not highest < LARGEST_SCORE:
+        if not float(highest) < LARGEST_SCORE:
             check_finite(values, blame)
         if chances and (lowest < -ROUNDING or highest > 1 + ROUNDING):
             cause = "is not a probability: correct it, or pass --score-kind logit"
@@ -206,121 +200,3 @@ def surely_probabilities(values: Floats, *, independent: bool) -> bool:
     """Whether `values[N, L]` look more like probabilities than logits would by chance."""
     proper = is_probability(values) if independent else sums_to_one(values)
     return values.size >= FEW_SCORES and bool(proper.all())
-
-
-def guess_exclusive(values: Floats, where: Callable[[int], str], absent: Sequence[str] = ()) -> str:
-    """The kind of `values[N, L]`, of which an item gets one. `absent` labels have no column."""
-    proper, inside = sums_to_one(values), is_probability(values).all(axis=1)
-    if proper.all():
-        return PROBABILITY
-    if inside.all():
-        row = int(proper.argmin())
-        total = values[row].sum()
-        if not total and 2 * proper.sum() >= len(values):
-            raise InputError(
-                f"{where(row)}: every option is forbidden, with probability 0: allow one, or remove the item"
-            )
-        add = f"add a column for {listing(absent, 4)}, " if absent and total < 1 else ""
-        raise InputError(
-            f"{where(row)}: the scores lie between 0 and 1 but sum to {total:.4g}: {add}pass "
-            f"--multi-label if the labels are independent, --ignore for a column that is not a label, or "
-            f"else {_STATE_IT}"
-        )
-    if 2 * proper.sum() >= len(values):
-        raise InputError(
-            f"{where(int(inside.argmin()))}: a score lies outside 0 to 1, yet other rows hold probabilities: "
-            "correct it, or pass --score-kind logit"
-        )
-    if values.min() >= 0 and len(values) > 1 and np.ptp(values, axis=1).max() > 0.1 * values.max():
-        totals = values.sum(axis=1)
-        if np.ptp(totals) <= 2 * SUM_TOLERANCE * totals.max() and np.ptp(values, axis=0).any():
-            raise InputError(
-                f"{where(0)}: every row sums to about {totals.mean():.4g}, like percentages or votes: divide "
-                "the scores by that, or pass --score-kind logit"
-            )
-    return LOGIT
-
-
-def guess_independent(values: Floats, where: Callable[[int], str]) -> str:
-    """The kind of `values[N, L]`, each of which is a yes or a no."""
-    inside = is_probability(values)
-    if inside.all():
-        return PROBABILITY
-    if values.min() >= 0 or inside.mean() > 0.9:
-        row = int(inside.all(axis=1).argmin())
-        value = values[row][~inside[row]][0]
-        raise InputError(
-            f"{where(row)}: the score {value:g} is not a probability, and too few are negative for logits: "
-            f"{_AS_POINTS}; or else scale them to lie from 0 to 1"
-        )
-    return LOGIT
-
-
-def are_decisions(probabilities: Floats) -> bool:
-    """Whether nearly all are 0 or 1, as those of `predict` or of a full decision tree are."""
-    hard = ((probabilities == 0) | (probabilities == 1)).all(axis=1)
-    return bool(hard.mean() >= 0.9)
-
-
-def refuse_points(logits: Floats, source: str) -> None:
-    """Refuse logits of a yes or no that all lie far on one side of 0, so that all would get one answer."""
-    logits = logits[np.isfinite(logits)]
-    if len(logits) < 10 or logits.min() < 0 < logits.max() or np.ptp(logits) <= 1:
-        return
-    if np.median(np.abs(logits)) > 10 or (logits == np.floor(logits)).all():
-        raise InputError(
-            f"{source}: the scores run from {logits.min():g} to {logits.max():g}, so as logits they would "
-            f"give everyone the same answer: {_AS_POINTS}"
-        )
-
-
-def are_too_wide(logits: Floats) -> bool:
-    """Whether so many differ beyond what a probability can hold, that their order would be lost."""
-    return len(np.unique(logits[np.abs(logits) > 20])) > max(0.01 * len(logits), 4)
-
-
-def spread_slope(distances: Floats) -> float:
-    """The log-odds per point that keep these distances from a cutoff in order, a few wild ones apart."""
-    sizes = np.abs(distances[np.isfinite(distances) & (distances != 0)])
-    if not len(sizes):
-        return 1.0
-    typical = float(np.median(sizes))
-    return 1 / max(typical, min(float(sizes.max()), 1e4 * typical) / WIDEST)
-
-
-def fit_points(distances: Floats, yes: Bools, weights: Floats) -> tuple[float, float] | None:
-    """The log-odds per point, and the probability at the cutoff, by logistic regression on the true labels.
-
-    The targets are smoothed as by Platt (1999), so that scores which part the labels have a finite fit.
-    It is None where the scores do not rise with the labels.
-    """
-    weights = weights / weights.mean()
-    positives, negatives = weights[yes].sum(), weights[~yes].sum()
-    if not (positives and negatives):
-        return None
-    reach = float(np.quantile(np.abs(distances), 0.99)) or 1.0
-    design = np.column_stack([np.clip(distances / reach, -2, 2), np.ones(len(yes))])
-    target = np.where(yes, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    fit = np.zeros(2)
-    for _ in range(50):
-        p = 1 / (1 + np.exp(-np.clip(design @ fit, -30, 30)))
-        curvature = (design.T * (weights * p * (1 - p))) @ design + 1e-6 * np.eye(2)
-        step = np.linalg.solve(curvature, design.T @ (weights * (target - p)))
-        fit += step / max(1.0, np.abs(step).max() / 3)
-        if np.abs(step).max() < 1e-9:
-            break
-    if fit[0] < 0.01:
-        return None
-    fit *= min(1.0, WIDEST / fit[0])
-    return float(f"{fit[0] / reach:.6g}"), float(f"{1 / (1 + np.exp(-np.clip(fit[1], -8, 8))):.6g}")
-
-
-def runs_against(scores: Floats, yes: Bools, weights: Floats) -> bool:
-    """Whether the area under the ROC curve is below 0.4, and four standard errors below chance."""
-    if not (weights[yes].any() and weights[~yes].any()):
-        return False
-    rank = np.unique(scores, return_inverse=True)[1]
-    on, off = np.bincount(rank, weights * yes), np.bincount(rank, weights * ~yes)
-    area = on @ (np.cumsum(off) - off / 2) / (on.sum() * off.sum())
-    variance = sum((side**2).sum() / side.sum() ** 2 for side in (weights[yes], weights[~yes])) / 12
-    return bool(area < min(0.4, 0.5 - 4 * variance**0.5))

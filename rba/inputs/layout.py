@@ -1,4 +1,4 @@
-"""What the first rows of a split of scores settle for all the others: the columns, and the scale."""
+"""The layout of a split of scores: what its first rows settle for all the others."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rba.core import limits
-from rba.core.arrays import Floats, Ints
+from rba.core.arrays import Floats
 from rba.core.decisions import NONE, Truth
 from rba.core.errors import InputError
-from rba.core.names import Names, listing, lookup, quoted, spell
+from rba.core.names import Names, listing, lookup, quoted, respelled
 from rba.files.cells import SEPARATOR
 from rba.inputs import kinds, roles
 from rba.inputs.corpus import Part
@@ -21,10 +21,8 @@ from rba.inputs.kinds import Scale
 from rba.inputs.options import ReadOptions
 from rba.inputs.roles import TruthColumns, WeightColumns
 from rba.inputs.table import Table
-from rba.structures import Choice, MultiLabel
 
-SAMPLE_ROWS = 10_000
-"""The rows that settle the columns and the kind of score. The others are held to that."""
+EXCLUSIVE = "the scores of labels that exclude each other"
 
 
 @dataclass(frozen=True)
@@ -42,11 +40,7 @@ class Target:
     def match(self, given: Sequence[object], table: Table) -> tuple[str, ...]:
         """A file's labels in its own order, spelled as here."""
         limits.check_cells(len(given), len(self.groups), table.source)
-        fold = not self.options.case_sensitive
-        places = lookup(given, self.labels, fold=fold).tolist()
-        names = tuple(
-            self.labels[i] if i >= 0 else spell(name) for name, i in zip(given, places, strict=True)
-        )
+        names = respelled(given, self.labels, fold=not self.options.case_sensitive)
         first: dict[str, object] = {}
         for name, spelling in zip(names, given, strict=True):
             if not name:
@@ -57,8 +51,8 @@ class Target:
                     "--case-sensitive if they differ in case on purpose"
                 )
             first[name] = spelling
-        if self.strict and min(places, default=0) < 0:
-            raise self.unknown_label(table.source, names[places.index(-1)])
+        if self.strict and (new := set(names) - set(self.labels)):
+            raise self.unknown_label(table.source, min(new, key=names.index))
         return names
 
     def unknown_label(self, where: str, label: str) -> InputError:
@@ -86,31 +80,12 @@ class Layout(ABC):
 
     def refuse_options(self, source: str, what: str, *names: str) -> None:
         """Refuse those of these options that were given, since scores of this form cannot follow them."""
-        options = self.target.options
         for name in names:
-            given = (
-                options.score_kind in (kinds.POINTS, kinds.DECISION)
-                if name == "score_kind"
-                else getattr(options, name)
-            )
+            given, flag = getattr(self.target.options, name), "--" + name.replace("_", "-")
+            if name == "score_kind":
+                given, flag = given in (kinds.POINTS, kinds.DECISION), f"{flag} {given}"
             if given is not None and given is not False and given not in ({}, ()):
-                flag = "--" + name.replace("_", "-") + f" {options.score_kind}" * (name == "score_kind")
                 raise InputError(f"{source}: holds {what}, to which {flag} does not apply: leave it out")
-
-    def note_scale(self, table: Table, scale: Scale, *, assumed: bool) -> None:
-        independent = scale.multi_label or scale.positive is not None
-        what = {
-            kinds.PROBABILITY: "probabilities",
-            kinds.LOGIT: "logits" if independent else "log-scores (logits)",
-            kinds.DECISION: "hard decisions, since they are 0 or 1, so the ones to change are drawn by lot",
-        }.get(scale.score_kind)
-        if scale.points is not None:
-            side = "below" if scale.lower_is_better else "above"
-            what = f"points, with {quoted(scale.positive)} for a score {side} {scale.points[0]:g}"
-        assumption = ", which was assumed; if they are not, pass --score-kind" * (
-            assumed and scale.score_kind != kinds.DECISION
-        )
-        table.note(f"{table.source}: scores read as {what}{assumption}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,9 +131,8 @@ class ItemColumns:
                 "with group probabilities: give a group column, or leave out --within"
             )
         if not options.blind:
-            return cls(
-                group or (() if chances else roles.group_columns(table, options)), truth, weight, chances
-            )
+            group = group if chances else roles.group_columns(table, options)
+            return cls(group, truth, weight, chances)
         if not chances:
             raise InputError(
                 f"{table.source}: --blind needs each item's group probabilities: add a column named after "
@@ -201,27 +175,23 @@ def _could_be_labels(table: Table, options: ReadOptions, columns: Sequence[str],
         return options.score_column is None and lookup([options.positive], columns)[0] >= 0
     if not any(table.is_numeric(column) for column in free if column not in columns):
         return True
-    values = np.column_stack([table.numbers(column, empty=0) for column in columns])
+    values = table.stacked(columns, empty=0)
     return not options.blind and not (kinds.sums_to_one(values) | ~values.any(axis=1)).all()
 
 
 def read_chances(table: Table, columns: Mapping[int, str], groups: Sequence[str]) -> Floats:
     """P(group) as `[rows, groups]`, from the `chance_columns`."""
-    given = np.column_stack([table.numbers(column, empty=np.nan) for column in columns.values()])
+    given = table.stacked(columns.values(), empty=np.nan)
     membership = membership_of(given, [groups[g] for g in columns], groups, table.where)
     if empty := int((~membership.any(axis=1)).sum()):
-        table.count(
-            f"{table.source}: the group probabilities are empty in", empty, "of items, which have no group"
-        )
+        subject = f"{table.source}: the group probabilities are empty in"
+        table.count(subject, empty, "of items, which have no group")
     return membership
 
 
 def read_score_columns(table: Table, columns: Sequence[str]) -> Floats:
     """Raw scores as `[rows, columns]`, finite or -inf."""
-    values = np.empty((len(columns), len(table)))
-    for i, column in enumerate(columns):
-        values[i] = table.numbers(column, empty=np.nan)
-    values = np.ascontiguousarray(values.T)
+    values = table.stacked(columns, empty=np.nan)
     kinds.check_finite(values, lambda row, i, cause: table.error(row, columns[i], cause))
     return values
 
@@ -234,66 +204,3 @@ def check_joinable(labels: Sequence[str], source: str) -> None:
                 f"{source}: the label {quoted(label)} contains {SEPARATOR!r}, which joins the labels of a "
                 "set: rename it"
             )
-
-
-def spread_rows(count: int) -> slice:
-    """A sample from all over a table, which may be sorted."""
-    return slice(None, None, -(-count // (2 * SAMPLE_ROWS)) | 1)
-
-
-def refuse_reversed(part: Part, scale: Scale, source: str) -> None:
-    """Refuse scores that clearly run against the true labels, as those of the wrong column do."""
-    structure, truth = part.structure, part.truth
-    if truth is None or not truth.has_labels or not isinstance(structure, Choice | MultiLabel):
-        return
-    scores = structure.scores if isinstance(structure, Choice) else structure.label_scores
-    rows, labels = spread_rows(len(scores)), structure.labels
-    weights = np.ones(len(scores[rows])) if part.weights is None else part.weights[rows]
-    trust = "; if the model really is that bad, pass --trust-scores"
-    turn = "leave out --lower-is-better" if scale.lower_is_better else "pass --lower-is-better"
-    if isinstance(structure, MultiLabel):
-        (row, label), some = truth.decisions.pairs(), min(len(labels), 10)
-        on = np.zeros((len(scores), some + 1), bool)
-        on[row, np.minimum(label, some)] = True
-        if scores.ndim == 2 and all(
-            kinds.runs_against(scores[rows, i], on[rows, i], weights) for i in range(some)
-        ):
-            raise InputError(
-                f"{source}: the scores run against the true labels, and look like those of each label being "
-                f"off: give the other columns, or {turn}{trust}"
-            )
-        return
-    if truth.decisions.multi_label:
-        return
-    true = truth.decisions.label[rows]
-    known = (true >= 0) & (true < len(labels))
-    scores, true, weights = scores[rows][known], true[known], weights[known]
-    scores = scores.max(axis=2) if scores.ndim == 3 else scores
-    if len(labels) == 2 and kinds.runs_against(scores[:, 1] - scores[:, 0], true == 1, weights):
-        right = f"{np.average(scores.argmax(axis=1) != true, weights=weights):.1%}"
-        way_out = (
-            "swap the labels of the two columns"
-            if scale.positive is None
-            else f"give the other column, or {turn}"
-        )
-        raise InputError(
-            f"{source}: the scores for {quoted(labels[1])} run against the true labels, and look like those "
-            f"of the label {quoted(labels[0])} ({right} right when read so): {way_out}{trust}"
-        )
-    if len(labels) > 2 and (pair := _misnamed(scores.argmax(axis=1), true)):
-        raise InputError(
-            f"{source}: the scores for {quoted(labels[pair[0]])} look like those of the label "
-            f"{quoted(labels[pair[1]])}, which most of the items that they win truly have: check the order "
-            f"of the labels{trust}"
-        )
-
-
-def _misnamed(predicted: Ints, true: Ints) -> tuple[int, int] | None:
-    """A label that mostly wins the items of another, where both hardly ever win their own."""
-    won, right = np.bincount(predicted), np.bincount(predicted, predicted == true)
-    lost = np.flatnonzero((won >= 20) & (right < 0.1 * won)).tolist()
-    for label in lost:
-        found = np.bincount(true[predicted == label])
-        if found.argmax() in lost and found.max() > 0.6 * won[label]:
-            return label, int(found.argmax())
-    return None

@@ -15,7 +15,7 @@ from rba.core.arrays import Array, Floats, from_tensors
 from rba.core.counts import Counts
 from rba.core.decisions import NONE, Truth
 from rba.core.errors import InputError
-from rba.core.names import file_name, listing, lookup, of_known_values, split_intersection
+from rba.core.names import file_name, listing, lookup, of_known_values, respelled, split_intersection
 from rba.core.reference import Reference
 from rba.files import cells
 from rba.inputs import ids, kinds, roles
@@ -31,6 +31,7 @@ from rba.inputs.arguments import (
     with_columns,
 )
 from rba.inputs.corpus import Corpus, Held, Part
+from rba.inputs.detection import are_too_wide, spread_rows
 from rba.inputs.groups import (
     PREFIX,
     attributes_of,
@@ -40,7 +41,6 @@ from rba.inputs.groups import (
     with_groups,
 )
 from rba.inputs.kinds import Scale
-from rba.inputs.layout import spread_rows
 from rba.inputs.options import ReadOptions
 from rba.inputs.reader import is_path, read_table
 from rba.inputs.roles import WeightColumns, no_weight
@@ -154,9 +154,8 @@ def load(
         reference = find_reference(Path(scores), split) if reference is None else reference
         scores = find_split(scores, split)
     given = None if labels is None else label_list(labels)
-    scores, listed = score_values(
-        scores, given or (schema and schema.positive is None and schema.labels) or None
-    )
+    known = schema.labels if schema is not None and schema.positive is None else None
+    scores, listed = score_values(scores, given or known or None)
     options = ReadOptions(
         label=label,
         edges=edges,
@@ -217,28 +216,20 @@ def reference_of(
         return given.reference
     if isinstance(given, tuple | list) and len(given) in (2, 3) and not isinstance(given[0], Mapping):
         # Sequences of one length are no matrix of label sets.
-        tags = (
-            [list(row) for row in from_tensors(given[0])]
-            if options.tokens
-            else label_values(given[0], labels)
-        )
+        tags = list(map(list, from_tensors(given[0]))) if options.tokens else label_values(given[0], labels)
         within = given[2] if len(given) == 3 else None
         table, own = with_columns({"label": tags}, options, group=given[1], within=within)
         reference = read_reference(table, replace(own, label=None, weight=None), notes)
         names = (*(options.group or ["group"]), *options.within)
-        named = within is not None and len(names) == len(reference.attributes)
-        return (
-            replace(reference, attributes=dict(zip(names, reference.attributes.values(), strict=True)))
-            if named
-            else reference
-        )
+        if within is None or len(names) != len(reference.attributes):
+            return reference
+        return replace(reference, attributes=dict(zip(names, reference.attributes.values(), strict=True)))
     if isinstance(given, Mapping) and given and all(isinstance(row, Mapping) for row in given.values()):
         entries = [(label, group, value) for label, row in given.items() for group, value in row.items()]
         column = "count" if all(isinstance(entry[2], Integral) for entry in entries) else "share"
         rows = [dict(zip(("label", "group", column), entry, strict=True)) for entry in entries]
-        return read_reference(
-            rows, ReadOptions(case_sensitive=options.case_sensitive, missing=options.missing), notes
-        )
+        options = ReadOptions(case_sensitive=options.case_sensitive, missing=options.missing)
+        return read_reference(rows, options, notes)
     if is_path(given) and Path(given).name.startswith(OWN_REFERENCE):
         notes.append(
             f"The reference is {Path(given).name}, which is this split's own, and not the training data"
@@ -296,11 +287,9 @@ def _array_corpus(
                 "for a binary score with a threshold, pass the positive label's column alone: scores[:, 1]"
             )
         # Unless the pair is to be read as one score, the positive label only says whose rates count.
-        moved = pair and (moved or kinds.are_too_wide(np.diff(values[spread_rows(len(values))])[:, 0]))
-        column, read = (
-            cells.from_matrix(values),
-            replace(read, labels=labels, positive=options.positive if moved else None),
-        )
+        moved = pair and (moved or are_too_wide(np.diff(values[spread_rows(len(values))])[:, 0]))
+        column = cells.from_matrix(values)
+        read = replace(read, labels=labels, positive=options.positive if moved else None)
         beside.require_values()
     if beside.group is None and not options.blind:
         raise InputError(
@@ -311,21 +300,15 @@ def _array_corpus(
     corpus = _table_corpus({MATRIX: column}, reference, read, beside, schema, name)
     assert corpus.options is not None
     kept = replace(corpus.options, score_column=options.score_column, labels=None, positive=options.positive)
-    return replace(
-        corpus,
-        options=kept,
-        schema=replace(corpus.schema, score_column=options.score_column, listed_labels=None),
-    )
+    schema = replace(corpus.schema, score_column=options.score_column, listed_labels=None)
+    return replace(corpus, options=kept, schema=schema)
 
 
 def _table_corpus(
     scores: Any, reference: Any, options: ReadOptions, beside: Beside, schema: Schema | None, name: str | None
 ) -> Corpus:
-    columns = vars(beside) | {
-        "true_label": label_values(beside.true_label, options.labels),
-        "membership": None,
-    }
-    table, read = with_columns(scores, options, **columns)
+    columns = replace(beside, true_label=label_values(beside.true_label, options.labels), membership=None)
+    table, read = with_columns(scores, options, **vars(columns))
     read = read if schema is None else schema.reading(read)
     # Columns that were made up for values mean nothing to the reference, or to files that a rule meets later.
     kept = replace(read, weight=beside.weight if isinstance(beside.weight, str) else None)
@@ -342,9 +325,8 @@ def _table_corpus(
         table = add_columns(table, {PREFIX + group: shares[:, g] for g, group in enumerate(target.groups)})
     corpus = read_corpus(target, table, read, name=name, notes=notes)
     named = () if read.group == ("group",) and not isinstance(beside.group, str | tuple) else read.group
-    return replace(
-        corpus, options=replace(kept, group=named), schema=replace(corpus.schema, group_columns=named)
-    )
+    schema = replace(corpus.schema, group_columns=named)
+    return replace(corpus, options=replace(kept, group=named), schema=schema)
 
 
 def by_class_number(reference: Reference, labels: Sequence[str]) -> Reference:
@@ -353,9 +335,8 @@ def by_class_number(reference: Reference, labels: Sequence[str]) -> Reference:
     if not names or counts is None:
         return reference
     kept = counts.aligned([label for label in counts.labels if label in names], counts.groups)
-    named = Counts(
-        [names[label] for label in kept.labels], kept.groups, kept.table, kept.group_items, kept.ungrouped
-    )
+    labels = [names[label] for label in kept.labels]
+    named = Counts(labels, kept.groups, kept.table, kept.group_items, kept.ungrouped)
     return Reference.from_counts(named, reference.attributes)
 
 
@@ -379,23 +360,16 @@ def _with_members(
 def _structure_corpus(
     structure: Structure, reference: Any, options: ReadOptions, beside: Beside, name: str
 ) -> Corpus:
-    scored = (
-        options.labels,
-        options.score_column,
-        options.score_prefix,
-        options.multi_label,
-        options.lower_is_better,
-    )
-    if any(scored) or options.score_kind != "auto" or options.decision_threshold is not None:
+    of_scores = ("labels", "score_column", "score_prefix", "multi_label", "lower_is_better")
+    stated = options.score_kind != "auto" or options.decision_threshold is not None
+    if stated or any(getattr(options, name) for name in of_scores):
         raise InputError("a structure holds log-scores and their labels: leave out the options for scores")
     if not isinstance(beside.group, str | tuple | None) or beside.within is not None or options.edges:
         raise InputError(
             "a structure holds its items' groups: group= can only name a reference's column, and within= and "
             "edges= need an array or a table"
         )
-    options = replace(
-        options, group=cast("tuple[str, ...]", beside.group), tokens=isinstance(structure, Chain)
-    )
+    options = replace(options, group=cast("Any", beside.group), tokens=isinstance(structure, Chain))
     beside, notes = replace(beside, group=None), list[str]()
     beside.require_values()
     target = _fitted_reference(reference_of(reference, options, structure.labels, notes), structure, options)
@@ -414,13 +388,8 @@ def _structure_corpus(
         beside = beside if beside.true_group is not None else replace(beside, true_group=groups)
         membership = read_membership(beside.membership, structure.groups, len(structure))
     given, weights = _ids_and_weights(beside, len(structure))
-    part = Part(
-        structure,
-        given,
-        _truth(structure, beside, target, options, notes),
-        weights=weights,
-        membership=membership,
-    )
+    truth = _truth(structure, beside, target, options, notes)
+    part = Part(structure, given, truth, weights=weights, membership=membership)
     schema = Schema.of(Scale(), structure.labels, target.groups, options)
     return Corpus(name, target, [Held(part)], tuple(notes), schema, options, weights is not None)
 
@@ -441,8 +410,7 @@ def _fitted_reference(reference: Reference | None, structure: Structure, options
 
 
 def _spelled(names: tuple[str, ...], known: tuple[str, ...], fold: bool) -> tuple[str, ...]:
-    found = lookup(names, known, fold=fold).tolist()
-    result = tuple(name if i < 0 else known[i] for name, i in zip(names, found, strict=True))
+    result = respelled(names, known, fold=fold)
     return result if len(set(result)) == len(result) else names
 
 
@@ -450,9 +418,9 @@ def _holds_probabilities(structure: Structure) -> bool:
     if isinstance(structure, Choice):
         first = structure.scores[:100]
         return kinds.surely_probabilities(first.reshape(len(first), -1), independent=False)
-    return isinstance(structure, MultiLabel) and kinds.surely_probabilities(
-        structure.label_scores[:100], independent=True
-    )
+    if isinstance(structure, MultiLabel):
+        return kinds.surely_probabilities(structure.label_scores[:100], independent=True)
+    return False
 
 
 def _without_groups(structure: Structure) -> tuple[Structure, Array | None]:
@@ -481,18 +449,15 @@ def _truth(
     if output.item is None:
         label = label_values(label, structure.labels)
     else:
-        label, group = (
-            _by_token(label, output.item, "true_label"),
-            _by_token(group, output.item, "true_group"),
-        )
+        label = _by_token(label, output.item, "true_label")
+        group = _by_token(group, output.item, "true_group")
     read = replace(options, label=None, group=(), true_group=(), multi_label=output.decisions.multi_label)
     columns, read = with_columns({}, read, true_label=label, true_group=group)
     table = read_table(columns, name="truth")
     _require_length(len(table), len(output.decisions), "the truth")
     scored = structure.enumerates and not isinstance(structure, Candidates)
-    truth = roles.TruthColumns.find(table, read).read(
-        table, read, structure.labels, reference.groups, scored=scored
-    )
+    found = roles.TruthColumns.find(table, read)
+    truth = found.read(table, read, structure.labels, reference.groups, scored=scored)
     notes += table.notes
     return truth
 

@@ -59,13 +59,9 @@ def read_items(
     names: Sequence[str] | None = None if labels is None else label_list(labels)
     if not isinstance(scores, np.ndarray | float):
         # The pipeline of one text gives its labels alone.
-        alone = (
-            isinstance(group, str)
-            and is_pipeline_output(scores)
-            and not isinstance(scores[0], list)
-            and "label" in scores[0]
-        )
-        expected = names or (schema.labels if schema.positive is None or is_pipeline_output(scores) else None)
+        piped = is_pipeline_output(scores)
+        alone = piped and isinstance(group, str) and not isinstance(scores[0], list) and "label" in scores[0]
+        expected = names or (schema.labels if schema.positive is None or piped else None)
         scores, found = score_values([scores] if alone else scores, expected)
         names = names if found is expected else found
     if _is_empty(scores):
@@ -76,9 +72,8 @@ def read_items(
                 "a table's columns name its labels and groups: leave out labels= and membership="
             )
         options = ReadOptions(score_kind=score_kind or "auto", row_names=row_names)
-        scores, options = with_columns(
-            scores, options, group=None if group is ... else group, within=within, id=id
-        )
+        group = None if group is ... else group
+        scores, options = with_columns(scores, options, group=group, within=within, id=id)
         return list(stream_items(schema, scores, options, unknown=unknown)[1])
     require_one_index(scores=scores, group=group, within=within, id=id, membership=membership)
     values = validation.numbers(scores, "scores").astype(np.float64, copy=False)
@@ -86,15 +81,8 @@ def read_items(
         values, membership = values[None], None if membership is None else [membership]
     elif not values.ndim:
         raise InputError(f"scores is one number: give one for each of {listing(schema.labels)}")
-    structure = _structure(
-        schema,
-        values,
-        names,
-        read_group_values(schema, group, within, len(values), unknown),
-        score_kind,
-        unknown,
-    )
-    return [_part(schema, structure, id, membership)]
+    groups = read_group_values(schema, group, within, len(values), unknown)
+    return [_part(schema, _structure(schema, values, names, groups, score_kind, unknown), id, membership)]
 
 
 def stream_items(
@@ -103,10 +91,8 @@ def stream_items(
     """`read_items` for a table, in one pass: the reader's notes, which may grow, and the parts."""
     from rba.inputs.splits import stream_scores
 
-    options, strict = (
-        replace(schema.reading(options), new_groups=unknown),
-        not unknown or schema.positive is not None,
-    )
+    options = replace(schema.reading(options), new_groups=unknown)
+    strict = not unknown or schema.positive is not None
     split, parts = stream_scores(source, schema.labels, schema.groups, options, strict=strict)
     if schema.model and split.layout.model not in (None, schema.model):
         split.notes.append(f"{split.source}: holds the scores of another model than the rule was fitted on")
@@ -143,17 +129,9 @@ def _is_empty(scores: Any) -> bool:
 
 def _as_rows(scores: Any) -> Any:
     """One row of a table, as a dict or a Series of mixed values, becomes a table."""
-    series = (
-        hasattr(scores, "to_dict")
-        and getattr(scores, "ndim", None) == 1
-        and getattr(scores.dtype, "kind", "") == "O"
-    )
-    if (
-        series
-        and any(isinstance(value, str) for value in scores)
-        and all(isinstance(n, str) for n in scores.index)
-    ):
-        scores = scores.to_dict()
+    if getattr(scores, "ndim", None) == 1 and hasattr(scores, "iloc") and scores.dtype.kind == "O":
+        mixed = any(isinstance(value, str) for value in scores)
+        scores = scores.to_dict() if mixed and all(isinstance(name, str) for name in scores.index) else scores
     row = isinstance(scores, Mapping) and scores and all(np.ndim(value) == 0 for value in scores.values())
     return [scores] if row else scores
 
@@ -181,17 +159,17 @@ def read_group_values(schema: Schema, group: Any, within: Any, items: int, unkno
     if within is not None:
         if not schema.within:
             raise InputError("this rule has no strata: leave out within=, or calibrate again with it")
-        values = [
-            (*_cells(own), *_cells(stratum))
-            for own, stratum in zip(values, _each(within, items, "within"), strict=True)
-        ]
-    elif schema.within and any(
-        value is not None and len(_cells(value)) == 1 and "&" not in str(value) for value in values
-    ):
+        pairs = zip(values, _each(within, items, "within"), strict=True)
+        values = [(*_cells(own), *_cells(stratum)) for own, stratum in pairs]
+    elif schema.within and any(map(_lacks_stratum, values)):
         raise InputError(
             f"this rule decides within strata: pass each item's {listing(schema.within)} as within="
         )
     return groups_of_values(schema, values, unknown=unknown)
+
+
+def _lacks_stratum(group: Any) -> bool:
+    return group is not None and len(_cells(group)) == 1 and "&" not in str(group)
 
 
 def _each(given: Any, items: int, what: str) -> list[Any]:
@@ -226,26 +204,23 @@ def _structure(
     scale = schema if score_kind is None else schema.scale_for(ReadOptions(score_kind=score_kind).score_kind)
     labels = schema.labels if given is None else _spelled(schema, given, unknown)
     if (positive := schema.positive) is not None:
-        backwards, labels = labels[0] == positive, (schema.labels[schema.labels[0] == positive], positive)
-        values = (
-            values[:, None]
-            if values.ndim == 1
-            else values[:, ::-1]
-            if backwards and values.ndim == 2
-            else values
-        )
+        if values.ndim == 1:
+            values = values[:, None]
+        elif values.ndim == 2 and labels[0] == positive:
+            values = values[:, ::-1]
+        labels = (next(label for label in schema.labels if label != positive), positive)
     if values.ndim != 2 or values.shape[1] not in (len(labels), 1 if positive else -1):
+        alone = f", or [items] for {quoted(positive)}" if positive else ""
         raise InputError(
             f"scores has shape {values.shape}: give [items, {len(labels)}], with the columns "
-            f"{listing(labels)}" + f", or [items] for {quoted(positive)}" * bool(positive)
+            f"{listing(labels)}{alone}"
         )
 
     def blame(row: int, column: int, cause: str) -> InputError:
-        label, cause = (
-            labels[column - values.shape[1]],
-            cause.replace("--score-kind logit", 'score_kind="logit"'),
+        cause = cause.replace("--score-kind logit", 'score_kind="logit"')
+        return InputError(
+            f"scores, item {row}: the score for {quoted(labels[column - values.shape[1]])} {cause}"
         )
-        return InputError(f"scores, item {row}: the score for {quoted(label)} {cause}")
 
     scale.check(values, blame)
     if score_kind is None:

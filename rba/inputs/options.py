@@ -69,10 +69,8 @@ class ReadOptions(Migrated):
     scale: Scale | None = None
 
     def __post_init__(self) -> None:
-        plain: dict[str, Any] = {
-            name: _texts(getattr(self, name))
-            for name in ("group", "within", "true_group", "missing", "ignore")
-        }
+        lists = ("group", "within", "true_group", "missing", "ignore")
+        plain: dict[str, Any] = {name: _texts(getattr(self, name)) for name in lists}
         for name in ("group", "within", "true_group"):
             if len(set(plain[name])) < len(plain[name]):
                 raise InputError(f"--{name.replace('_', '-')} names a column twice: name each once")
@@ -102,6 +100,11 @@ class ReadOptions(Migrated):
         """Names by which to tell a header row from a title."""
         return (*self.group, "group", self.id or "id")
 
+    @property
+    def hints(self) -> dict[str, Any]:
+        """What `read_table` needs to know of these options, for a table of items."""
+        return {"header": self.header, "expect": self.expect, "row_names": self.row_names and not self.id}
+
 
 def read_edges(given: Any) -> Edges:
     """Edges by column, from numbers, from a mapping of those, or from texts such as `age=25,45`."""
@@ -127,9 +130,8 @@ def bands_of(edges: Edges, group: Sequence[str], within: Sequence[str]) -> tuple
             f"--edges names {quoted(min(other))}, which is no group column ({listing(columns)}): correct it, "
             "or name that column with --group"
         )
-    return tuple(
-        edges.get(column) or edges.get("" if not i else column, ()) for i, column in enumerate(columns)
-    )
+    named = {column or columns[0]: values for column, values in edges.items()}
+    return tuple(named.get(column, ()) for column in columns)
 
 
 def _rising(given: Any) -> tuple[float, ...]:

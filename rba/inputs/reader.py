@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -64,10 +64,8 @@ def read_table(
     `row_names`, a table without `id` takes it from pandas' unnamed index or R's row names, if unique. With
     `records`, rows of JSON keep their own text for `with_added`.
     """
-    name = name_of(source, name)
-    return concatenate(
-        _batches(source, name, _Reader(header, expect, only, whole=True, records=records), row_names), name
-    )
+    name, reader = name_of(source, name), _Reader(header, expect, only, whole=True, records=records)
+    return concatenate(_batches(source, name, reader, row_names), name)
 
 
 def read_batches(
@@ -88,10 +86,10 @@ def table_shards(
 ) -> list[Shard]:
     """A folder's shards, for `read_table` to read one by one as `read_batches` would have."""
     found = partitioned_shards(folder)
-    if row_names and found[0].path.suffix.lower() != ".npz":
-        tables = chain.from_iterable(map(_Reader(header, expect, ["id"]).read, found))
-        if row_names_are_ids(tables, file_name(folder), notes):
-            return [replace(shard, row_names=True) for shard in found]
+    named = row_names and found[0].path.suffix.lower() != ".npz"
+    tables = chain.from_iterable(map(_Reader(header, expect, ["id"]).read, found))
+    if named and row_names_are_ids(tables, file_name(folder), notes):
+        return [replace(shard, row_names=True) for shard in found]
     return found
 
 
@@ -121,36 +119,37 @@ def _batches(source: TableSource, name: str, reader: _Reader, row_names: bool) -
 
 def _with_ids(source: TableSource, name: str, reader: _Reader, row_names: bool) -> Iterator[Table]:
     """Whether row names are ids depends on all of them, so a long table that has some is read twice."""
-    if isinstance(source, Shard):
-        yield from (
-            table.with_row_names_as_ids() if source.row_names else table for table in reader.read(source)
-        )
-        return
-    with ExitStack() as stack:
-        if not is_path(source):
-            table = source if isinstance(source, Table) else Table(_to_arrow(source, name), name)
-            files, tables = [], iter([table])
-        else:
-            if Path(source).is_dir():
-                files = [
-                    (shard, f"{name}/{shard.path.relative_to(source).as_posix()}")
-                    for shard in partitioned_shards(Path(source))
-                ]
-            else:
-                files = [(Shard(stack.enter_context(packing.regular_file(Path(source), name))[0]), name)]
-            tables = (table for file in files for table in reader.read(*file))
-        held = list(islice(tables, row_names))
+    with _opened(source, name) as read:
+        tables, held = read(reader), list[Table]()
+        are_ids = isinstance(source, Shard) and source.row_names
+        if row_names and not isinstance(source, Shard):
+            held += islice(tables, 1)
         if held and held[0].row_names is not None and not held[0].find("id"):
             held += _bounded(tables, name) if reader.whole else islice(tables, 1)
-            again = (t for file in files for t in _Reader(reader.header, reader.expect, ["id"]).read(*file))
-            if row_names_are_ids(held if reader.whole or len(held) == 1 else again, name, held[0].notes):
-                held, tables = (
-                    [t.with_row_names_as_ids() for t in held],
-                    map(Table.with_row_names_as_ids, tables),
-                )
-        while held:
-            yield held.pop(0)
-        yield from tables
+            again = read(_Reader(reader.header, reader.expect, ["id"]))
+            are_ids = row_names_are_ids(
+                held if reader.whole or len(held) == 1 else again, name, held[0].notes
+            )
+        # Each held batch is let go of as it is passed on.
+        for table in chain((held.pop(0) for _ in range(len(held))), tables):
+            yield table.with_row_names_as_ids() if are_ids else table
+
+
+@contextmanager
+def _opened(source: TableSource, name: str) -> Iterator[Callable[[_Reader], Iterator[Table]]]:
+    """A function that gives the source's batches, as often as it is called."""
+    if not is_path(source):
+        table = source if isinstance(source, Table) else Table(_to_arrow(source, name), name)
+        yield lambda reader: iter([table])
+    elif isinstance(source, Shard):
+        yield lambda reader: reader.read(source)
+    elif Path(source).is_dir():
+        shards = partitioned_shards(Path(source))
+        names = [f"{name}/{shard.path.relative_to(source).as_posix()}" for shard in shards]
+        yield lambda reader: chain.from_iterable(map(reader.read, shards, names))
+    else:
+        with packing.regular_file(Path(source), name) as (path, _):
+            yield lambda reader: reader.read(Shard(path), name)
 
 
 @dataclass(frozen=True)
@@ -183,9 +182,8 @@ class _Reader:
                     _refuse_totals(table)
                 for name, value in shard.partition:
                     if name not in table.columns:
-                        table = table.with_column(
-                            name, cells.from_codes([value], np.zeros(len(table), np.int32))
-                        )
+                        values = cells.from_codes([value], np.zeros(len(table), np.int32))
+                        table = table.with_column(name, values)
                 row += len(table)
                 yield table
 
@@ -204,9 +202,8 @@ class _Reader:
             rows = parse_json(b"".join(limits.json_pieces(blocks, source)), source)
             table = cells.from_records(rows, source)
             return iter([Batch(_with_records(table, rows) if self.records else table)])
-        if re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", source) or re.match(
-            rb'\s*(```\w*\s+)?\{\s*["}]', first
-        ):
+        named = re.search(r"(?i)\.(jsonl|ndjson)(\.\w+)?$", source)
+        if named or re.match(rb'\s*(```\w*\s+)?\{\s*["}]', first):
             return _json_lines(blocks, source, self.records)
         return read_text(blocks, source, self.notes, self.header, self.expect)
 
@@ -240,14 +237,9 @@ def concatenate(tables: Iterable[Table], source: str) -> Table:
     unbroken = first.first_line is not None and all(
         b.source == source and b.first_line == first.first_line + b.first_row for b in batches
     )
-    table = Table(
-        cells.table_of(columns),
-        source,
-        notes=first.notes,
-        first_line=first.first_line if unbroken else None,
-        decimal_comma=first.decimal_comma,
-    )
+    table = Table(cells.table_of(columns), source, notes=first.notes, decimal_comma=first.decimal_comma)
     table.origin, table.headers = first.origin, first.headers
+    table.first_line = first.first_line if unbroken else None
     table.doubtful = frozenset().union(*(batch.doubtful for batch in batches))
     return table
 

@@ -94,23 +94,14 @@ def prefixed_groups(table: Table, taken: Collection[str]) -> list[str]:
 
 def needs_survey(reference: Reference | None, options: ReadOptions) -> bool:
     """Whether the items may have groups that the reference does not list."""
-    return (
-        reference is None
-        or options.each_group
-        or bool(options.within)
-        or (options.partial_groups and len(options.group) > 1)
-    )
+    partial = options.partial_groups and len(options.group) > 1
+    return reference is None or options.each_group or bool(options.within) or partial
 
 
 def surveyed_columns(options: ReadOptions) -> list[str]:
     """All that `survey` looks at in a table after the first."""
-    named = [
-        *options.group,
-        *options.within,
-        *options.true_group,
-        *(f"true_{name}" for name in options.group),
-    ]
-    return [*named, "group", "true_group", "groups", "lengths"]
+    true = [*options.true_group, *(f"true_{name}" for name in options.group), "true_group"]
+    return [*options.group, *options.within, *true, "group", "groups", "lengths"]
 
 
 def survey(
@@ -236,17 +227,17 @@ class TruthColumns:
         scored: bool = True,
         trained: Sequence[str] = (),
     ) -> Truth | None:
-        """`scored` says that `labels` are all that the model has, and not just those that it was seen to
-        give. `trained` are the labels of the reference.
+        """The truth, or None for a table without any.
+
+        `scored` says that `labels` are all that the model has, and not just those that it was seen to give.
+        `trained` are the labels of the reference.
         """
         if not self.columns:
             return None
         nothing: Ints = np.full(len(table), NONE, dtype=np.int32)
-        group = (
-            known_groups(table, self.groups, options, groups)
-            if self.groups
-            else Names(tuple(groups), nothing)
-        )
+        group = Names(tuple(groups), nothing)
+        if self.groups:
+            group = known_groups(table, self.groups, options, groups)
         if self.label is None:
             return Truth(Decisions(tuple(labels), group.values, nothing, group.codes), False, True)
         truth = read_labels(table, self.label, options, labels, group.values, group.codes)

@@ -1,4 +1,4 @@
-"""References and predictions: a row an item, or rows with a count or a share."""
+"""Files that hold labels and no scores: references, predictions, and lists of labels."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from rba.core import segments
+from rba.core import limits, segments
 from rba.core.arrays import Array, Floats, Ints
 from rba.core.cautions import Doubt
 from rba.core.counts import Counts
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
-from rba.core.names import key, listing, order, quoted
+from rba.core.names import column_key, key, listing, lookup, order, quoted, respelled, spell
 from rba.core.reference import Reference, exact
 from rba.files import cells
+from rba.files.jsonfile import read_json
+from rba.files.packing import first_bytes, format_of, text_blocks
 from rba.inputs import roles
 from rba.inputs.groups import attributes_of, known_groups, read_groups
 from rba.inputs.ids import SeenIds
@@ -113,14 +115,9 @@ def open_predictions(
 ) -> tuple[Reference, Iterator[PredictionRows]]:
     """A reference that has all the groups of the predictions, blank if none is given, and their batches."""
     if reference is None or needs_survey(reference, options):
-        source = read_table(
-            source, header=options.header, name="predictions", expect=options.expect, row_names=not options.id
-        )
-        if (
-            reference is None
-            and options.group
-            and roles.given_group_columns(source, options) == ("group",) != options.group
-        ):
+        source = read_table(source, name="predictions", **options.hints)
+        renamed = reference is None and options.group not in ((), ("group",))
+        if renamed and roles.given_group_columns(source, options) == ("group",):
             source.note(f"{source.source}: has no column {listing(options.group)}, so 'group' is the group")
         reference = survey([source], reference, options, source.source)
     return reference, read_predictions(source, reference, options, notes)
@@ -136,9 +133,7 @@ def read_predictions(
     labels, groups, seen = reference.labels, reference.groups, SeenIds()
     totals = Totals()
     any_group = any_weight = any_shared_label = False
-    for table in read_batches(
-        source, header=options.header, name="predictions", expect=options.expect, row_names=not options.id
-    ):
+    for table in read_batches(source, name="predictions", **options.hints):
         table = table.without(options.ignore)
         _refuse_score_options(table, options)
         ids, (columns, chances) = roles.id_column(table, options), _audited_groups(table, options, reference)
@@ -157,9 +152,8 @@ def read_predictions(
         labels = decisions.labels
         any_weight |= weights is None or bool(weights.any())
         any_shared_label |= bool((decisions.pairs()[1] < len(reference.labels)).any())
-        rows = PredictionRows(
-            decisions, truth.read(table, options, labels, groups, scored=False), weights, shares
-        )
+        true = truth.read(table, options, labels, groups, scored=False)
+        rows = PredictionRows(decisions, true, weights, shares)
         if chances:
             rows = _by_chance(rows, read_chances(table, chances, groups))
         else:
@@ -184,12 +178,8 @@ def predicted_column(table: Table, options: ReadOptions) -> str:
         return table.require(options.prediction, "--prediction")
     # Auditing the truth in place of the predictions would pass any model.
     rival = next(filter(None, map(table.find, _PREDICTION_NAMES)), None)
-    if (
-        rival
-        and not _holds_fractions(table, rival)
-        and rival != table.find(options.label or "")
-        and not table.find("candidate")
-    ):
+    chosen = rival == table.find(options.label or "") or table.find("candidate")
+    if rival and not chosen and not _holds_fractions(table, rival):
         raise InputError(
             f"{table.source}: has the column {quoted(rival)}: say with --prediction which column holds the "
             "predicted labels"
@@ -198,6 +188,44 @@ def predicted_column(table: Table, options: ReadOptions) -> str:
     usual = table.find("label") or table.find("labels")
     named = options.label is not None and (table.find(options.label) or not usual)
     return roles.label_column(table, options.label if named else None, "--prediction")
+
+
+def read_label_list(path: Path | str, known: Sequence[str] = ()) -> tuple[str, ...]:
+    """A label a line, a JSON list, a table with a `label` column, or `a,b` in place of a file.
+
+    `known` labels lend their spelling.
+    """
+    path = Path(path)
+    given: Sequence[object]
+    if "," in str(path) and not path.exists():
+        given = str(path).split(",")
+    elif path.suffix.lower() == ".json":
+        given = read_json(path)
+        if not isinstance(given, list) or any(isinstance(name, list | dict) for name in given):
+            raise InputError(f'{path}: is not a list of labels: write it as ["cooking", "driving"]')
+    elif format_of(path) in ("parquet", "arrow", "zip", "workbook") or first_bytes(path).startswith(b"{"):
+        given = read_table(path).names("label").values
+    else:
+        given = lines = _lines(path)
+        if lines and lookup(lines[:1], known)[0] < 0:
+            fields = column_key(lines[0].replace(";", ",").replace("\t", ",")).split(",")
+            if "label" in [field.strip('_"') for field in fields]:
+                given = read_table(path, expect=["label"]).names("label").values
+    names = [name for name in map(spell, given) if name]
+    if not names:
+        raise InputError(f"{path}: is empty, so no label can be checked: write a label on each line")
+    return tuple(dict.fromkeys(respelled(names, known)))
+
+
+def _lines(path: Path) -> list[str]:
+    lines: list[str] = []
+    try:
+        for block in text_blocks(path, []):
+            lines += [line.decode() for line in block.splitlines() if line.strip()]
+            limits.check_cells(len(lines), 1, str(path))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}): check the path") from None
+    return lines
 
 
 def no_shared_label(source: str, labels: Sequence[str], known: Sequence[str]) -> InputError:
@@ -333,17 +361,12 @@ def _by_tag(table: Table, label: str, groups: Sequence[str]) -> Table:
     for column in table.columns:
         if column in groups and table.is_list(column):
             lists = table.lists(column)
-            table.refuse(
-                cells.list_sizes(lists) != sizes,
-                column,
-                "differs in length from its tags: give a group for each",
-            )
+            uneven = cells.list_sizes(lists) != sizes
+            table.refuse(uneven, column, "differs in length from its tags: give a group for each")
             columns[column] = lists.flatten()
         elif column not in (label, table.find("id")):
             columns[column] = table.arrow.column(column).take(sequence)
-    return Table(
-        pa.Table.from_arrays(list(columns.values()), names=list(columns)), table.source, notes=table.notes
-    )
+    return Table(cells.table_of(columns), table.source, notes=table.notes)
 
 
 class Totals:

@@ -58,9 +58,8 @@ class Schema(Scale):
         # A rule's file may have been edited by hand.
         if self.edges is not None:
             bands_of(read_edges(self.edges), self.group_columns, self.within)
-        if (self.points is not None) != (self.score_kind == kinds.POINTS) or (
-            self.points and not self.positive
-        ):
+        pointed = self.score_kind == kinds.POINTS
+        if pointed != (self.points is not None) or (pointed and not self.positive):
             raise InputError('"points" goes with the score kind "points" and no other, and needs "positive"')
 
     @classmethod

@@ -18,17 +18,16 @@ from rba.core.reference import unknown_group
 from rba.files.cells import to_array
 from rba.files.npz import read_npz, read_shapes
 from rba.files.packing import format_of
-from rba.inputs import ids, kinds, roles
+from rba.inputs import detection, ids, kinds, roles
 from rba.inputs.corpus import Part
 from rba.inputs.groups import known_groups, membership_of
 from rba.inputs.kinds import Scale
-from rba.inputs.labelfiles import read_thresholds
-from rba.inputs.layout import Layout, Target, check_joinable
+from rba.inputs.layout import EXCLUSIVE, Layout, Target, check_joinable
 from rba.inputs.options import ReadOptions
 from rba.inputs.reader import EmptyTable, TableSource, is_path
 from rba.inputs.roles import WeightColumns
 from rba.inputs.table import Table
-from rba.structures import Chain, Choice, MultiLabel, Structure, validation
+from rba.structures import Chain, Choice, MultiLabel, Structure
 
 # The array that gives each form away, and its label and group axes.
 FORMS = {"scores": (1, 2), "label_scores": (-1, 1), "emissions": (2, None)}
@@ -42,9 +41,8 @@ class ArrayTable(Table):
         columns = {}
         for name in dict.fromkeys(name for name in usual + _of_tokens(options) if name in arrays):
             array = arrays[str(name)]
-            if array.shape[:1] != (rows,) or (
-                array.ndim > 1 and (name in usual or "emissions" not in arrays)
-            ):
+            by_token = "emissions" in arrays and name not in usual
+            if array.shape[:1] != (rows,) or (array.ndim > 1 and not by_token):
                 raise InputError(
                     f"{source}: {name} has shape {array.shape}: give one for each of {rows:,} items"
                 )
@@ -75,9 +73,8 @@ class ArrayTable(Table):
 
     def listed_groups(self) -> list[str]:
         """`groups`, where it names an axis of the scores or of `membership`."""
-        given = not self._options.blind and any(
-            name in self.arrays for name in (*self._options.group, "group")
-        )
+        options = self._options
+        given = not options.blind and not self.arrays.keys().isdisjoint([*options.group, "group"])
         return self.listed("groups") if "groups" in self.arrays and not given else []
 
     def token_mask(self) -> Array:
@@ -174,29 +171,22 @@ class ScoreArrays(Layout):
             check_joinable(self.labels, table.source)
         else:
             self.refuse_options(
-                table.source,
-                "the scores of labels that exclude each other",
-                "multi_label",
-                "decision_threshold",
-                "lower_is_better",
+                table.source, EXCLUSIVE, "multi_label", "decision_threshold", "lower_is_better"
             )
-        thresholds = read_thresholds(options.decision_threshold, self.labels, table.notes)
-        scale = options.scale or Scale(
-            score_kind=kinds.LOGIT if options.score_kind == "auto" else options.score_kind,
-            thresholds={label: 1 - t if options.lower_is_better else t for label, t in thresholds.items()},
-            lower_is_better=options.lower_is_better,
-        )
+        kind = kinds.LOGIT if options.score_kind == "auto" else options.score_kind
+        thresholds = detection.read_thresholds(options.decision_threshold, self.labels, table.notes)
+        scale = Scale(score_kind=kind, lower_is_better=options.lower_is_better)
+        scale = options.scale or detection.with_thresholds(scale, thresholds)
         self.scale: Scale = replace(scale, multi_label=sets)
         if options.score_kind == "auto" and scale.score_kind == kinds.LOGIT:
             self._refuse_probabilities(table)
-        self.note_scale(table, self.scale, assumed=False)
+        detection.note_scale(table, self.scale, assumed=False)
 
     def read(self, table: Table) -> Part:
         if not isinstance(table, ArrayTable) or self._optional(table) != self.optional:
             raise InputError(f"{table.source}: has other arrays than the first shard: give all the same")
-        column = roles.id_column(table, self.target.options)
-        given = None if column is None else ids.to_numpy(ids.read_ids(table, column))
-        weights = self.weight.read(table)
+        roles.id_column(table, self.target.options)
+        given, weights = ids.of_rows(table), self.weight.read(table)
         if self.form == "emissions":
             chain, tokens = self._chain(table)
             return Part(chain, given, self._truth(tokens), weights=weights)
@@ -208,9 +198,8 @@ class ScoreArrays(Layout):
         if not self.target.options.blind:
             return None
         names = self._groups(table)
-        return membership_of(
-            table.floats("membership", (len(table), len(names))), names, self.groups, table.where
-        )
+        chances = table.floats("membership", (len(table), len(names)))
+        return membership_of(chances, names, self.groups, table.where)
 
     def _structure(self, table: ArrayTable, name: str) -> Structure:
         scores, codes, group_scores = self._scores(table, name), None, None
@@ -231,11 +220,9 @@ class ScoreArrays(Layout):
             )
         except InputError as error:
             # Only now is a second pass worth it, to name the row.
-            _check_finite(table, name, scores)
+            _check(table, name, scores, Scale(multi_label=self.scale.multi_label))
             if group_scores is not None:
-                _check_finite(table, "group_scores", group_scores)
-            if self.form == "scores" or group_scores is not None:
-                _check_some_option(table, scores if group_scores is None else group_scores)
+                _check(table, "group_scores", group_scores, Scale())
             raise InputError(f"{table.source}: {error}") from None
 
     def _scores(self, table: ArrayTable, name: str) -> Floats:
@@ -315,9 +302,8 @@ class ScoreArrays(Layout):
         if on.dtype.kind != "b" and not (on.dtype.kind in "iuf" and ((on == 0) | (on == 1)).all()):
             raise InputError(f"{table.source}: true_labels holds other values than 0 and 1: save booleans")
         group = np.full(len(table), NONE) if truth is None else truth.decisions.group
-        decisions = Decisions.from_matrix(
-            self.labels, groups, _in_order(on, 1, self._label_order(table)), group
-        )
+        on = _in_order(on, 1, self._label_order(table))
+        decisions = Decisions.from_matrix(self.labels, groups, on, group)
         return Truth(decisions, True, truth is not None and truth.has_groups)
 
     def _groups(self, table: ArrayTable) -> tuple[str, ...]:
@@ -372,21 +358,6 @@ def _in_order(array: Array, axis: int, order: Ints) -> Array:
     return array.take(np.concatenate([order, np.arange(len(order), array.shape[axis])]), axis)
 
 
-def _check_finite(table: ArrayTable, name: str, scores: Floats) -> None:
-    top = scores.reshape(len(scores), -1).max(axis=1).astype(np.float64)
-    if (bad := ~(top < validation.LARGEST_SCORE)).any():
-        raise InputError(
-            f"{table.where(int(bad.argmax()))}: {name} holds {top[bad.argmax()]}: give finite numbers, or "
-            "-inf to forbid (NaN and +inf have no meaning)"
-        )
-
-
-def _check_some_option(table: Table, scores: Floats) -> None:
-    if scores.min() > -np.inf:
-        return
-    bare = scores.reshape(len(scores), -1).max(axis=1) == -np.inf
-    if bare.any():
-        raise InputError(
-            f"{table.where(int(bare.argmax()))}: every option is forbidden (-inf, or probability 0): allow "
-            "one, or remove the item"
-        )
+def _check(table: Table, name: str, scores: Floats, scale: Scale) -> None:
+    rows = scores.reshape(len(scores), -1)
+    scale.check(rows, lambda row, _, cause: InputError(f"{table.where(row)}: a value of {name} {cause}"))

@@ -11,7 +11,7 @@ from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
 from rba.files import cells
 from rba.files.writers import as_typed
-from rba.inputs import ids, kinds, roles
+from rba.inputs import detection, ids, kinds, roles
 from rba.inputs.corpus import Part
 from rba.inputs.kinds import Scale
 from rba.inputs.layout import ItemColumns, Layout, Target, check_joinable, read_score_columns
@@ -49,7 +49,7 @@ class ScoreCandidates(Layout):
         if assumed := kind == "auto":
             kind = _guess(read_score_columns(table, [self.score])[:, 0], self._items(table)[0])
         self.scale: Scale = Scale(score_kind=kind)
-        self.note_scale(table, self.scale, assumed=assumed)
+        detection.note_scale(table, self.scale, assumed=assumed)
 
     def learn_labels(self, table: Table) -> None:
         """Take in the labels that the reference lacks. Call it for every shard before any is read."""
@@ -117,14 +117,11 @@ def _by_item(truth: Truth, item: Ints, count: int, table: Table) -> Truth:
     rows = truth.decisions
     group = _agreed(rows.group, item, count, table, rows.groups)
     if rows.row is None:
-        decisions = Decisions(
-            rows.labels, rows.groups, _agreed(rows.label, item, count, table, rows.labels), group
-        )
+        row, label = None, _agreed(rows.label, item, count, table, rows.labels)
     else:
-        row, label = np.divmod(
-            np.unique(item[rows.row] * np.int64(len(rows.labels)) + rows.label), len(rows.labels)
-        )
-        decisions = Decisions(rows.labels, rows.groups, label, group, row)
+        width = np.int64(len(rows.labels))
+        row, label = np.divmod(np.unique(item[rows.row] * width + rows.label), width)
+    decisions = Decisions(rows.labels, rows.groups, label, group, row)
     return Truth(decisions, truth.has_labels, truth.has_groups)
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,21 +17,20 @@ from rba.core.decisions import NONE
 from rba.core.errors import InputError
 from rba.core.names import Names, key, listing, lookup, quoted, spell
 from rba.files import cells
-from rba.inputs import ids, kinds, roles
+from rba.inputs import detection, ids, kinds, roles
 from rba.inputs.arguments import MATRIX
 from rba.inputs.corpus import Part
+from rba.inputs.detection import SAMPLE_ROWS
 from rba.inputs.groups import looks_missing
 from rba.inputs.kinds import Scale
-from rba.inputs.labelfiles import read_thresholds
 from rba.inputs.layout import (
-    SAMPLE_ROWS,
+    EXCLUSIVE,
     ItemColumns,
     ItemFacts,
     Layout,
     Target,
     check_joinable,
     read_score_columns,
-    spread_rows,
 )
 from rba.inputs.options import ReadOptions
 from rba.inputs.schema import structure_of
@@ -56,6 +52,7 @@ class ScoreColumns(Layout):
         taken = {self.id, *self.items.columns}
         taken.update(map(table.find, ("group", "label", "labels", "true_label", "true_labels", "true_group")))
         self.unused = [column for column in table.columns if column not in taken]
+        self.assumed = options.score_kind == "auto" and options.scale is None
         self.positive: str | None = None
         self.listed: tuple[str, ...] = ()
         self.numbers: dict[str, str] = {}
@@ -74,12 +71,7 @@ class ScoreColumns(Layout):
         if self.multi_label:
             check_joinable(self.labels, table.source)
         elif self.positive is None:
-            self.refuse_options(
-                table.source,
-                "the scores of labels that exclude each other",
-                "decision_threshold",
-                "lower_is_better",
-            )
+            self.refuse_options(table.source, EXCLUSIVE, "decision_threshold", "lower_is_better")
 
     def _true_labels(self, table: Table) -> tuple[str, ...]:
         """The true labels that occur, where they have something to say about the model's."""
@@ -110,23 +102,22 @@ class ScoreColumns(Layout):
         self._check_columns(table)
         table.id_column = self.id and table.require(self.id)
         if self.numbers and (column := self.items.truth.label):
-            table.note(
-                f"{table.source}: the true labels are read as class numbers, with 0 for "
-                f"{quoted(self.listed[0])}"
-            )
-            table = table.recoded(
-                column, lambda names: [self.numbers.get(spell(name), name) for name in names]
-            )
+            first = quoted(self.listed[0])
+            table.note(f"{table.source}: the true labels are read as class numbers, with 0 for {first}")
+            table = table.recoded(column, lambda names: [self.numbers.get(spell(x), x) for x in names])
         values, items = self._values(table), self.items.read(table, self.target, self.labels)
-        scale = self.scale = self.scale or self._settle(table, values, items)
+        if (scale := self.scale) is None:
+            scale = self.scale = self._settle(table, values, items)
+            detection.note_scale(table, scale, assumed=self.assumed)
         scale.check(values, partial(self._blame, table))
-        self._hold_to_kind(table, values, scale)
-        structure = structure_of(
-            scale, values, self.labels, items.group, self._log_chances(table, items.group)
-        )
+        if self.assumed:
+            self._hold_to_kind(table, values, scale)
+        chances = self._log_chances(table, items.group)
+        structure = structure_of(scale, values, self.labels, items.group, chances)
         self._remark(table, values, scale)
-        given = None if table.id_column is None else ids.to_numpy(ids.read_ids(table, table.id_column))
-        return Part(structure, given, items.truth, weights=items.weights, membership=items.membership)
+        return Part(
+            structure, ids.of_rows(table), items.truth, weights=items.weights, membership=items.membership
+        )
 
     def _values(self, table: Table) -> Floats:
         """The raw scores `[rows, labels]`. For a yes or no they are one column, or the pair (no, yes)."""
@@ -145,101 +136,35 @@ class ScoreColumns(Layout):
 
     def _kind(self, table: Table, values: Floats) -> str:
         if self.multi_label or values.shape[1] == 1:
-            return kinds.guess_independent(values, table.where)
-        scored = set(self.labels)
-        return kinds.guess_exclusive(values, table.where, [x for x in self.target.labels if x not in scored])
+            return detection.guess_independent(values, table.where)
+        absent = sorted(set(self.target.labels) - set(self.labels))
+        return detection.guess_exclusive(values, table.where, absent)
 
     def _settle(self, table: Table, values: Floats, items: ItemFacts) -> Scale:
         """The scale: that of a rule, or else what the options say and the scores show."""
         options = self.target.options
-        self.assumed = options.score_kind == "auto" and options.scale is None
         if options.scale is not None:
             if options.score_kind == "auto":
                 options.scale.refuse_probabilities(values)
-            scale = replace(options.scale, multi_label=self.multi_label)
-        else:
-            kind = self._kind(table, values[:SAMPLE_ROWS]) if self.assumed else options.score_kind
-            scale = Scale(
-                score_kind=kind,
-                positive=self.positive,
-                multi_label=self.multi_label,
-                lower_is_better=options.lower_is_better,
-            )
-            scale = (
-                self._points(table, scale, values, items)
-                if kind == kinds.POINTS
-                else self._odds(table, scale, values)
-            )
-        self.note_scale(table, scale, assumed=self.assumed)
-        return scale
-
-    def _odds(self, table: Table, scale: Scale, values: Floats) -> Scale:
-        """For probabilities and logits: their thresholds, and whether they are really decisions or points."""
-        sample, switched = (
-            values[spread_rows(len(values))],
-            self.labels if self.multi_label else self.labels[1:],
+            return replace(options.scale, multi_label=self.multi_label)
+        scale = Scale(
+            score_kind=self._kind(table, values[:SAMPLE_ROWS]) if self.assumed else options.score_kind,
+            positive=self.positive,
+            multi_label=self.multi_label,
+            lower_is_better=options.lower_is_better,
         )
-        binary_logits = scale.score_kind == kinds.LOGIT and self.positive is not None
-        logits = (np.diff(sample) if sample.shape[1] == 2 else sample)[:, 0]
-        if binary_logits:
-            kinds.refuse_points(logits, table.source)
-        thresholds = read_thresholds(self.target.options.decision_threshold, switched, table.notes)
-        if scale.score_kind == kinds.PROBABILITY and kinds.are_decisions(sample):
-            scale = replace(scale, score_kind=kinds.DECISION)
-        if scale.score_kind == kinds.DECISION:
-            thresholds = {label: kinds.softened(value) for label, value in thresholds.items()}
-        if binary_logits and kinds.are_too_wide(logits):
-            cutoff = float(kinds.threshold_logits(thresholds, switched)[0])
-            scale = replace(
-                scale, score_kind=kinds.POINTS, points=(cutoff, kinds.spread_slope(logits - cutoff))
-            )
-        if scale.lower_is_better:
-            thresholds = {label: 1 - value for label, value in thresholds.items()}
-        return replace(scale, thresholds=thresholds)
-
-    def _points(self, table: Table, scale: Scale, values: Floats, items: ItemFacts) -> Scale:
-        """For points: what one is worth, by the true labels where there are some."""
-        cutoff: Any = self.target.options.decision_threshold
-        if self.positive is None or values.shape[1] > 1:
-            raise InputError(
-                f"{table.source}: --score-kind points is for the one score of a yes or no: name its column "
-                "with --score-column and its label with --positive"
-            )
-        if not isinstance(cutoff, Real) or not math.isfinite(cutoff):
-            raise InputError(
-                "--score-kind points needs the score above which the model says yes: pass it as one number, "
-                "as in --decision-threshold 660"
-            )
-        rows = spread_rows(len(values))
-        distances = (values[rows, 0] - float(cutoff)) * (-1 if scale.lower_is_better else 1)
-        if len(distances) >= kinds.FEW_SCORES and not values.min() <= cutoff <= values.max():
-            message = (
-                f"{table.source}: the scores run from {values.min():g} to {values.max():g}, so the threshold "
-                f"{cutoff:g} gives everyone the same answer: check that --decision-threshold is in points"
-            )
-            table.note(Doubt(message, "threshold_outside"))
-        fit, truth = None, items.truth
-        if truth is not None and truth.has_labels and not truth.decisions.multi_label:
-            true = truth.decisions.label[rows]
-            weights = np.ones(len(true)) if items.weights is None else items.weights[rows]
-            if (known := (true != NONE) & np.isfinite(distances) & (weights > 0)).any():
-                fit = kinds.fit_points(distances[known], true[known] == 1, weights[known])
-        if fit is None:
-            return replace(scale, points=(float(cutoff), kinds.spread_slope(distances)))
-        return replace(scale, points=(float(cutoff), fit[0]), thresholds={self.positive: fit[1]})
+        if scale.score_kind == kinds.POINTS:
+            return detection.points_scale(scale, values, items, options.decision_threshold, table)
+        return detection.odds_scale(scale, values, self.labels, options.decision_threshold, table)
 
     def _hold_to_kind(self, table: Table, values: Floats, scale: Scale) -> None:
         """Hold later rows to the kind of score that the first were assumed to have."""
-        independent = self.multi_label or values.shape[1] == 1
-        if self.assumed and scale.score_kind in (kinds.PROBABILITY, kinds.DECISION):
-            if len(values) > SAMPLE_ROWS or table.first_row or table.source != self.source:
+        independent, elsewhere = self.multi_label or values.shape[1] == 1, table.source != self.source
+        if scale.score_kind in (kinds.PROBABILITY, kinds.DECISION):
+            if len(values) > SAMPLE_ROWS or table.first_row or elsewhere:
                 self._kind(table, values)
         # A batch of one sorted file may hold only logits between 0 and 1.
-        elif (
-            self.assumed
-            and table.source != self.source
-            and kinds.surely_probabilities(values, independent=independent)
-        ):
+        elif elsewhere and kinds.surely_probabilities(values, independent=independent):
             raise InputError(
                 f"{table.where(0)}: these scores look like probabilities, yet the first of the split are "
                 "logits: write all alike, or pass --score-kind logit"
@@ -247,16 +172,14 @@ class ScoreColumns(Layout):
 
     def _remark(self, table: Table, values: Floats, scale: Scale) -> None:
         """Note ties with a threshold and scores that forbid, and warn of a stray column that wins items."""
-        if scale.score_kind == kinds.PROBABILITY and (
-            values.min() <= 0 or (self.positive and values.max() >= 1)
-        ):
+        certain = values.min() <= 0 or (self.positive and values.max() >= 1)
+        if scale.score_kind == kinds.PROBABILITY and certain:
             table.note(f"{table.source}: a label with probability exactly 0 is never chosen for that item")
         if not (scale.thresholds or scale.points or self.strays):
             return
         scores = scale.log_scores(values, self.labels)
-        if (scale.thresholds or scale.points) and (
-            scores == 0 if self.multi_label else ~scores.any(axis=1)
-        ).any():
+        tied = scores == 0 if self.multi_label else ~scores.any(axis=1)
+        if (scale.thresholds or scale.points) and tied.any():
             table.note(f"{table.source}: a score exactly at its threshold counts as a no")
         wins = np.nonzero(scores > 0)[1] if self.multi_label else scores.argmax(axis=1)
         if self.strays and (winners := [self.columns[i] for i in np.intersect1d(self.strays, wins)]):
@@ -277,7 +200,7 @@ class ScoreColumns(Layout):
         table.note(
             f"{table.source}: where no group is given it is predicted, from the probabilities in {named}"
         )
-        given = np.column_stack([table.numbers(column, empty=np.nan) for column in columns.values()])
+        given = table.stacked(columns.values(), empty=np.nan)
         chances = np.zeros((len(table), len(group.values) + 1))
         chances[:, list(columns)] = np.nan_to_num(given)
         fixed = np.flatnonzero((group.codes != NONE) | np.isnan(given).all(axis=1))
@@ -367,9 +290,8 @@ def _label_columns(
 ) -> list[str]:
     """The columns of scores. Without a reference the true labels tell them, or else their own values."""
     options = target.options
-    places = lookup(
-        _unprefixed(unused, options), target.labels or true_labels, fold=not options.case_sensitive
-    )
+    expected = target.labels or true_labels
+    places = lookup(_unprefixed(unused, options), expected, fold=not options.case_sensitive)
     known = [column for column, i in zip(unused, places, strict=True) if i >= 0]
     others = [c for c, i in zip(unused, places, strict=True) if i < 0 and table.is_numeric(c)]
     if options.score_prefix or not target.labels:
@@ -377,11 +299,7 @@ def _label_columns(
     if options.score_prefix and len(known) + len(others) > 1:
         return [column for column in unused if column in {*known, *others}]
     if len(known) + len(others) == 1 and not (known and options.multi_label):
-        raise InputError(
-            f"{table.source}: has one column of scores: for a binary decision pass "
-            f"--score-column {quoted((known + others)[0])} and --positive LABEL, or for a price or the "
-            "like --continuous"
-        )
+        raise _one_column(table, [*known, *others][0])
     if not known and not target.labels:
         known, others = _like_scores(table, target, others), []
     if not known:
@@ -392,10 +310,7 @@ def _label_columns(
         )
     extra = _further_labels(table, target, known, others)
     if len(known) + len(extra) == 1 and not options.multi_label:
-        raise InputError(
-            f"{table.source}: has only one column of scores, {quoted(known[0])}: for a yes or no, pass "
-            f"--score-column {quoted(known[0])} and --positive LABEL; otherwise add a column for each label"
-        )
+        raise _one_column(table, known[0])
     chosen = {*known, *extra}
     if extra and target.labels:
         table.note(f"{table.source}: read {listing(extra, 4)} as labels, although the reference lacks them")
@@ -404,6 +319,14 @@ def _label_columns(
     if passed := [column for column in unused if column not in chosen]:
         table.note(f"{table.source}: did not use the columns {listing(passed, 4)}")
     return [column for column in unused if column in chosen]
+
+
+def _one_column(table: Table, column: str) -> InputError:
+    return InputError(
+        f"{table.source}: has only one column of scores: for a yes or no, pass --score-column "
+        f"{quoted(column)} and --positive LABEL; for a price or the like, pass --continuous; or else add a "
+        "column for each label"
+    )
 
 
 def _refuse_stray_text(table: Table, target: Target, unused: Sequence[str], scored: Sequence[str]) -> None:
@@ -427,15 +350,14 @@ def _like_scores(table: Table, target: Target, numeric: Sequence[str]) -> list[s
         raise InputError(
             f"{table.source}: no column ({listing(table.columns)}) holds scores: name one after each label"
         )
-    values = np.column_stack([table.numbers(column, empty=0) for column in numeric])
+    values = table.stacked(numeric, empty=0)
     # Ages and counts are whole numbers, and scores are not.
     fractional = (values != np.floor(values)).any(axis=0)
     inside = kinds.is_probability(values).all(axis=0)
-    choices = [] if target.options.multi_label else [inside, inside & fractional]
-    fits = next(
-        (fits for fits in choices if fits.any() and kinds.sums_to_one(values[:, fits]).all()),
-        fractional | ~fractional.any(),
-    )
+    fits = fractional | ~fractional.any()
+    if not target.options.multi_label:
+        summing = (some for some in (inside, inside & fractional) if kinds.sums_to_one(values[:, some]).all())
+        fits = next(summing, fits)
     return [numeric[i] for i in np.flatnonzero(fits).tolist()]
 
 
@@ -444,7 +366,7 @@ def _further_labels(table: Table, target: Target, known: Sequence[str], others: 
     if not others:
         return []
     scores = read_score_columns(table, known)
-    rest = np.column_stack([table.numbers(column, empty=np.nan) for column in others])
+    rest = table.stacked(others, empty=np.nan)
     gaps = np.isnan(rest)
     if target.options.score_kind == kinds.LOGIT or not kinds.is_probability(scores).all():
         # Ages and counts are whole numbers, and scores are not.
@@ -463,9 +385,8 @@ def _binary_columns(table: Table, target: Target, unused: Sequence[str], labels:
     options = target.options
     if options.score_column is not None:
         return [table.require(options.score_column, "--score-column")]
-    negative, positive = lookup(
-        labels, _unprefixed(unused, options), fold=not options.case_sensitive
-    ).tolist()
+    names = _unprefixed(unused, options)
+    negative, positive = lookup(labels, names, fold=not options.case_sensitive).tolist()
     if positive >= 0:
         return [unused[i] for i in (negative, positive) if i >= 0]
     # A rule knows its positive label, and its user need not repeat the column.
@@ -477,10 +398,8 @@ def _binary_columns(table: Table, target: Target, unused: Sequence[str], labels:
 
 def _binary_labels(table: Table, target: Target, true_labels: Sequence[str]) -> tuple[tuple[str, ...], str]:
     """(negative, positive), so that a tie is a no."""
-    labels, positive = (
-        target.labels or tuple(x for x in true_labels if not looks_missing(x)),
-        target.options.positive,
-    )
+    labels = target.labels or tuple(label for label in true_labels if not looks_missing(label))
+    positive = target.options.positive
     whose = "the reference" if target.labels else "the true labels"
     if len(labels) > 2:
         raise InputError(

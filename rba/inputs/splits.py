@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from rba.core import limits
 from rba.core.cautions import Doubt
@@ -17,8 +16,9 @@ from rba.core.reference import Reference
 from rba.files.shards import SUFFIXES, Shard, data_name, is_data_file
 from rba.inputs import ids, kinds, roles
 from rba.inputs.corpus import Corpus, Held, Part
+from rba.inputs.detection import refuse_reversed
 from rba.inputs.groups import looks_missing
-from rba.inputs.layout import Layout, Target, refuse_reversed
+from rba.inputs.layout import Layout, Target
 from rba.inputs.options import ReadOptions
 from rba.inputs.reader import (
     EmptyTable,
@@ -47,18 +47,9 @@ _DEFAULTS = ReadOptions()
 
 def find_reference(folder: Path, split: str) -> Path | None:
     """The split's own reference if it has one, or else the training data, if that is there."""
-    return next(
-        (
-            find_split(folder, name)
-            for name in (OWN_REFERENCE + split, REFERENCE_SPLIT)
-            if has_split(folder, name)
-        ),
-        None,
-    )
-
-
-def has_split(folder: Path, split: str) -> bool:
-    return folder.is_dir() and any(_split_of(path) == split for path in folder.iterdir())
+    splits = set(map(_split_of, folder.iterdir())) if folder.is_dir() else set()
+    found = [name for name in (OWN_REFERENCE + split, REFERENCE_SPLIT) if name in splits]
+    return find_split(folder, found[0]) if found else None
 
 
 def find_split(folder: Path | str, split: str) -> Path:
@@ -71,9 +62,8 @@ def find_split(folder: Path | str, split: str) -> Path:
     splits = {path: name for path in sorted(folder.iterdir()) if (name := _split_of(path))}
     found = [path for path, name in splits.items() if name == split]
     # A workbook or a download often lies beside its plain copy.
-    found = [
-        path for path in found if path.name.lower().removesuffix(".gz").endswith((*SUFFIXES, split.lower()))
-    ] or found
+    plain = (*SUFFIXES, split.lower())
+    found = [path for path in found if path.name.lower().removesuffix(".gz").endswith(plain)] or found
     if len(found) > 1:
         option = "--reference" if split == REFERENCE_SPLIT else "--scores"
         raise InputError(
@@ -133,9 +123,8 @@ def stream_corpus(
         found[:] = dict.fromkeys([*(note for note in found if note not in first), *split.notes])
 
     found[:] = corpus.notes
-    return replace(
-        corpus, parts=(), notes=tuple(note for note in corpus.notes if note not in first)
-    ), stream()
+    others = tuple(note for note in corpus.notes if note not in first)
+    return replace(corpus, parts=(), notes=others), stream()
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,23 +166,23 @@ def _surveyed(
     """The scores again, as one file is read only once, and a reference that has all their groups."""
     if reference is not None and not roles.needs_survey(reference, options):
         return source, reference
-    folder = _is_folder(source)
-    shards = _shard_tables(Path(source), options, roles.surveyed_columns(options)) if folder else ()
-    tables = (table for _, table in shards)
-    first = next(tables) if folder else _open(source, options)
+    if _is_folder(source):
+        shards = _shard_tables(Path(source), options, roles.surveyed_columns(options))
+        first, name = next(shards)[1], file_name(source)
+        tables = chain([first], (table for _, table in shards))
+    else:
+        source = first = _open(source, options)
+        tables, name = chain([first]), first.source
     if reference is None:
         _require_named(first, options)
-    where = file_name(source) if folder else first.source
-    return source if folder else first, roles.survey(chain([first], tables), reference, options, where)
+    return source, roles.survey(tables, reference, options, name)
 
 
 def _require_named(table: Table, options: ReadOptions) -> None:
     """Without a reference, a column that an option names can only be one of the scores."""
     named = [("--label", options.label), ("--count", options.count), *(("--group", x) for x in options.group)]
     for option, name in named:
-        if name and not (
-            table.find(name) or table.find(f"true_{name}") or name in getattr(table, "arrays", ())
-        ):
+        if name and not table.find(f"true_{name}") and name not in getattr(table, "arrays", ()):
             table.require(name, option)
 
 
@@ -214,9 +203,8 @@ def read_scores(
         return _read_shards(Path(source), target)
     table = _open(source, options)
     layout, first = _begin(table, target, ids.SeenIds())
-    return ReadScores(
-        [Held(part) for part in _weighed([first], table.source)], layout, table.source, table.notes
-    )
+    parts = [Held(part) for part in _weighed([first], table.source)]
+    return ReadScores(parts, layout, table.source, table.notes)
 
 
 def stream_scores(
@@ -234,7 +222,7 @@ def stream_scores(
     if not is_path(source) or _is_folder(source) or is_npz(Path(source)):
         split = read_scores(source, labels, groups, options, strict=strict)
         return split, (load() for load in split.parts)
-    batches = (table.without(options.ignore) for table in read_batches(source, **_hints(options)))
+    batches = (table.without(options.ignore) for table in read_batches(source, **options.hints))
     table, seen = next(batches), ids.SeenIds()
     labelled = any(table.find(name) for name in (options.label, "label", "labels") if name)
     if labelled and table.find(options.score_column or "score") and options.positive is None:
@@ -245,9 +233,8 @@ def stream_scores(
         _check_ids(table, layout, seen)
         return layout.read(table)
 
-    return ReadScores((), layout, table.source, table.notes), _weighed(
-        chain([first], map(read, batches)), source
-    )
+    parts = _weighed(chain([first], map(read, batches)), table.source)
+    return ReadScores((), layout, table.source, table.notes), parts
 
 
 def _begin(table: Table, target: Target, seen: ids.SeenIds) -> tuple[Layout, Part]:
@@ -289,7 +276,7 @@ class _Shard:
 def _shard_tables(folder: Path, options: ReadOptions, later: Sequence[str]) -> Iterator[tuple[Shard, Table]]:
     """The shards that have rows: the first whole, and of the others only the columns `later`."""
     only, notes = None, list[str]()
-    for path in table_shards(folder, notes, **_hints(options)):
+    for path in table_shards(folder, notes, **options.hints):
         with suppress(EmptyTable):
             table = _open(path, options, only)
             table.notes.extend(notes)
@@ -328,15 +315,7 @@ def _open(source: TableSource, options: ReadOptions, only: Sequence[str] | None 
         return source
     if is_path(source) and is_npz(Path(source)):
         return ArrayTable.load(Path(source), options, only)
-    return read_table(source, name="scores", only=only, **_hints(options)).without(options.ignore)
-
-
-def _hints(options: ReadOptions) -> dict[str, Any]:
-    return {
-        "header": options.header,
-        "expect": options.expect,
-        "row_names": options.row_names and not options.id,
-    }
+    return read_table(source, name="scores", only=only, **options.hints).without(options.ignore)
 
 
 def _is_folder(source: TableSource) -> bool:
@@ -346,7 +325,6 @@ def _is_folder(source: TableSource) -> bool:
 def _check_ids(table: Table, layout: Layout, seen: ids.SeenIds) -> None:
     """Refuse an id that was seen before."""
     if (column := roles.id_column(table, layout.target.options)) is not None:
-        first = (
-            ids.first_rows(ids.read_ids(table, column))[1] if isinstance(layout, ScoreCandidates) else None
-        )
+        repeat = isinstance(layout, ScoreCandidates)
+        first = ids.first_rows(ids.read_ids(table, column))[1] if repeat else None
         seen.require_new(table, column, first)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ _THOUSANDS_COMMAS = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?"
 _THOUSANDS_POINTS = r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+"
 _THOUSANDS_SPACES = r"[+-]?[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]*)?"
 _ONE_THOUSANDS_MARK = r"[1-9][0-9]{0,2}[.,][0-9]{3}"
+_AMBIGUOUS = "may hold a decimal {0} or a thousands {0}: write it without one"
 
 
 class Table:
@@ -53,9 +55,7 @@ class Table:
         origin: str | None = None,
     ) -> None:
         typed = arrow.column_names
-        names = [
-            spell(name) for name in (unguard(cells.from_strings(typed)).to_pylist() if origin else typed)
-        ]
+        names = list(map(spell, unguard(cells.from_strings(typed)).to_pylist() if origin else typed))
         self.origin, self.headers = origin, dict(zip(names, typed, strict=True)) if origin == "text" else {}
         for i, kind in enumerate(arrow.schema.types if origin is None else ()):
             if (plain := cells.without_views(kind)) != kind:
@@ -69,31 +69,28 @@ class Table:
         repeats = [(i, name) for i, name in enumerate(names) if first.get(name, i) != i]
         self.doubtful = frozenset(n for i, n in repeats if not arrow.column(i).equals(arrow.column(first[n])))
         # The last unnamed column in front is the oldest: each trip through pandas adds one before it.
-        front = range(min(first.values(), default=0))
-        index = [
-            *(i for i, name in enumerate(names) if name.startswith("__index_level_") and name not in first),
-            *front,
-        ]
+        index = [i for i, name in enumerate(names) if name.startswith("__index_level_") and name not in first]
+        index += range(min(first.values(), default=0))
         self.row_names = arrow.column(index[-1]) if index else None
         self.source, self.notes = source, [] if notes is None else notes
         self.first_row, self.first_line, self.decimal_comma = first_row, first_line, decimal_comma
         self.id_column: str | None = None
         self._rows = int(arrow.num_rows)
-        self._encoded: dict[str, tuple[list[Any], Ints]] = {}
+        # Ids, groups and true labels are each read twice: once to check or list them, and once to keep them.
+        self._read: dict[tuple[object, ...], Any] = {}
 
     def __len__(self) -> int:
         return self._rows
 
     def head(self, rows: int) -> Table:
         """The first rows, with the same notes and places."""
-        head = copy.copy(self)
-        head.arrow, head._rows = self.arrow.slice(0, rows), min(rows, len(self))
-        head._encoded = {}
+        head = self._holding(self.arrow.slice(0, rows))
+        head._rows = min(rows, len(self))
         return head
 
     def with_column(self, name: str, values: pa.Array | pa.ChunkedArray) -> Table:
         """With one more column, in front."""
-        return self._holding({name: values, **dict(zip(self.columns, self.arrow.columns, strict=True))})
+        return self._holding(self.arrow.add_column(0, name, values))
 
     def with_row_names_as_ids(self) -> Table:
         return self if self.row_names is None else self.with_column("id", self.row_names)
@@ -111,11 +108,13 @@ class Table:
     def changed(self, columns: Mapping[str, pa.Array | None]) -> Table:
         """With these columns replaced or added, or for None dropped."""
         arrays = {**dict(zip(self.columns, self.arrow.columns, strict=True)), **columns}
-        return self._holding({name: array for name, array in arrays.items() if array is not None})
+        return self._holding(
+            cells.table_of({name: each for name, each in arrays.items() if each is not None})
+        )
 
-    def _holding(self, columns: Mapping[str, pa.Array]) -> Table:
+    def _holding(self, arrow: pa.Table) -> Table:
         other = copy.copy(self)
-        other.arrow, other.columns, other._encoded = cells.table_of(columns), tuple(columns), {}
+        other.arrow, other.columns, other._read = arrow, tuple(arrow.column_names), {}
         vars(other).pop("_by_key", None)
         return other
 
@@ -150,9 +149,8 @@ class Table:
 
     def count(self, subject: str, rows: int, rest: str) -> None:
         """Note how many rows something holds for, summed over all the batches of the file."""
-        old = next(
-            (note for note in self.notes if isinstance(note, _Count) and note.startswith(subject)), None
-        )
+        counting = (note for note in self.notes if isinstance(note, _Count))
+        old = next((note for note in counting if note.startswith(subject)), None)
         counts = {**(old.rows if old else {}), self.first_row: rows}
         note = _Count(f"{subject} {plural(sum(counts.values()), 'row')} {rest}")
         note.rows = counts
@@ -163,8 +161,9 @@ class Table:
         subject = f"{self.source}, column {quoted(column)}: {quoted(name)} "
         found = np.flatnonzero(rows)
         if len(found) and not any(note.startswith(subject) for note in self.notes):
-            first = ", ".join(str(self.first_row + row + 1) for row in found[:3].tolist())
-            where = f"row{'s' * (len(found) > 1)} {first}{' and more' * (len(found) > 3)}"
+            where = ", ".join(str(self.first_row + row + 1) for row in found[:3].tolist())
+            where = f"row {where}" if len(found) == 1 else f"rows {where}"
+            where += " and more" if len(found) > 3 else ""
             way_out = f"if it marks a missing value, pass --missing {quoted(name)}"
             self.note(Doubt(f"{subject}({where}) {cause}: {way_out}", code))
 
@@ -212,10 +211,10 @@ class Table:
 
     def names(self, column: str, known: Sequence[str] = (), *, fold: bool = True) -> Names:
         """A name a row. `known` names come first, and lend their spelling."""
-        # Groups and true labels are read once to find their names, and once more to number them.
-        if column not in self._encoded:
-            self._encoded[column] = self._encode(self._column(column), column)
-        return self._unify(*self._encoded[column], column, known, fold)
+        if ("codes", column) not in self._read:
+            self._read["codes", column] = self._encode(self._column(column), column)
+        values, codes = self._read["codes", column]
+        return self._unify(values, codes, column, known, fold)
 
     def name_sets(self, column: str, known: Sequence[str] = (), *, fold: bool = True) -> tuple[Names, Ints]:
         """Several names a row, as a list or as text: the distinct names and their rows, sorted."""
@@ -236,6 +235,13 @@ class Table:
             return values
         return values if np.isnan(empty) else np.where(np.isnan(values), empty, values)
 
+    def stacked(self, columns: Collection[str], *, empty: float) -> Floats:
+        """The `numbers` of several columns, as `[rows, columns]`."""
+        values = np.empty((len(columns), len(self)))
+        for i, column in enumerate(columns):
+            values[i] = self.numbers(column, empty=empty)
+        return np.ascontiguousarray(values.T)
+
     def matrix(self, column: str, width: int) -> Floats:
         """`[rows, width]` from lists of numbers, or from their text as pandas and NumPy print it."""
         lists = cells.plain(self._column(column), self.source)
@@ -246,22 +252,27 @@ class Table:
         sizes = cells.list_sizes(lists)
         self.refuse(sizes != width, column, f"is not a list of {width} scores: give one for each of --labels")
         flat = lists.flatten()
-        try:
-            if cells.is_text(flat.type):
-                return _parse_numbers(cells.text(flat), decimal_comma=False)[0].reshape(-1, width)
-        except _BadNumber as error:
-            raise self.error(
-                error.row // width, column, "holds something that is not a number: correct it"
-            ) from None
-        return cells.to_numpy(flat.cast(pa.float64()), null=np.nan).reshape(-1, width)
+        if not cells.is_text(flat.type):
+            return cells.to_numpy(flat.cast(pa.float64()), null=np.nan).reshape(-1, width)
+
+        def refuse(bad: Bools, cause: str) -> None:
+            rows = bad.reshape(-1, width).any(axis=1)
+            self.refuse(rows, column, "holds something that is not a number: correct it")
+
+        return _parse_numbers(cells.text(flat), refuse, decimal_comma=False)[0].reshape(-1, width)
 
     def counts(self, column: str) -> Floats:
         """Finite numbers, 0 or more."""
         if cells.is_text(self._column(column).type):
-            try:
-                _check_counts(self._without_thousands(cells.text(self._column(column))))
-            except _BadNumber as error:
-                raise self.error(error.row, column, str(error)) from None
+            text = _without_blanks(self._without_thousands(self.text(column), column))
+            percent = cells.matches(text, ".*%")
+            self.refuse(percent, column, "is a percentage: give a count, or name the column share")
+            # Among whole counts, `1.200` is hardly 1.2.
+            marked = cells.matches(text, _ONE_THOUSANDS_MARK)
+            if (marked | cells.matches(text, r"[0-9]+")).all():
+                self.refuse(
+                    marked, column, "may be a fraction or hold a thousands mark: write it without the mark"
+                )
         values = self.numbers(column)
         self.refuse((values < 0) | (values > 1e15), column, "is not a count: give a number from 0 to 1e15")
         return values
@@ -269,6 +280,12 @@ class Table:
     def text(self, column: str) -> pa.Array:
         """The cells as text."""
         return cells.text(self._column(column), self.source)
+
+    def trimmed(self, column: str) -> pa.Array:
+        """The cells as text, without the spaces around it."""
+        if ("trimmed", column) not in self._read:
+            self._read["trimmed", column] = pc.utf8_trim_whitespace(self.text(column))
+        return self._read["trimmed", column]
 
     def refuse(self, rows: Bools, column: str, cause: str) -> None:
         """Raise for the first of these rows, if there is one."""
@@ -288,60 +305,52 @@ class Table:
         return found
 
     def _column(self, name: str) -> pa.ChunkedArray:
-        column = self.arrow.column(self.require(name))
-        return unguard(column) if self.origin and column.type == cells.TEXT else column
+        if ("cells", name) not in self._read:
+            column = self.arrow.column(self.require(name))
+            self._read["cells", name] = (
+                unguard(column) if self.origin and column.type == cells.TEXT else column
+            )
+        return self._read["cells", name]
 
     def _parse(self, column: str) -> tuple[Floats, Bools]:
         array = cells.plain(self.arrow.column(self.require(column)), self.source)
         if cells.is_number(array.type) or pa.types.is_boolean(array.type):
-            return cells.to_numpy(array.cast(pa.float64(), safe=False), null=np.nan), cells.to_numpy(
-                array.is_null()
-            )
-        try:
-            return _parse_numbers(
-                self._without_thousands(cells.text(array)), decimal_comma=self.decimal_comma
-            )
-        except _BadNumber as error:
-            raise self.error(error.row, column, str(error)) from None
+            return _cast(array)
+        text = self._without_thousands(cells.text(array), column)
+        return _parse_numbers(
+            text, lambda rows, cause: self.refuse(rows, column, cause), decimal_comma=self.decimal_comma
+        )
 
-    def _without_thousands(self, text: pa.Array) -> pa.Array:
+    def _without_thousands(self, text: pa.Array, column: str) -> pa.Array:
         """Where a whole column is like `2.181` or `2,181`, the file's other columns say what the mark is."""
+        head = [cell or "" for cell in text[:20].to_pylist()]
         for mark, other in (".,", ",."):
-            grouped = rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+"
-            either = rf"\s*({grouped}|[+-]?[0-9]*)\s*"
-            if not (
-                cells.matches(text[:100], either).all() and pc.any(pc.match_substring(text, mark)).as_py()
-            ):
-                continue
-            if not cells.matches(text, either).all() or mark in self._decimal_marks:
+            grouped = rf"\s*[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+\s*"
+            either = rf"{grouped}|\s*[+-]?[0-9]*\s*"
+            marked = (
+                all(re.fullmatch(either, cell) for cell in head) and pc.match_substring(text, mark).true_count
+            )
+            if not marked or not cells.matches(text, either).all() or mark in self._decimal_marks:
                 continue
             # Other formats store numbers with a point whatever their author typed.
-            if (
-                other in self._decimal_marks
-                and self.origin == "text"
-                and self.decimal_comma == (other == ",")
-            ):
+            typed = self.origin == "text" and self.decimal_comma == (other == ",")
+            if typed and other in self._decimal_marks:
                 return pc.replace_substring(text, mark, "")
             if mark == "." and (self.decimal_comma or other in self._decimal_marks):
-                cause = "may hold a decimal point or a thousands point: write it without one"
-                raise _BadNumber(cells.matches(text, rf"\s*{grouped}\s*"), cause)
+                self.refuse(cells.matches(text, grouped), column, _AMBIGUOUS.format("point"))
         return text
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks that some column of numbers uses where they cannot stand for thousands."""
-        heads = [
-            cells.text(column[:100]) for column in self.arrow.columns[:100] if cells.is_text(column.type)
-        ]
-        return {
-            mark
-            for head in heads
-            for mark in ".,"
-            if cells.matches(head, rf"\s*[+-]?[0-9]*([{mark}][0-9]+)?\s*").all()
-            and cells.matches(
-                head, rf"\s*[+-]?(0?[{mark}][0-9]+|[0-9]+[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}))\s*"
-            ).any()
-        }
+        texts = [column for column in self.arrow.columns[:100] if cells.is_text(column.type)]
+        marks = set()
+        for column, mark in product(texts, ".,"):
+            head, number = cells.text(column[:100]), rf"\s*[+-]?[0-9]*([{mark}][0-9]+)?\s*"
+            fraction = rf"\s*[+-]?(0?[{mark}][0-9]+|[0-9]+[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}))\s*"
+            if cells.matches(head, number).all() and cells.matches(head, fraction).any():
+                marks.add(mark)
+        return marks
 
     def _encode(self, array: pa.Array, column: str) -> tuple[list[Any], Ints]:
         """The distinct values, and each row's position among them."""
@@ -363,9 +372,8 @@ class Table:
         if merged:
             self.note(merge_note(f"{self.source}, column {quoted(column)}", merged))
         distinct = set(names.values)
-        if stopped := next(
-            (name for name in names.values if name[-1:] == "." and name[:-1] in distinct), None
-        ):
+        dotted = (name for name in names.values if name.endswith(".") and name[:-1] in distinct)
+        if stopped := next(dotted, None):
             self.note(
                 f"{self.source}, column {quoted(column)}: {quoted(stopped)} and {quoted(stopped[:-1])} count "
                 "as two names; remove the full stop if they are one"
@@ -397,13 +405,9 @@ class _Count(str):
     rows: dict[int, int]
 
 
-class _BadNumber(ValueError):
-    def __init__(self, rows: Bools, cause: str) -> None:
-        super().__init__(cause)
-        self.row = int(np.argmax(rows))
-
-
-def _parse_numbers(text: pa.Array, *, decimal_comma: bool) -> tuple[Floats, Bools]:
+def _parse_numbers(
+    text: pa.Array, refuse: Callable[[Bools, str], None], *, decimal_comma: bool
+) -> tuple[Floats, Bools]:
     """The numbers, and which cells are empty (and NaN). `decimal_comma` settles what `1,234` means."""
     try:
         return _cast(text)
@@ -423,14 +427,13 @@ def _parse_numbers(text: pa.Array, *, decimal_comma: bool) -> tuple[Floats, Bool
         points = cells.matches(text, _THOUSANDS_POINTS)
         if cells.matches(text, rf"{_THOUSANDS_POINTS},[0-9]+").any():
             text = _replace(text, points, ".", "")
-        elif commas.any() and points.any():
-            raise _BadNumber(points, "may hold a decimal point or a thousands point: write it without one")
+        elif commas.any():
+            refuse(points, _AMBIGUOUS.format("point"))
         text = _replace(_replace(text, commas, ".", ""), commas, ",", ".")
-    elif commas.any():
-        raise _BadNumber(commas, "may hold a decimal comma or a thousands comma: write it without one")
+    else:
+        refuse(commas, _AMBIGUOUS.format("comma"))
     bad = ~cells.matches(text, _NUMBER) & cells.to_numpy(text.is_valid())
-    if bad.any():
-        raise _BadNumber(bad, "is not a number: correct it, or remove the row")
+    refuse(bad, "is not a number: correct it, or remove the row")
     if percent.any():
         # As an exponent, since 14.78 / 100 is not the number that 0.1478 is.
         hundredths = pc.binary_join_element_wise(text, cells.scalar("e-2"), cells.scalar(""))
@@ -438,18 +441,9 @@ def _parse_numbers(text: pa.Array, *, decimal_comma: bool) -> tuple[Floats, Bool
     return _cast(pc.utf8_ltrim(text, "+"))
 
 
-def _check_counts(text: pa.Array) -> None:
-    """Among whole counts, `1.200` is hardly 1.2, and a percentage is of some total that is not known."""
-    text = _without_blanks(text)
-    if (percent := cells.matches(text, ".*%")).any():
-        raise _BadNumber(percent, "is a percentage: give a count, or name the column share")
-    marked = cells.matches(text, _ONE_THOUSANDS_MARK)
-    if marked.any() and (marked | cells.matches(text, r"[0-9]+")).all():
-        raise _BadNumber(marked, "may be a fraction or hold a thousands mark: write it without the mark")
-
-
-def _cast(text: pa.Array) -> tuple[Floats, Bools]:
-    return cells.to_numpy(text.cast(pa.float64()), null=np.nan), cells.to_numpy(text.is_null())
+def _cast(array: pa.Array) -> tuple[Floats, Bools]:
+    numbers = array.cast(pa.float64(), safe=False)
+    return cells.to_numpy(numbers, null=np.nan), cells.to_numpy(array.is_null())
 
 
 def _without_blanks(text: pa.Array) -> pa.Array:

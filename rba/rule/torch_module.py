@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,8 +22,6 @@ from rba.structures.draws import BASE, MODULUS, draws_of, salt, scrambled
 
 _DIGITS = 19
 """Of the largest 64-bit id."""
-
-_AS_LOGITS = 'make the module with to_module(score_kind="logit")'
 
 
 class RuleModule(torch.nn.Module):
@@ -56,18 +54,7 @@ class RuleModule(torch.nn.Module):
         self.labels, self.groups = rule.labels, rule.groups
         self._rule, self._scale, self._stated = rule, rule.scale_for(score_kind), score_kind is not None
         edges = rule.bands[0] if len(rule.bands) == 1 else ()
-        codes: Iterable[int]
-        if edges:
-            codes, places = range(len(edges) + 1), lookup(band_names(edges), rule.groups).tolist()
-        else:
-            numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", group) for group in rule.groups)
-            codes, places = (
-                map(int, rule.groups) if numbered else range(len(rule.groups)),
-                range(len(rule.groups)),
-            )
-        numbers = {NONE: len(rule.groups)} | {
-            code: g for code, g in zip(codes, places, strict=True) if g >= 0
-        }
+        numbers = {NONE: len(rule.groups)} | _group_numbers(rule.groups, edges)
         buffers = {
             "gains": self._gains(rule.groups),
             "shifts": kinds.threshold_logits(rule.thresholds, rule.labels),
@@ -103,24 +90,23 @@ class RuleModule(torch.nn.Module):
         own = self._log_scores(scores.to(shifts.dtype), shifts)
         chances = (own + shifts).sigmoid() if rule.multi_label else (own + shifts).softmax(dim=1)
         if rule.objective == "accuracy":
-            moved = 1 - 2 * shifts.sigmoid()
-            own = torch.where(
-                own == -torch.inf,
-                own,
-                2 * (chances - shifts.sigmoid()) if rule.multi_label else chances + moved,
-            )
+            cutoffs = shifts.sigmoid()
+            gained = 2 * (chances - cutoffs) if rule.multi_label else chances + (1 - 2 * cutoffs)
+            own = torch.where(own == -torch.inf, own, gained)
         offsets, slopes = self._by_group(group, own).chunk(2, dim=1)
         adjusted = own + (offsets + slopes * chances)
         return adjusted + rule.temperature * self._noise(id, own) if rule.temperature else adjusted
 
     def _check(self, scores: Tensor) -> None:
         values = from_tensors(scores)
-        self._scale.check(
-            values,
-            lambda row, _, cause: InputError(
-                f"scores, item {row}: a score {cause.replace('pass --score-kind logit', _AS_LOGITS)}"
-            ),
-        )
+
+        def blame(row: int, column: int, cause: str) -> InputError:
+            way_out = 'make the module with to_module(score_kind="logit")'
+            return InputError(
+                f"scores, item {row}: a score {cause.replace('pass --score-kind logit', way_out)}"
+            )
+
+        self._scale.check(values, blame)
         if not self._stated:
             self._scale.refuse_probabilities(values)
 
@@ -138,9 +124,7 @@ class RuleModule(torch.nn.Module):
             no, values = values[:, 1 - yes, None], values[:, yes, None]
             values = values / (values + no) if chances else values - no
         if scale.points is not None:
-            odds = (values - scale.points[0]) * (
-                -scale.points[1] if scale.lower_is_better else scale.points[1]
-            )
+            odds = (values - scale.points[0]) * scale.slope
         else:
             if scale.lower_is_better:
                 values = 1 - values if chances else -values
@@ -176,9 +160,8 @@ class RuleModule(torch.nn.Module):
             raise InputError(f"group has shape {tuple(group.shape)}: give one number for each item")
         group, codes = group.to(like.device), self.codes.to(like.device)
         if len(self.edges):
-            group = torch.where(
-                group.isnan(), NONE, (group.to(like)[:, None] >= self.edges.to(like)).sum(dim=1)
-            )
+            band = (group.to(like)[:, None] >= self.edges.to(like)).sum(dim=1)
+            group = torch.where(group.isnan(), NONE, band)
         fits = group[:, None] == codes
         if _is_eager() and not (known := fits.any(dim=1)).all():
             raise InputError(
@@ -195,18 +178,16 @@ class RuleModule(torch.nn.Module):
         if _is_eager():
             draws = torch.from_numpy(draws_of(np.asarray(from_tensors(ids)), self._rule.seed)).to(like.device)
         else:
-            tens, size = self.tens.to(like.device), ids.long().abs()[:, None]
+            tens, powers = self.tens.to(like.device), self.powers.to(like.device)
+            size = ids.long().abs()[:, None]
             written = (size >= tens) | (tens == 1)
             # The minus sign stands one place before the first digit.
-            sign = (
-                (ids < 0) * ord("-") * (self.powers.to(like.device)[written.sum(dim=1) - 1] * BASE % MODULUS)
-            )
-            digits = (size // tens % 10 + ord("0")) * written * self.powers.to(like.device)
+            sign = (ids < 0) * ord("-") * (powers[written.sum(dim=1) - 1] * BASE % MODULUS)
+            digits = (size // tens % 10 + ord("0")) * written * powers
             draws = (digits.sum(dim=1) + sign + salt(str(self._rule.seed))) % MODULUS
         uniform = (scrambled(draws[:, None] + self.salts.to(like.device)).to(like.dtype) + 0.5) / MODULUS
-        return cast(
-            "Tensor", (uniform / (1 - uniform)).log() if self._rule.multi_label else -(-uniform.log()).log()
-        )
+        noise: Tensor = (uniform / (1 - uniform)).log() if self._rule.multi_label else -(-uniform.log()).log()
+        return noise
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> RuleModule:
         """Follow the model to its device, but not to a narrower type."""
@@ -218,6 +199,15 @@ class RuleModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{len(self.labels)} labels, {len(self.groups)} groups, scores as {self._scale.score_kind}"
+
+
+def _group_numbers(groups: Sequence[str], edges: Sequence[float]) -> dict[int, int]:
+    """From the number that stands for a group in a tensor to its place among the `groups`."""
+    if edges:
+        places = lookup(band_names(edges), groups).tolist()
+        return {band: place for band, place in enumerate(places) if place >= 0}
+    numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", group) for group in groups)
+    return {int(group) if numbered else place: place for place, group in enumerate(groups)}
 
 
 def _is_eager() -> bool:

@@ -59,7 +59,7 @@ def rule_for(rule: Rule | Location | None, state: Location | None, *, existing: 
 
 def unfitted_rule(reference: Any, options: dict[str, Any]) -> Rule:
     """The model's own decisions as a rule, with requirements. See `Stream.from_reference`."""
-    from rba.inputs.labelfiles import read_thresholds
+    from rba.inputs.detection import read_thresholds
     from rba.inputs.loader import reference_of
 
     def taken(kind: Any) -> dict[str, Any]:

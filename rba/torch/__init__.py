@@ -19,13 +19,13 @@ from rba.core.arrays import Floats, Ints, from_tensors
 from rba.core.counts import Counts
 from rba.core.decisions import NONE, Decisions, Truth
 from rba.core.errors import InputError
-from rba.core.names import Names, listing, lookup, quoted, spell
+from rba.core.names import Names, listing, lookup, quoted, respelled, spell
 from rba.core.reference import Reference, unknown_group
 from rba.inputs import kinds, roles
 from rba.inputs.arguments import item_values, label_list, score_values
 from rba.inputs.corpus import Corpus
+from rba.inputs.detection import read_thresholds
 from rba.inputs.kinds import Scale
-from rba.inputs.labelfiles import read_thresholds
 from rba.inputs.loader import by_class_number, reference_of
 from rba.inputs.options import ReadOptions
 from rba.inputs.schema import structure_of
@@ -109,9 +109,8 @@ class BiasMetric(Metric):
         self.positive = self.labels[yes] if len(self.labels) == 2 and not multi_label else None
         if decision_threshold is not None and not (multi_label or self.positive):
             raise InputError("decision_threshold= is for two labels or for label sets: leave it out")
-        thresholds = read_thresholds(
-            decision_threshold, [self.positive] if self.positive else self.labels, []
-        )
+        switched = [self.positive] if self.positive else self.labels
+        thresholds = read_thresholds(decision_threshold, switched, [])
         self.scale = Scale(positive=self.positive, multi_label=multi_label, thresholds=thresholds)
         # Whether scores are logits shows only over all batches, so they are counted under both readings.
         shape = (2, len(_TABLES), len(self.labels) + 1, len(self.reference.groups) + 1)
@@ -132,9 +131,8 @@ class BiasMetric(Metric):
             return
         group = _numbers(groups, self.groups, len(values), "group")
         group = np.append(lookup(self.groups, self.reference.groups), NONE)[group]
-        truth = (
-            None if true_label is None else Truth(self._rows(true_label, group, "true label"), True, False)
-        )
+        true = None if true_label is None else self._rows(true_label, group, "true label")
+        truth = None if true is None else Truth(true, True, False)
         if values.ndim == 1 and values.dtype.kind != "f":
             readings, logits = [self._rows(values, group, "label")], False
         else:
@@ -164,19 +162,11 @@ class BiasMetric(Metric):
     def _audit(self, seed: int | None) -> Audit:
         logits = self.score_kind == kinds.LOGIT or (self.score_kind == "auto" and bool(self.logits_seen))
         counts = self.tables[int(logits)].cpu().numpy().copy()
-        tables = {
-            name: table
-            for name, table in zip(_TABLES, counts, strict=True)
-            if table.any() or name == "predicted"
-        }
+        named = zip(_TABLES, counts, strict=True)
+        tables = {name: table for name, table in named if table.any() or name == "predicted"}
         tally = Tally(self.labels, self.reference.groups, tables, multi_label=self.scale.multi_label)
-        return audit_tally(
-            tally,
-            self.reference,
-            self.constraints,
-            seed=seed,
-            positive=self.constraints.positive or (self.positive if self.reference.is_blank else None),
-        )
+        positive = self.constraints.positive or (self.positive if self.reference.is_blank else None)
+        return audit_tally(tally, self.reference, self.constraints, seed=seed, positive=positive)
 
     def _decided(self, values: Floats, group: Ints) -> tuple[list[Decisions], bool]:
         """The best outputs as probabilities and as logits, and whether the scores must be logits."""
@@ -193,12 +183,9 @@ class BiasMetric(Metric):
         if self.positive == labels[0]:
             values, labels = values[:, ::-1], labels[::-1]
         logits = not kinds.is_probability(values).all()
-        readings = [
-            replace(scale, score_kind=kind)
-            for kind in (kinds.LOGIT if logits else kinds.PROBABILITY, kinds.LOGIT)
-        ]
-        names = Names(self.reference.groups, group)
-        return [structure_of(each, values, labels, names).decode().decisions for each in readings], logits
+        first, names = kinds.LOGIT if logits else kinds.PROBABILITY, Names(self.reference.groups, group)
+        scales = [replace(scale, score_kind=kind) for kind in (first, kinds.LOGIT)]
+        return [structure_of(each, values, labels, names).decode().decisions for each in scales], logits
 
     def _rows(self, given: Any, group: Ints, what: str) -> Decisions:
         names = self.labels, self.reference.groups
@@ -222,9 +209,8 @@ def _names(
         read = read or Reference.blank(groups or ())
     if isinstance(reference, Mapping) and all(isinstance(row, Mapping) for row in reference.values()):
         labels = labels or label_list(list(reference))
-        groups = groups or label_list(
-            list(dict.fromkeys(group for row in reference.values() for group in row))
-        )
+        in_order = dict.fromkeys(group for row in reference.values() for group in row)
+        groups = groups or label_list(list(in_order))
     elif isinstance(reference, Corpus):
         labels = labels or reference.schema.labels
     labels, groups = labels or read.labels, groups or read.groups
@@ -235,12 +221,7 @@ def _names(
         read = replace(read, groups=named, counts=counts)
     if -1 in (places := lookup(groups, read.groups).tolist()):
         raise unknown_group(groups[places.index(-1)], read.groups)
-    places = lookup(labels, read.labels).tolist()
-    return (
-        read,
-        tuple(read.labels[i] if i >= 0 else label for label, i in zip(labels, places, strict=True)),
-        groups,
-    )
+    return read, respelled(labels, read.labels), groups
 
 
 def _numbers(given: Any, names: Sequence[str], items: int, what: str) -> Ints:

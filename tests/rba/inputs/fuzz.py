@@ -23,9 +23,9 @@ import pyarrow.parquet as pq
 
 from rba.core.errors import InputError
 from rba.files.jsonfile import read_versioned
-from rba.inputs.labelfiles import read_label_list, read_thresholds
+from rba.inputs.detection import read_thresholds
 from rba.inputs.options import ReadOptions
-from rba.inputs.rows import read_predictions, read_reference
+from rba.inputs.rows import read_label_list, read_predictions, read_reference
 from rba.inputs.splits import read_corpus
 from rba.rule.predictions_file import PredictionWriter, read_outputs
 from tests.rba.inputs.test_arrays import CHAIN, CHOICE, SETS

@@ -98,7 +98,7 @@ def spoiled(value):
 @pytest.mark.parametrize(
     ("arrays", "words"),
     [
-        (spoiled(np.nan), ["row 1 from 0 (id 'b')", "nan"]),
+        (spoiled(np.nan), ["row 1 from 0 (id 'b')", "NaN"]),
         (spoiled(np.inf), ["id 'b'", "inf"]),
         (spoiled(-np.inf), ["id 'b'", "every option is forbidden"]),
         ({**SETS, "group_scores": [[0, 0], [np.nan, 0]]}, ["row 1", "group_scores"]),

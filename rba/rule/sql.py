@@ -161,7 +161,7 @@ def _score_columns(rule: Terms, given: Sequence[str]) -> Sequence[str]:
     given = given or rule.columns_read
     if rule.positive is None:
         return _renamed(given, named, "--score-column")
-    if len(given) > 2 - (rule.points is not None):
+    if len(given) > (2 if rule.points is None else 1):
         raise InputError("--score-column names the column of the yes, or those of the no and the yes in turn")
     if not given and not rule.score_column and rule.score_kind == kinds.LOGIT:
         raise InputError(
@@ -205,7 +205,7 @@ class _Query:
         sql, own = self.sql, {name: f"item.{_identifier(name)}" for name in (id, *groups, *scores)}
         texts = {"key": sql.composed.format(self._trimmed(own[id]))}
         for c, (name, edges) in enumerate(zip(groups, self._bands, strict=True)):
-            texts[f"g{c}"] = self._spaced(self._banded(own[name], edges) if edges else own[name])
+            texts[f"g{c}"] = self._banded(own[name], edges) if edges else self._spaced(own[name])
         numbers = {f"x{i}": sql.number.format(own[name]) for i, name in enumerate(scores)}
         self._step("raw", {"id": own[id], **texts, **numbers}, f"{_identifier(self.table)} AS item")
         patterns = {"pattern": sql.text(WHOLE_WITH_POINT), "first": sql.text(r"\1")}
@@ -233,7 +233,8 @@ class _Query:
             )
             joins.append(f"LEFT JOIN {names} ON {names}.name = {fold}(g{c})")
             codes[f"c{c}"] = f"coalesce({names}.code, -1)"
-        sound = "coalesce(key <> '' AND count(*) OVER (PARTITION BY key) = 1, FALSE)"
+        read = "".join(f" AND g{c} IS NOT NULL" for c in range(len(codes)))
+        sound = f"key <> '' AND count(*) OVER (PARTITION BY key) = 1{read}"
         kept = _same("id", "key", *self._scores)
         self._step("coded", {**kept, "ok": sound, **codes}, "\n  ".join([items, *joins]))
         self._terms(list(codes))
@@ -335,16 +336,14 @@ class _Query:
         return f"replace({text}, {character}(1), '')"
 
     def _banded(self, value: str, edges: Sequence[float]) -> str:
-        """The name of a number's band. A text stays as it is: a band's name, a missing value, or unknown."""
+        """The name of a number's band, which may also be given. Other text is null, unless it is missing."""
         sql, names = self.sql, band_names(edges)
-        number = sql.number.format(value)
-        below = " ".join(
-            f"WHEN {number} < {sql.real(e)} THEN {sql.text(n)}" for e, n in zip(edges, names, strict=False)
-        )
-        text = f"CAST({value} AS TEXT)"
-        blank = ", ".join(sql.text(name) for name in ("nan", *map(key, self.rule.missing)))
-        other = f"WHEN lower({text}) IN ({blank}) THEN '' WHEN {number} IS NULL THEN {text}"
-        return f"CASE {other} {below} ELSE {sql.text(names[-1])} END"
+        number, text = sql.number.format(value), self._trimmed(value)
+        blank = ", ".join(sql.text(name) for name in ("", "nan", *map(key, self.rule.missing)))
+        named = f"WHEN {text} IN ({', '.join(map(sql.text, names))}) THEN {text}"
+        ends = [*(f"< {sql.real(edge)}" for edge in edges), "IS NOT NULL"]
+        bands = (f"WHEN {number} {end} THEN {sql.text(name)}" for end, name in zip(ends, names, strict=True))
+        return f"CASE WHEN lower({text}) IN ({blank}) THEN '' {named} {' '.join(bands)} END"
 
     def _accepted(self, columns: int) -> list[tuple[str, ...]]:
         """Each combination of the first columns' values that has offsets."""

@@ -1,5 +1,6 @@
 """The exported query gives each row the label that the rule gives it, on three real engines."""
 
+import itertools
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,8 @@ def decided(request):
         connection.execute(f"DROP TABLE IF EXISTS {quoted(table)}")
         connection.execute(f"CREATE TABLE {quoted(table)} ({columns}, row_number INTEGER)")
         rows = frame.assign(row_number=range(len(frame))).astype(object)
+        texts = [name for name in frame if frame[name].dtype.kind not in kinds]
+        rows[texts] = rows[texts].where(rows[texts].notna(), None)
         marks = iter(range(1, rows.size + 1))
         values = ", ".join(
             "(" + ", ".join("?" if dialect == "sqlite" else f"${next(marks)}" for _ in row) + ")"
@@ -211,6 +214,36 @@ def test_a_row_that_apply_refuses_gets_no_label(decided):
     assert decided(rule, pd.concat([good, good])) == [None, None]
     odd = pd.DataFrame({"id": range(4), "group": "f", "p": [np.inf, np.nan, -np.inf, 1e99]})
     assert decided(binary_rule("logit"), odd) == [None, None, "no", "yes"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"group": ["group", "age"]},
+        {"group": ["group", "age"], "each_group": True},
+        {"group": ["group", "age"], "each_group": True, "within": "job"},
+        {"within": ["job", "age"]},
+    ],
+    ids=["intersection", "each", "each within", "within"],
+)
+def test_each_mix_of_known_new_and_empty_values_is_decided_or_refused_as_by_apply(decided, options):
+    seen = people(0, age=[25, 70], job=["a", "b"]).query("not (group == 'f' and age == 70)")
+    rule = fitted(seen, edges={"age": [40, 90]}, **options)
+    cells = itertools.product(
+        ["f", "M", "x", None], ["25", "70.5", "95", "old", "Under 40", None], ["A", "c", None]
+    )
+    frame = pd.DataFrame(cells, columns=["group", "age", "job"]).assign(p=0.47, id=range(72))
+
+    def applied(row):
+        try:
+            return rule.apply(pd.concat([frame.iloc[[row]], frame.iloc[[0]].assign(id=-1)])).labels[0]
+        except rba.InputError:
+            return None
+
+    expected = [applied(row) for row in range(len(frame))]
+    assert set(expected) == {"yes", "no", None}
+    found = frame.assign(expected=expected, found=decided(rule, frame)).fillna("")
+    assert found.query("expected != found").values.tolist() == []
 
 
 def test_columns_may_be_renamed_and_a_missing_one_is_an_error(decided):

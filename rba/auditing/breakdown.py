@@ -215,6 +215,7 @@ class Breakdown:
         selected, evidence = tally.selected.table, tally.group_evidence * tally.counted
         figures = {
             "reference_share": self.target,
+            "true_count": tally.true.table,
             "true_share": metrics.dataset_bias(tally.true.table),
             "selection_rate": ratio(selected, self.group_items),
             "reference_rate": self.reference_rates,

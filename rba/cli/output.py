@@ -65,7 +65,7 @@ class Delivery:
         if self.as_json:
             print_json(result.to_dict())
             return
-        console().print(terminal_report(result.to_dict(), verbose=self.verbose))
+        console().print(terminal_report(result.to_dict(), verbose=self.verbose, folder=self.out))
         if self.out is not None:
             console().print(f"\nWrote the results in {self.out}: open report.html there.", soft_wrap=True)
 

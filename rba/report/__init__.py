@@ -2,5 +2,6 @@
 
 `summaries.py` is the way in. `document.py` is what a report is made of; `terminal.py` and `page.py` render
 it. `audit.py`, `calibration.py`, `numeric.py`, `comparison.py`, `datasets.py` and `serving.py` build the
-documents and their plots, with the wording of `findings.py`. `privacy.py` hides small groups beforehand.
+documents and their plots, with the wording of `findings.py` and, for a calibration's verdict, `answer.py`.
+`privacy.py` hides small groups beforehand.
 """

@@ -5,6 +5,7 @@ A section takes its audits by their captions: one for an audit, and two for befo
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -68,55 +69,54 @@ _DOTS: tuple[Json, ...] = (
 
 def audit_document(audit: Json) -> Document:
     """What `rba audit` reports."""
-    words, audits = audit["verdict"], {"Found": audit}
+    audits, selection = {"Found": audit}, audit.get("selection", ())
     lifted, cautions = sorted_out(audit["warnings"], audit)
     if _only_measures(audit):
         # The selection table has the rates that these would repeat.
-        lifted, words = [], {**words, "meaning": ""}
+        lifted = []
     tone: Tone = "outside" if is_clear(audit) else "inconclusive"
     if audit["passed"] and not (lifted or caveats(audit)):
         tone = "within"
-    overall = [row for row in audit.get("selection", ()) if row["stratum"] is None]
     margin_alone = audit["requirements"] == [margin_of(audit)]
-    names = listed([group["group"] for group in audit["groups"]], 4)
-    groups = (
-        f"The groups by {audit['attribute']} are {names}."
-        if audit["attribute"]
-        else f"The groups are {names}."
-    )
-    told = joined(
-        words["coverage"], words["meaning"], groups if margin_alone and names and not overall else ""
-    )
-    fewest = audit["constraints"].get("min_group")
-    small = any(
-        finding.get("unchecked_groups") and not finding.get("small_groups")
-        for finding in audit["requirements"]
-    )
-    remark = f"The requirement's own figure leaves out groups of under {fewest}." * small
-    by_group = group_rates("yes-no", audits)
-    if overall:
-        by_group = selection_table(
-            "selection", overall, f"Who is selected (gets '{overall[0]['label']}')", remark
-        )
+    # With one requirement on the selection rates, the headline and the selection table say it all.
+    repeats = len(audit["requirements"]) == 1 and not (margin_of(audit) and audit["constrained"])
+    table = results("results", audits, remark=shares.in_scale(audit))
     return Document(
         title=f"Audit by {attribute_of(audit)}",
-        headline=Line(words["headline"] if margin_alone else audit_headline(audit), tone),
-        findings=[*lifted, Line(told)],
+        headline=Line(audit["verdict"]["headline"] if margin_alone else audit_headline(audit), tone),
+        findings=[*lifted, Line(_checked(audit)), Line(_side_assumed(audit), "inconclusive")],
+        next_step=_next_step(audit),
         sections=[
-            Section(
-                "result",
-                "Result",
-                [results("results", audits, remark=shares.in_scale(audit))],
-                spare=bool(overall) and not (margin_of(audit) and audit["constrained"]),
-            ),
+            Section("result", "Result", [table], spare=bool(selection) and repeats),
             strata(audits),
-            Section("by-group", "Each group", [by_group, rates_figure(audits)]),
+            Section(
+                "by-group",
+                "Each group",
+                [_selected(audit) or group_rates("yes-no", audits), rates_figure(audits)],
+            ),
             worst_labels(audits),
         ],
         cautions=cautions,
-        next_step=_next_step(audit),
-        details=lambda: [*_more_selection(audit.get("selection", ())), *audit_details(audits)],
+        details=lambda: [*_more_selection(selection), *audit_details(audits)],
     )
+
+
+def _checked(audit: Json) -> str:
+    """What was checked, of whom, and where the headline's figure comes from."""
+    words, groups = audit["verdict"], ""
+    if audit["groups"] and audit["requirements"] == [margin_of(audit)] and not audit.get("selection"):
+        by = f" by {audit['attribute']}" if audit["attribute"] else ""
+        groups = f"The groups{by} are {listed([group['group'] for group in audit['groups']], 4)}."
+    return joined(words["coverage"], words["meaning"], groups)
+
+
+def _side_assumed(audit: Json) -> str:
+    """An impact ratio of a harm ranks the groups the wrong way round, so a guess at the side is stated."""
+    selection, given = audit.get("selection"), audit["constraints"]
+    if not selection or given["favorable"] or given["adverse"]:
+        return ""
+    label = selection[0]["label"]
+    return f"Impact ratios take '{label}' as wanted. If it is a harm, add --adverse {shlex.quote(label)}."
 
 
 def sorted_out(cautions: Sequence[Json], audit: Json) -> tuple[list[Line], list[str]]:
@@ -135,18 +135,39 @@ def _only_measures(audit: Json) -> bool:
 
 
 def _next_step(audit: Json) -> str:
+    if _only_measures(audit):
+        return "To hold the groups to a limit, add one such as --require impact=0.8."
     if audit["passed"] is None:
-        return "To hold the groups to a limit, add one such as --require impact=0.8." * _only_measures(audit)
+        return ""
     if audit["passed"]:
-        return "Audit again whenever the model or the items change. --out DIR writes a page to share."
+        sharing = "" if audit.get("provenance") else "--out DIR writes a page to share."
+        return joined("Audit again whenever the model or the items change.", sharing)
     return (
-        "rba calibrate, given the model's scores and the same requirements, meets them at the least cost. "
-        "--fail-on-violation makes this audit exit with 3."
+        "To fix that, run rba calibrate on the model's scores with the same requirements. "
+        "With --fail-on-violation, this audit exits with 3."
     )
 
 
-def selection_table(id: str, rows: Sequence[Json], title: str = "", remark: str = "") -> ReportTable:
-    """Each category's applicants, number selected, rate and impact ratio, as auditors publish them."""
+def _selected(audit: Json) -> ReportTable | None:
+    """The selection table over all strata."""
+    if not (rows := [row for row in audit.get("selection", ()) if row["stratum"] is None]):
+        return None
+    given, findings = audit["constraints"], audit["requirements"]
+    who = f"is spared '{given['adverse']}'" if given["adverse"] else f"gets '{rows[0]['label']}'"
+    remark = ""
+    if any(each.get("unchecked_groups") and not each.get("small_groups") for each in findings):
+        remark = f"The headline's figure is among groups of {given['min_group']} or more."
+    named = [group for each in findings or audit["gaps"] for group in each.get("groups") or ()]
+    return selection_table("selection", rows, f"Who is selected ({who})", remark, named)
+
+
+def selection_table(
+    id: str, rows: Sequence[Json], title: str = "", remark: str = "", named: Sequence[str] = ()
+) -> ReportTable:
+    """Each category's applicants, number selected, rate and impact ratio, as auditors publish them.
+
+    A table that is cut short keeps the `named` groups, and then the lowest ratios.
+    """
     rows = _largest_first(rows)
     columns = _categories(rows)
     names, without = len(columns), figures(rows, "impact_ratio_excluding_small", ".3f")
@@ -159,19 +180,26 @@ def selection_table(id: str, rows: Sequence[Json], title: str = "", remark: str 
         "Impact ratio": ratios,
         "Ratio without *": without if differs else None,
     }
+    shown = [place for place, row in enumerate(rows) if not row.get("hidden")]
+    highest = "highest" if len(shown) == len(rows) else "highest that is shown"
+    told = [f"An impact ratio is a group's selection rate over the {highest}, with its 95% interval."]
+    if any(rows[place]["under_two_percent"] for place in shown):
+        told.append("A * marks under 2% of the applicants.")
     unknown = {row["attribute"]: row["unknown"] for row in rows if row["stratum"] is None and row["unknown"]}
-    missing = [f"{count:,.0f} for {attribute}" for attribute, count in unknown.items()]
-    hides = any(row.get("hidden") for row in rows)
-    caption = joined(
-        "An impact ratio is a group's selection rate divided by the "
-        f"highest{' that is shown' * hides}, with its "
-        "95% interval.",
-        "A * marks under 2% of the applicants."
-        * any(row["under_two_percent"] for row in rows if not row.get("hidden")),
-        f"Applicants with no known group are in no row: {', '.join(missing)}." if missing else "",
-        remark,
+    if missing := [f"{count:,.0f} for {attribute}" for attribute, count in unknown.items()]:
+        told.append(f"Applicants with no known group are in no row: {', '.join(missing)}.")
+    lowest = sorted(shown, key=lambda place: rows[place]["impact_ratio"] or 0)[:1]
+    return ReportTable(
+        id,
+        columns,
+        title,
+        joined(*told, remark),
+        names,
+        optional=("Ratio without *", "Attribute"),
+        noun="rows",
+        vital=[*(place for place in shown if rows[place]["group"] in named), *lowest],
+        parts=[(row["stratum"], row["attribute"]) for row in rows],
     )
-    return ReportTable(id, columns, title, caption, names, ("Ratio without *", "Attribute"), "rows")
 
 
 def _more_selection(selection: Sequence[Json]) -> Iterator[Section]:
@@ -210,17 +238,11 @@ def _categories(rows: Sequence[Json]) -> Json:
 
 
 def _ratio(row: Json, key: str, interval: str) -> Cell:
-    ends = row[interval]
-    return Cell(figure(row[key], ".3f"), note="highest" if ends and ends[0] == 1 else bounds(ends))
+    return Cell(figure(row[key], ".3f"), note="highest" if row[key] == 1 else bounds(row[interval]))
 
 
-def group_rates(
-    id: str, audits: Audits, header: str = "", thresholds: Mapping[str, str] | None = None
-) -> ReportTable | None:
-    """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score.
-
-    The `thresholds`, by group, stand under `header`.
-    """
+def group_rates(id: str, audits: Audits, thresholds: Mapping[str, str] | None = None) -> ReportTable | None:
+    """A yes/no task's groups: how often each gets the yes, rightly and wrongly, and from what score."""
     first = first_of(audits)
     if (label := yes_label(first)) is None or not (rows := group_rows(audits, label)):
         return None
@@ -228,29 +250,46 @@ def group_rates(
     names = [group["group"] for group, _ in rows]
     headers = list(audits) if len(audits) > 1 else ["Selection rate"]
     harm = ", the adverse outcome" if first["constraints"]["adverse"] == label else ""
+    columns: Json = {"Group": [_group(group, starred=group["group"] in small) for group, _ in rows]}
+    if len(audits) == 1:
+        columns["Items"] = figures((group for group, _ in rows), "items", ",.0f")
+    for caption, cells in zip(headers, zip(*(each for _, each in rows), strict=True), strict=True):
+        columns[caption] = [rate(cell.get("selection_rate"), cell.get("rate_interval")) for cell in cells]
     caught = [[{"rate": _caught(cell)} for cell in cells] for _, cells in rows]
-    columns: Json = {
-        "Group": [_group(group, starred=group["group"] in small) for group, _ in rows],
-        "Items": figures((group for group, _ in rows), "items", ",.0f"),
-        **{
-            caption: [
-                rate(cells[i].get("selection_rate"), cells[i].get("rate_interval")) for _, cells in rows
-            ]
-            for i, caption in enumerate(headers)
-        },
-        "True positive rate": [_steps(cells, "rate", ".0%") for cells in caught],
-        "False positive rate": [_steps(cells, "false_positive_rate", ".0%") for _, cells in rows],
-        header: [thresholds.get(name, "") for name in names] if thresholds else None,
-    }
+    columns["True positive rate"] = [_steps(cells, "rate", ".0%") for cells in caught]
+    columns["False positive rate"] = [_steps(cells, "false_positive_rate", ".0%") for _, cells in rows]
+    ratios = _impact_ratios(last_of(audits), small)
+    columns["New impact ratio"] = [figure(ratios.get(name), ".3f") for name in names]
+    optional = ["True positive rate", "False positive rate", "Items"]
+    on_errors = any(family(each).needs_truth for each in first["requirements"])
+    optional.insert(2 if on_errors else 0, "New impact ratio")
+    if thresholds:
+        columns["Threshold"] = [thresholds.get(name, "") for name in names]
+    starred = f"A * marks a group of under {first['constraints'].get('min_group')} items."
+    named = {group for finding in last_of(audits)["requirements"] for group in finding.get("groups") or ()}
     return ReportTable(
         id,
         columns,
         f"Selection rate of '{label}'{harm}, with its 95% interval",
-        "A * marks a small group, which fails only by a gap that chance cannot explain."
-        * bool(small.intersection(names)),
-        optional=("True positive rate", "False positive rate", "Items"),
+        starred if small.intersection(names) else "",
+        optional=optional,
         noun="groups",
+        vital=[place for place, name in enumerate(names) if name in named],
     )
+
+
+def _impact_ratios(audit: Json, small: set[str]) -> dict[str, float]:
+    """By group. Those that are `small` are left out, as they are of a requirement's figure."""
+    rows = [
+        row
+        for row in audit.get("selection", ())
+        if row["stratum"] is None and row["group"] not in small and row["selection_rate"] is not None
+    ]
+    highest: dict[str, float] = defaultdict(float)
+    for row in rows:
+        highest[row["attribute"]] = max(highest[row["attribute"]], row["selection_rate"])
+    rows = [row for row in rows if highest[row["attribute"]]]
+    return {row["group"]: row["selection_rate"] / highest[row["attribute"]] for row in rows}
 
 
 def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
@@ -272,37 +311,41 @@ def group_rows(audits: Audits, label: str) -> list[tuple[Json, list[Json]]]:
 
 def strata(audits: Audits, whose: str = "") -> Section:
     """Under `--within`, each stratum's figure for each requirement. Those that fail come first."""
+    first = first_of(audits)
     found = zip(*(audit["requirements"] for audit in audits.values()), strict=True)
+    if _only_measures(first):
+        found = zip([gap for gap in first["gaps"] if family(gap).ratio], strict=True)
     tables = [_strata(list(audits), each, n) for n, each in enumerate(found, 1) if each[0].get("strata")]
     return Section("strata", "Each stratum", [replace(table, title=table.title + whose) for table in tables])
 
 
 def _strata(captions: Sequence[str], findings: Sequence[Json], number: int) -> ReportTable:
     first, kind = findings[0], family(findings[0])
-    asked = {key: first[key] for key in ("name", "limit")}
+    asked = {key: first.get(key) for key in ("name", "limit")}
     sides: list[dict[str, Json]] = [
         {row["stratum"]: asked | row for row in each["strata"]} for each in findings
     ]
     rows = sorted(sides[0].values(), key=lambda row: (row["value"] or 0) * (1 if kind.ratio else -1))
     last = sides[0] | sides[-1]
-    rows.sort(key=lambda row: (False, True, None).index(last[row["stratum"]]["met"]))
+    rows.sort(key=lambda row: (False, True, None).index(last[row["stratum"]].get("met")))
     apart = "Furthest apart" if kind.on == "rates" else "Furthest off"
+    several = first.get("checked", 1) > 1
     columns: Json = {
         "Stratum": [row["stratum"] for row in rows],
-        "Label": [row["label"] or "" for row in rows] if first["checked"] > 1 else None,
+        "Label": [row["label"] or "" for row in rows] if several else None,
         apart: [", ".join(row["groups"] or ()) for row in rows],
         "Items": figures(rows, "items", ",.0f"),
     }
     for caption, side in zip(captions, sides, strict=True):
         columns[caption] = [cell_of(side.get(row["stratum"])) for row in rows]
     pooled = [
-        figure(finding["pooled"]["value"], ".3f") + f" ({caption.lower()})" * (len(captions) > 1)
+        figure(finding["pooled"]["value"], ".3f") + (f" ({caption.lower()})" if len(captions) > 1 else "")
         for caption, finding in zip(captions, findings, strict=True)
         if finding["pooled"]
     ]
     caption = f"With all strata taken as one, it is {', '.join(pooled)}." if pooled else ""
     title = f"The {kind.title} in each stratum"
-    names = 2 + (first["checked"] > 1)
+    names = 3 if several else 2
     return ReportTable(f"strata-{number}", columns, title, caption, names, (apart, "Items"), "strata")
 
 
@@ -398,12 +441,14 @@ def _label_gaps(audits: Audits) -> ReportTable | None:
     names = [finding["name"] for finding in findings]
     checked = (label for label in sides[0] if any(n in side.get(label, ()) for side in sides for n in names))
     labels = sorted(checked, key=urgency)
+    if len(labels) < 2:
+        return None
     columns: Json = {"Label": labels}
     for finding in findings:
         asked = {key: finding[key] for key in ("name", "limit")}
         for caption, side in zip(audits, sides, strict=True):
             own = (side.get(label, {}).get(finding["name"]) for label in labels)
-            header = capital(family(finding).title) + f", {caption.lower()}" * (len(audits) > 1)
+            header = capital(family(finding).title) + (f", {caption.lower()}" if len(audits) > 1 else "")
             columns[header] = [cell_of(each and asked | each) for each in own]
     return ReportTable("gap-table", columns, "Each label, the furthest off first", noun="labels")
 
@@ -475,7 +520,7 @@ def _terms(audit: Json) -> Iterator[tuple[str, str]]:
 
 def _group(group: Json, *, starred: bool = False) -> Cell:
     name = group["group"]
-    return Cell(name, note="hidden") if group.get("hidden") else Cell(name + "*" * starred)
+    return Cell(name, note="hidden") if group.get("hidden") else Cell(f"{name}*" if starred else name)
 
 
 def _cells(audit: Json, label: str) -> Json:
@@ -495,7 +540,7 @@ def _steps(cells: Sequence[Json], key: str, spec: str = ".1%") -> str:
 
 
 def _arrows(audits: Audits) -> str:
-    return "An arrow runs from the model's own decisions to the calibrated ones." * (len(audits) > 1)
+    return "An arrow runs from the model's own decisions to the calibrated ones." if len(audits) > 1 else ""
 
 
 def rates_figure(audits: Audits) -> Figure | None:
@@ -517,7 +562,7 @@ def rates_figure(audits: Audits) -> Figure | None:
         as_percent(axes.xaxis)
         _frame(axes, names, f"Who gets '{short(label)}'", "Selection rate")
 
-    cut = f"These are the {len(shown)} largest groups." * (len(rows) > MOST_PLOTTED)
+    cut = f"These are the {len(shown)} largest groups." if len(rows) > MOST_PLOTTED else ""
     return Figure(
         "rates",
         lambda: [_panel(draw, f"Each group's selection rate of {label}", names)],

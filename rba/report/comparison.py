@@ -11,7 +11,7 @@ import numpy as np
 from rba.constraints.families import family_of
 from rba.core.json_values import Json
 from rba.core.words import plural, points
-from rba.report.calibration import score_unit
+from rba.report.answer import odds, score_unit
 from rba.report.canvas import AMBER, BLUE, GREY, INK, RED, as_percent, legend_below, short
 from rba.report.document import (
     Cell,
@@ -50,9 +50,8 @@ def sweep_document(sweep: Json) -> Document:
     met = [run for run in runs if _is_met(run)]
     what = "the reference's shares" if kind.is_margin else f"the {kind.title}"
     headline = (
-        f"On these {plural(sweep['items'], 'item')}, by {sweep['attribute'] or 'group'}, {what} "
-        "can be met at "
-        f"{len(met):,} of {plural(len(runs), 'margin' if kind.is_margin else 'limit')}"
+        f"On these {plural(sweep['items'], 'item')}, by {sweep['attribute'] or 'group'}, {what} can be met "
+        f"at {len(met):,} of {plural(len(runs), 'margin' if kind.is_margin else 'limit')}"
     )
     if met:
         tightest = met[-1]["limit"]
@@ -65,11 +64,11 @@ def sweep_document(sweep: Json) -> Document:
     tone: Tone = "within" if all(line.tone == "within" for line in findings) else "inconclusive"
 
     fitted = _sweep_columns(sweep, runs) | {"Score lost": ["", *(amount(run["score_lost"]) for run in runs)]}
-    fitted["Chance on new items"] = ["", *(_chance(run.get("probability_met")) for run in runs)]
-    chance = any(run.get("probability_met") is not None for run in runs)
+    chances = [run.get("probability_met") for run in runs]
+    fitted["Chance on new items"] = ["", *("" if each is None else odds(each) for each in chances)]
     caption = joined(
-        "The chance is an estimate that the limit's rule holds in the population." * chance,
-        _SKEW * kind.is_margin,
+        "The chance is an estimate that the limit's rule holds." if set(chances) != {None} else "",
+        _SKEW if kind.is_margin else "",
         f"The score lost is counted as {score_unit(sweep)}.",
     )
     spare = ("Amplification", "Deviation")
@@ -99,13 +98,6 @@ def sweep_document(sweep: Json) -> Document:
         ),
         details=lambda: [Section("solver", "The solver", [ReportTable("bounds", bounds, names=2)])],
     )
-
-
-def _chance(estimate: float | None) -> str:
-    """An estimate is never certain."""
-    if estimate is None or 0.01 <= estimate <= 0.99:
-        return figure(estimate, ".0%")
-    return ">99%" if estimate > 0.99 else "<1%"
 
 
 def _is_met(run: Json) -> bool:
@@ -208,7 +200,7 @@ def comparison_document(summary: Json) -> Document:
                 Section(f"result-{n}", f"By {column}" if column else "Result", list(_tables(part, column, n)))
                 for n, (column, part) in enumerate(parts.items())
             ),
-            Section("plot", "", [plot] * amplified),
+            Section("plot", "", [plot if amplified else None]),
         ],
         cautions=summary["warnings"],
     )
@@ -232,7 +224,7 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTa
     by, end = (f", by {column}", f"-{number + 1}") if column else ("", "")
     required = [each for each in models[0].get("requirements", ()) if family(each).on == "rates"]
     columns = _model_columns(models, task, required)
-    meanings = [defined(required), _SKEW * bool(models[0]["constrained"])]
+    meanings = [defined(required), _SKEW if models[0]["constrained"] else ""]
     if all(model.get("multi_label") and model["multi_attribute"] for model in models):
         columns["Multi-attribute"] = figures(
             (model["multi_attribute"] for model in models), "amplification", ".3f"

@@ -49,6 +49,10 @@ def bias_document(bias: Json) -> Document:
         f"A value's magnitude is how far knowing it moves the distribution of {bias['target']}, in "
         f"{bias['unit']}. It is called biased above {bias['threshold']:g}."
     )
+    shortcut = (
+        "A model can learn this tie as a shortcut: rba balance removes it from the data, and rba audit shows "
+        "whether a model adds to it."
+    )
     return Document(
         title=f"How much {bias['attribute']} gives away about {bias['target']}",
         headline=Line(words["headline"], tone),
@@ -66,9 +70,7 @@ def bias_document(bias: Json) -> Document:
             Section("result", "Every value", [_values(bias, "values", meaning), *_bias_figures(bias)]),
         ],
         cautions=[warning["message"] for each in (bias, *alone) for warning in each["warnings"]],
-        next_step="A model can learn this tie as a shortcut: rba balance removes it from the "
-        "data, and rba audit "
-        "shows whether a model adds to it." * bool(bias["prevalence"]),
+        next_step=shortcut if bias["prevalence"] else "",
         details=partial(_bias_details, bias),
     )
 
@@ -79,7 +81,7 @@ def _values(bias: Json, id: str, caption: str = "") -> ReportTable:
         # The values that add most to the prevalence come first.
         entries = sorted(entries, key=lambda entry: (not entry["biased"], -(entry["items"] or 0)))
     columns: Json = {
-        "Value": [Cell(entry["value"], note="hidden" * entry.get("hidden", False)) for entry in entries],
+        "Value": [Cell(entry["value"], note="hidden" if entry.get("hidden") else "") for entry in entries],
         "Result": [
             Cell("biased", "outside") if entry["biased"] and entry["items"] else "" for entry in entries
         ],
@@ -143,26 +145,21 @@ def _bias_details(bias: Json) -> Iterator[Section]:
     kinds = {kind: percent(share) for kind, share in bias["alignment"].items()}
     told = joined(
         f"At {bias['threshold']:g}, {kinds['aligned']} of the items follow their value's lean (aligned), "
-        f"{kinds['conflicting']} go against it (conflicting), and {kinds['neutral']} have a value "
-        "that is not "
-        "biased (neutral).",
+        f"{kinds['conflicting']} go against it (conflicting), and {kinds['neutral']} have a value that is "
+        "not biased (neutral).",
         f"The uncertainty (entropy) of {bias['target']} is {bias['entropy']:.3f} {bias['unit']}, and knowing "
         f"{bias['attribute']} leaves {bias['conditional_entropy']:.3f}.",
-        f"Magnitudes add {bias['smoothing']:g} to each cell." * bool(bias["smoothing"]),
+        f"Magnitudes add {bias['smoothing']:g} to each cell." if bias["smoothing"] else "",
     )
-    whole = not any(value.get("hidden") for value in bias["values"])
-    yield Section(
-        "widespread", "How widespread it is", [ReportTable("prevalence", columns), Line(told)] * whole
-    )
+    if not any(value.get("hidden") for value in bias["values"]):
+        yield Section("widespread", "How widespread it is", [ReportTable("prevalence", columns), Line(told)])
     terms = {
-        "Magnitude": f"The KL divergence between the distribution of {bias['target']} over all "
-        "items and that over "
-        "one value's items. It is infinite when some label never occurs with the value.",
-        "Prevalence": "The share of items whose value is biased, which means that its magnitude "
-        "is above the threshold.",
-        "What this cannot tell": "A tie between two columns shows neither a cause nor whether "
-        "the data is fair. The "
-        "values are those that the data records, and small counts are mostly noise.",
+        "Magnitude": f"The KL divergence between the distribution of {bias['target']} over all items and "
+        "that over one value's items. It is infinite when some label never occurs with the value.",
+        "Prevalence": "The share of items whose value is biased, which means that its magnitude is above "
+        "the threshold.",
+        "What this cannot tell": "A tie between two columns shows neither a cause nor whether the data is "
+        "fair. The values are those that the data records, and small counts are mostly noise.",
     }
     yield Section("terms", "Terms", [Definitions(list(terms.items()))], page_only=True)
 
@@ -190,9 +187,8 @@ def balance_document(balance: Json) -> Document:
         kept = f"Kept {balance['kept']:,} of {items} ({percent(balance['kept'] / balance['items'])})."
         headline = Line(f"{kept} No balanced subset has more than {balance['kept_bound']:,}.", "within")
     outside = (
-        f"Of {plural(before['constrained'], 'checked label')}, {before['violations']:,} had a "
-        "group's share over "
-        f"{points(balance['margin'])} from the target, and now {after['violations']:,} "
+        f"Of {plural(before['constrained'], 'checked label')}, {before['violations']:,} had a group's share "
+        f"over {points(balance['margin'])} from the target, and now {after['violations']:,} "
         f"{'does' if after['violations'] == 1 else 'do'}."
     )
     reasons: dict[tuple[bool, str], list[str]] = defaultdict(list)

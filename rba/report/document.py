@@ -25,10 +25,11 @@ _UNSEEN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff
 
 
 class Line(NamedTuple):
-    """One or more whole sentences."""
+    """One or more whole sentences. A finding's `topic` is a word that stands before them."""
 
     text: str
     tone: Tone | None = None
+    topic: str = ""
 
 
 class Cell(NamedTuple):
@@ -48,6 +49,9 @@ class ReportTable:
         names: How many of the first columns hold names. The others hold figures.
         optional: The columns that a narrow terminal may give up, the last first.
         noun: What the rows are, in the plural, for a table whose last rows may be cut.
+        footnote: What the table must not be read without. The `caption` may be folded away.
+        vital: The places of the rows that are the last to be cut.
+        parts: For each row, the part of the table that it belongs to. A space stands between parts.
     """
 
     id: str
@@ -57,6 +61,9 @@ class ReportTable:
     names: int = 1
     optional: Sequence[str] = ()
     noun: str = ""
+    footnote: str = ""
+    vital: Sequence[int] = ()
+    parts: Sequence[object] = ()
 
     def filled(self) -> dict[str, list[Cell]]:
         columns = {
@@ -149,9 +156,9 @@ class Document:
         title: What kind of report this is, and of what.
         headline: The answer.
         findings: What the headline must not be read without, and what was checked.
+        next_step: What to do now.
         sections: The figures of the first screen.
         cautions: The most important first.
-        next_step: What to do now.
         notes: How the input was read.
         details: What `--verbose` adds and the page folds away. They are worked out only then.
         record: What was run, when, and on which files.
@@ -160,12 +167,17 @@ class Document:
     title: str
     headline: Line
     findings: Sequence[Line] = ()
+    next_step: str = ""
     sections: Sequence[Section] = ()
     cautions: Sequence[str] = ()
-    next_step: str = ""
     notes: Sequence[str] = ()
     details: Callable[[], Iterable[Section]] = tuple
     record: Sequence[tuple[str, str]] = ()
+
+    @property
+    def opening(self) -> list[Line]:
+        """What stands under the headline."""
+        return [line for line in (*self.findings, Line(self.next_step, topic="Next")) if line.text]
 
     def figures(self) -> list[Figure]:
         sections = (*self.sections, *self.details())
@@ -201,10 +213,8 @@ def span(ends: Sequence[float] | None, spec: str) -> str:
 
 
 def bounds(interval: Sequence[float] | None) -> str:
-    """The interval of a gap or a ratio, rounded outward so that it takes little room."""
-    if not interval:
-        return ""
-    return f"{math.floor(100 * interval[0] + 1e-9) / 100:.2f}-{math.ceil(100 * interval[1] - 1e-9) / 100:.2f}"
+    """The interval of a gap or a ratio in a table, with the digits that it has in a sentence."""
+    return "-".join(figure(end, ".3f") for end in interval or ())
 
 
 def rate(value: float | None, interval: Sequence[float] | None = None) -> Cell:

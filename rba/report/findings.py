@@ -16,6 +16,7 @@ from rba.report.document import (
     TONES,
     Cell,
     ReportTable,
+    amount,
     bounds,
     capital,
     figure,
@@ -29,7 +30,7 @@ Audits: TypeAlias = Mapping[str, Json]
 
 CAVEATS = {
     "regrouped": "mostly by changing the predicted group",
-    "shut_out": "a group is losing out inside that margin",
+    "shut_out": "a group is losing out inside the margin",
     "attribute": "a group column alone does not match",
     "unchecked": "not every requirement could be checked",
     "guessed_groups": "only by estimated groups",
@@ -118,7 +119,17 @@ def is_clear(audit: Json) -> bool:
 def deciding(audit: Json) -> str:
     """The findings that make an audit's result, as clauses."""
     found = [finding for finding in audit["requirements"] if finding["met"] is audit["passed"]]
-    return listed([stated(finding, reference_name(audit)) for finding in found], 4, "; ")
+    return clauses(found, reference_name(audit))
+
+
+def clauses(findings: Sequence[Json], reference: str) -> str:
+    """Findings with one result. Of three or more, the first is stated and the table has the others."""
+    if len(findings) <= 2:
+        return "; ".join(stated(finding, reference) for finding in findings)
+    results = {each["met"] for each in findings}
+    result = {True: "are met", False: "are missed", None: "could not be checked"}[findings[0]["met"]]
+    others = f"{len(findings) - 1} more requirements {result if len(results) == 1 else 'are in the table'}"
+    return f"{stated(findings[0], reference)}; {others}"
 
 
 def stated(finding: Json, reference: str = "the reference") -> str:
@@ -131,7 +142,9 @@ def stated(finding: Json, reference: str = "the reference") -> str:
         labels, count = plural(finding["checked"], "checked label"), finding["violations"]
         if met:
             return f"the groups' shares of {labels} are within {points(limit)} of those in {reference}"
-        return f"in {count:,} of {labels}, a group's share is over {points(limit)} from that in {reference}"
+        return f"a group's share is over {points(limit)} from that in {reference} in {count:,} of {labels}"
+    if kind is TOTAL and finding.get("hidden"):
+        return f"the number of items that get a label is {'' if met else 'not '}as required"
     if kind is TOTAL and isinstance(limit, str):
         moved = "is kept" if met else f"moves by {figure_of(finding)}"
         return f"the number of items that get a label {moved}"
@@ -141,10 +154,12 @@ def stated(finding: Json, reference: str = "the reference") -> str:
         against = f"{'at or above' if met else 'below'} the required {limit:g}"
     else:
         against = f"{'within' if met else 'above'} the limit of {limit:g}"
-    label = _spared(finding) or f" of '{finding['label']}'" * (finding["checked"] > 1)
-    worst = f", the worst of {finding['checked']:,} labels," * (finding["checked"] > 2)
-    worst = worst or ", the worst stratum," * (len(finding.get("strata") or ()) > 1)
-    subject = f"the {kind.title}{label}{where}{worst}"
+    label = _spared(finding) or (f" of '{finding['label']}'" if finding["checked"] > 1 else "")
+    subject = f"the {kind.title}{label}{where}"
+    if finding["checked"] > 2:
+        subject += f", the worst of {finding['checked']:,} labels,"
+    elif len(finding.get("strata") or ()) > 1:
+        subject += ", the worst stratum,"
     if met and finding.get("small_groups"):
         missed = "below the required" if kind.ratio else "above the limit of"
         return (
@@ -173,9 +188,12 @@ def figure_of(finding: Json) -> str:
         return f"{finding['violations']:,} of {finding['checked']:,}"
     if finding.get("hidden"):
         return "hidden"
+    if finding.get("met") and finding.get("small_groups"):
+        # Its value is only the most favourable that the intervals allow.
+        return "unclear"
     if kind is TOTAL:
         return f"{round(value, 2):,.10g}"
-    if "met" not in finding:
+    if finding.get("limit") is None:
         return figure(value, ".3f")
     sign = -1 if kind.ratio else 1
     enough = (d for d in range(3, 9) if (sign * round(value, d) <= sign * finding["limit"]) == finding["met"])
@@ -187,9 +205,8 @@ def cell_of(finding: Json | None) -> Cell:
     if finding is None:
         return Cell(NOTHING)
     shown = family(finding) is not TOTAL and not family(finding).is_margin
-    return Cell(
-        figure_of(finding), TONES[finding.get("met")], bounds(finding.get("interval") if shown else None)
-    )
+    tone = None if finding.get("limit") is None else TONES[finding["met"]]
+    return Cell(figure_of(finding), tone, bounds(finding.get("interval") if shown else None))
 
 
 def name_of(finding: Json) -> str:
@@ -200,12 +217,13 @@ def name_of(finding: Json) -> str:
     if kind is TOTAL:
         kept = isinstance(finding["limit"], str)
         return "Change in a label's total" if kept else f"Items that get '{finding['label']}'"
-    return capital("worst " * (finding.get("checked", 0) > 2) + kind.title + _spared(finding))
+    name = kind.title + _spared(finding)
+    return f"Worst {name}" if finding.get("checked", 0) > 2 else capital(name)
 
 
 def _spared(finding: Json) -> str:
     """Of an adverse label, a ratio is taken of the part of each group that does not get it."""
-    return f" of not getting '{finding['label']}'" * (finding.get("among") == "spared")
+    return f" of not getting '{finding['label']}'" if finding.get("among") == "spared" else ""
 
 
 def defined(findings: Sequence[Json]) -> str:
@@ -225,6 +243,7 @@ def results(
     *,
     title: str = "",
     remark: str = "",
+    lost: float | None = None,
     explained: bool = True,
 ) -> ReportTable:
     """Each requirement's figure, then the task's, with a column for each audit.
@@ -232,6 +251,7 @@ def results(
     Args:
         audits: By their headers.
         changed: For each audit, the decisions that differ from the model's own.
+        lost: The nats of score that the second audit's decisions give up.
         explained: Whether the caption says what the figures mean.
     """
     each = list(audits.values())
@@ -248,19 +268,18 @@ def results(
     ]
     skew = list(_skew(each))
     others = [*((name, cells) for name, cells, _ in skew), *_task(each, changed)]
+    if lost:
+        others.append(("Score lost, in nats", [NOTHING, amount(lost), NOTHING]))
     rows += [(name, "", cells) for name, cells in others if set(cells) - {NOTHING}]
     columns = {header: [row[2][place] for row in rows] for place, header in enumerate(audits)}
-    meanings = joined(
-        defined(first["requirements"]),
-        *(meaning for *_, meaning in skew),
-    )
+    meanings = joined(defined(first["requirements"]), *(meaning for *_, meaning in skew))
     intervals = any(isinstance(cell, Cell) and cell.note for row in rows for cell in row[2])
     return ReportTable(
         id,
         {"Figure": [row[0] for row in rows], "Required": [row[1] for row in rows], **columns},
         title,
-        joined(meanings, "Ranges are 95% intervals." * intervals, remark) if explained else remark,
-        optional=["Required"] * (len(required) <= 1),
+        joined(meanings, "Ranges are 95% intervals." if intervals else "", remark) if explained else remark,
+        optional=["Required"] if len(required) <= 1 else [],
     )
 
 

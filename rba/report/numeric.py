@@ -11,8 +11,8 @@ import numpy as np
 
 from rba.core.json_values import Json
 from rba.core.words import percent, plural
+from rba.report.answer import answer
 from rba.report.audit import selection_table
-from rba.report.calibration import answer, checked, next_step
 from rba.report.canvas import as_percent, inches, legend_below, short
 from rba.report.document import (
     NOTHING,
@@ -92,11 +92,10 @@ class OutputKind:
 
     def calibration_document(self, summary: Json) -> Document:
         before, after, holdout = summary["before"], summary["after"], summary["holdout"]
-        headline, findings = answer(summary, doubtful=False, noun=self.noun)
         fitted = self.results(
             "this-corpus", {"Model": before, "Calibrated": after, "Rule": summary["rule"]["after"]}
         )
-        remark = f"Calibrated {self.name} are for these {self.noun}s alone, and the rule is for new ones."
+        remark = f"Calibrated is the fix of these {self.noun}s, and Rule is what you deploy."
         sections = [Section("fitted", "Result", [replace(fitted, caption=joined(fitted.caption, remark))])]
         if holdout:
             new = self.results("holdout", {"Model": holdout["before"], "With the rule": holdout["after"]})
@@ -107,23 +106,14 @@ class OutputKind:
                 ),
                 Section("fitted", "", [fitted], spare=True),
             ]
-        return Document(
-            title=f"Calibration of {summary['corpus']} by {attribute_of(before)}",
-            headline=headline,
-            findings=[*findings, Line(joined(self.cost(summary), checked(summary)))],
-            sections=[*sections, self.groups({"Model": before, "Calibrated": after})],
-            cautions=[caution["message"] for caution in summary["cautions"]],
-            next_step=next_step(summary),
-            record=[("Items", f"{summary['corpus']}, {plural(summary['items'], self.noun)}")],
-        )
+        sections.append(self.groups({"Model": before, "Calibrated": after}))
+        return replace(answer(summary, self.cost(summary), self.noun), sections=sections)
 
 
 def _changed(summary: Json, noun: str) -> str:
     count, items = summary["changed"], summary["items"]
-    return (
-        f"{count:,} of {plural(items, noun)} ({percent(count / items)}), and kept their order "
-        "within each group."
-    )
+    share = percent(count / items)
+    return f"{count:,} of {plural(items, noun)} ({share}), and kept their order within each group."
 
 
 def _score_cost(summary: Json) -> str:
@@ -196,6 +186,8 @@ def _curves(audits: Audits, names: list[str]) -> list[Panel]:
 def _ranking_cost(summary: Json) -> str:
     bound, conflicts = summary["score_lost_bound"], summary["conflicts"]
     least = "" if bound is None or conflicts else f", and no answer can cost less than {amount(bound)}"
+    if summary["status"] == "optimal" and not conflicts:
+        least = ", the least possible"
     return joined(
         *(
             f"The nearest limit that can be met is {each['nearest']:g}, and these lists meet it."
@@ -223,7 +215,7 @@ def _ranking_results(id: str, audits: Audits) -> ReportTable:
     caption = joined(
         defined(first["gaps"]),
         "Exposure is the attention that a rank gets: 1 for the first, and less below.",
-        "NDCG is 1 for the best order by true relevance." * judged,
+        "NDCG is 1 for the best order by true relevance." if judged else "",
         "Ranges are 95% intervals.",
     )
     return ReportTable(id, columns, caption=caption)

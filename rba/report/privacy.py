@@ -6,14 +6,16 @@ table, plot or tooltip can show them.
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import permutations
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
+from rba.constraints.families import TOTAL
 from rba.core.json_values import Json
 from rba.core.names import intersect, split_intersection
 from rba.core.words import listed, plural
@@ -21,7 +23,7 @@ from rba.metrics.intervals import ratio_to_highest_intervals
 from rba.report.document import Line
 
 FEWEST_SHOWN = 5
-HIDDEN_SENTENCE = "A statement about a hidden group is left out here."
+HIDDEN_SENTENCE = "A statement about hidden figures is left out here."
 
 Values: TypeAlias = tuple[str, ...]
 """A group, by its value in each of its columns. A stratum's values come last."""
@@ -40,28 +42,103 @@ _RATIOS = (
 
 
 def hide_small(summary: Json) -> Json:
-    """A copy of any summary without the figures of its `hidden_groups`.
+    """A copy of any summary without the figures that would give away the decisions of under five people.
 
-    An entry about such a group keeps its name, has None for each figure, and gains `hidden: True`. So does a
-    gap or a ratio that one of them makes. A sentence that names one, or quotes such a gap, is replaced.
+    An entry about one of the `hidden_groups` keeps its name, has None for each figure, and gains `hidden:
+    True`. So does a gap or a ratio that one of them makes. A sentence that names one, or quotes such a gap,
+    is replaced. The copy's `hiding` says what is gone.
     """
-    hidden = _hidden(summary)
-    return dict(_Redaction(summary, hidden).of(summary)) if hidden else summary
+    hidden, shown = _hidden(summary), copy.deepcopy(summary)
+    thin, strays = _hide_thin_error_rates(shown), _hide_ungrouped(shown)
+    if hidden:
+        shown = _Redaction(summary, hidden).of(shown)
+    return {**shown, "hiding": {"groups": _names(hidden), "error_rates": thin, "totals": strays}}
 
 
 def hidden_groups(summary: Json) -> list[str]:
     """The groups of under five people, and those that would let their figures be worked out from totals."""
-    return sorted(" & ".join(values) for values in _hidden(summary))
+    return _names(_hidden(summary))
 
 
-def hiding_notice(hidden: Sequence[str]) -> Line:
-    return Line(
-        f"This page hides the figures of {plural(len(hidden), 'group')} ({listed(hidden, 4, '; ')}), which "
-        f"would show the decisions of under {FEWEST_SHOWN} people, alone or by subtraction from a "
-        "total. They "
-        "still count in the result. --show-small shows them, and the JSON has them all.",
-        "quiet",
+def _names(hidden: set[Values]) -> list[str]:
+    return sorted(" & ".join(values) for values in hidden)
+
+
+def hiding_notices(summary: Json) -> list[Line]:
+    """What `hide_small` took out of this summary, if anything."""
+    hiding, parts = summary.get("hiding", {}), []
+    if groups := hiding.get("groups"):
+        parts.append(f"the figures of {plural(len(groups), 'group')} ({listed(groups, 4, '; ')})")
+    if hiding.get("error_rates"):
+        parts.append("some error rates")
+    if hiding.get("totals"):
+        parts.append("the totals that count people with no known group")
+    text = (
+        f"This page hides {' and '.join(parts)}, which would show the decisions of under {FEWEST_SHOWN} "
+        "people, alone or by subtraction from a total. They still count in the result. --show-small shows "
+        "them, and the JSON has them all."
     )
+    return [Line(text, "quiet")] if parts else []
+
+
+def _audits(summary: Json) -> list[Any]:
+    """The audits of labels that a summary is or holds."""
+    return [each for each in _objects(summary) if "focus" in each and each.get("labels")]
+
+
+def _hide_thin_error_rates(summary: Json) -> bool:
+    """In place. If one person of a large group truly has a label, its miss rate is that person's decision."""
+    names: set[str] = set()
+    for audit in _audits(summary):
+        groups = {group["group"]: group for group in audit["groups"]}
+        thin = {
+            (label["label"], name)
+            for label in audit["labels"]
+            for name, cell in label["groups"].items()
+            if _is_thin(cell, groups[name])
+        }
+        for label in audit["labels"]:
+            for name in (name for name in label["groups"] if (label["label"], name) in thin):
+                # With the selection rate, either error rate gives the other.
+                label["groups"][name] |= dict.fromkeys(("false_positive_rate", "false_negative_rate"))
+                if len(audit["labels"]) == 2:
+                    groups[name]["error_rate"] = None
+        for finding in (*audit["requirements"], *audit["gaps"]):
+            on_errors = finding.get("among") in ("true", "false")
+            if on_errors and any((finding["label"], name) in thin for name in finding["groups"]):
+                finding |= _marked(finding)
+        names |= {name for _, name in thin}
+    for each in _objects(summary) if names else ():
+        telling = any(name in (each.get("message") or "") for name in names)
+        if telling and each.get("code") == "error_gap":
+            cast("Json", each)["message"] = HIDDEN_SENTENCE
+    return bool(names)
+
+
+def _is_thin(cell: Json, group: Json) -> bool:
+    """Whether a few of the group's people, but some, truly have the cell's label or truly lack it."""
+    if not cell.get("true_count") or not group["items"]:
+        return False
+    having = cell["true_count"] * group["rows"] / group["items"]
+    return having < FEWEST_SHOWN or 0.5 <= group["rows"] - having < FEWEST_SHOWN
+
+
+def _hide_ungrouped(summary: Json) -> bool:
+    """In place. A total, less every group's count, is the decisions of those with no group."""
+    if not any(0 < (audit["ungrouped"] or 0) < FEWEST_SHOWN for audit in _audits(summary)):
+        return False
+    for audit in _audits(summary):
+        for label in audit["labels"]:
+            label["total"] = None
+    for each in list(_objects(summary)):
+        entry = cast("Json", each)
+        if entry.get("name") == TOTAL.name and "met" in entry:
+            entry |= _marked(entry)
+        elif "gained" in entry and entry["group"] is None:
+            entry["hidden"] = True
+        elif entry.get("code") == "total_moved":
+            entry["message"] = HIDDEN_SENTENCE
+    return True
 
 
 def _hidden(summary: Json) -> set[Values]:

@@ -11,7 +11,8 @@ import numpy as np
 
 from rba.core.json_values import Json
 from rba.core.words import plural
-from rba.report.calibration import changed, moves
+from rba.report.answer import changed
+from rba.report.calibration import moves
 from rba.report.canvas import BAND, BLUE, GREY, INK, RED, legend_below, short
 from rba.report.document import (
     Document,
@@ -57,7 +58,10 @@ def apply_document(summary: Json) -> Document:
     table = replace(
         moves("moves", summary["moves"], summary.get("positive")), title="Who gained or lost a label"
     )
-    next_step = "A fixed rule can miss its limits on new items, so measure these with rba audit."
+    next_step = (
+        "A fixed rule can miss its limits on new items. To measure these, run "
+        "rba audit --rule RULE --predictions FILE on the file that was written."
+    )
     if stream:
         next_step = (
             "rba state explain STATE ID says why one item got its answer, and rba state override changes it."
@@ -106,6 +110,10 @@ def monitor_document(summary: Json) -> Document:
         "Limit": figures(alarms, "limit", "g"),
     }
     caption = "Each requirement is shown where it first raised an alarm, or else where it is nearest to one."
+    refit = (
+        "Fit the rule again on recent items with rba calibrate, or serve it with --state, which keeps the "
+        "limits while it decides."
+    )
     return Document(
         title=f"Monitor of the decisions in {summary['source']}",
         headline=Line(summary["headline"], tone),
@@ -127,9 +135,7 @@ def monitor_document(summary: Json) -> Document:
             *(f"Not watched: {each['name']}, as {each['reason']}." for each in summary["unwatched"]),
             *summary["warnings"],
         ],
-        next_step="Fit the rule again on recent items with rba calibrate, or serve it with "
-        "--state, which keeps "
-        "the limits while it decides." * bool(alarms),
+        next_step=refit if alarms else "",
         details=lambda: [
             Section(
                 "raised",
@@ -157,9 +163,8 @@ def _courses(watched: Sequence[Json], alarms: Sequence[Json]) -> Figure | None:
     shown = [each for each in watched if not each.get("hidden")]
     caption = (
         "A difference is the second group's rate less the first's. The shaded side is inside the limit. "
-        "A stretch is a twentieth of the decisions, and some "
-        "fall outside "
-        "by chance. A red bar spans the decisions that raised the alarm."
+        "A stretch is a twentieth of the decisions, and some fall outside by chance. A red bar spans the "
+        "decisions that raised the alarm."
     )
     panels = [course(each, first.get(each["name"])) for each in shown]
     return Figure("monitor", lambda: panels, caption) if panels else None

@@ -101,18 +101,19 @@ def label_table(audits: Audits) -> ReportTable | None:
         "Count": figures((new for _, new in pairs), "count", ",.0f") if first["items"] is not None else None,
     }
     doubtful = any(new["status"] == "inconclusive" for _, new in pairs)
-    caption = "Inconclusive means outside the margin, with a 95% interval that reaches inside." * doubtful
+    caption = "Inconclusive means outside the margin, with a 95% interval that reaches inside."
     title = "One group's share of each label"
-    return ReportTable("label-table", columns, title, caption, 3, ("Count", "True labels"), "labels")
+    return ReportTable(
+        "label-table", columns, title, caption if doubtful else "", 3, ("Count", "True labels"), "labels"
+    )
 
 
 def scale(audits: Audits) -> Section:
     """Amplification with its interval, above the figures that put it in scale."""
     first = first_of(audits)
     why = (
-        "Few items give noisy shares, and another mix of groups gives other shares, even with a "
-        "perfect model. "
-        "The true labels themselves show what such a model would give on these items."
+        "Few items give noisy shares, and another mix of groups gives other shares, even with a perfect "
+        "model. The true labels themselves show what such a model would give on these items."
     )
     parts: list[Line | ReportTable] = [Line(why)] if first["constrained"] else []
     for caption, audit in audits.items():
@@ -163,9 +164,8 @@ def unprotected(audit: Json) -> Iterator[Line | Points]:
             [f"{group}: {listed(labels, 200)}." for group, labels in found.items()], "Unprotected groups"
         )
         yield Line(
-            f"Where a group's share in {reference_name(audit)} is no more than the margin, it could "
-            "be shut out "
-            "of the label, and the label would still pass.",
+            f"Where a group's share in {reference_name(audit)} is no more than the margin, it could be shut "
+            "out of the label, and the label would still pass.",
             "quiet",
         )
 
@@ -175,25 +175,25 @@ def terms(audit: Json) -> Iterator[tuple[str, str]]:
     yield "Share", "If 70 of 100 cooks are women, their share of the label 'cook' is 70%."
     yield (
         "Amplification",
-        "A model that makes 85 of its 100 cooks women amplifies that skew by +0.15. The figure is "
-        "the mean over "
-        "the checked labels. Gains and losses can cancel in it.",
+        "A model that makes 85 of its 100 cooks women amplifies that skew by +0.15. The figure is the mean "
+        "over the checked labels. Gains and losses can cancel in it.",
     )
     yield (
         "Deviation",
         f"The largest difference between a group's predicted share and its share in {source}, as a mean over "
         "the checked labels. Nothing cancels in it.",
     )
-    seen = f" and has {plural(rules['min_count'], 'example')} in {source}" * (source != "the reference")
+    seen = (
+        "" if source == "the reference" else f" and has {plural(rules['min_count'], 'example')} in {source}"
+    )
+    cap = "Here the share of a group that already leads a label may not rise at all: that is its cap."
+    margin, times = points(rules["margin"]), plural(max(rules["min_predicted"], 1), "time")
     yield (
         "Margin",
         joined(
-            "A label is outside the margin when some group's share is off by over "
-            f"{points(rules['margin'])}.",
-            "Here the share of a group that already leads a label may not rise at all: that is its cap."
-            * rules["no_amplification"],
-            "It is checked if it is predicted at least "
-            f"{plural(max(rules['min_predicted'], 1), 'time')}{seen}.",
+            f"A label is outside the margin when some group's share is off by over {margin}.",
+            cap if rules["no_amplification"] else "",
+            f"It is checked if it is predicted at least {times}{seen}.",
         ),
     )
 

@@ -23,7 +23,7 @@ from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
 from rba.report import audit, calibration, comparison, datasets, numeric, serving
 from rba.report.document import Document
-from rba.report.privacy import hidden_groups, hide_small, hiding_notice
+from rba.report.privacy import hide_small, hiding_notices
 
 if TYPE_CHECKING:
     from rba.report.terminal import Printed
@@ -103,11 +103,14 @@ class Reported(Printable):
         """Write the files that go with the summary and the page."""
 
 
-def terminal_report(summary: Mapping[str, Any], *, verbose: bool = False) -> Printed:
-    """What a command prints: a first screen, or with `verbose` everything."""
+def terminal_report(
+    summary: Mapping[str, Any], *, verbose: bool = False, folder: Path | None = None
+) -> Printed:
+    """What a command prints: a first screen, or with `verbose` everything. `folder` is where it was saved."""
     from rba.report.terminal import Printed
 
-    return Printed(document_of(summary), verbose=verbose)
+    saved = {} if folder is None else {"folder": str(folder)}
+    return Printed(document_of({**summary, **saved}), verbose=verbose)
 
 
 def render_report(summary: Mapping[str, Any], *, show_small: bool = False) -> str:
@@ -125,14 +128,14 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
     if (kind := summary.get("format", "")) not in DOCUMENTS:
         raise InputError(f"there is no report for the format {kind!r}, only for {', '.join(DOCUMENTS)}")
     whole = current_summary(check_format(summary, kind, 1, "the summary"))
-    hidden = [] if show_small else hidden_groups(whole)
     build = DOCUMENTS[kind]
     if output := numeric.KINDS.get(whole.get("before", whole).get("basis")):
         build = {"rba-audit": output.audit_document, "rba-summary": output.calibration_document}[kind]
-    document = build(hide_small(whole) if hidden else whole)
+    shown = whole if show_small else hide_small(whole)
+    document = build(shown)
     return replace(
         document,
-        findings=[*document.findings, *([hiding_notice(hidden)] if hidden else ())],
+        findings=[*document.findings, *hiding_notices(shown)],
         cautions=list(dict.fromkeys(document.cautions)),
         notes=whole.get("notes", ()),
         record=[*document.record, *_record(whole)],

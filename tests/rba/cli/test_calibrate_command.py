@@ -105,7 +105,7 @@ def test_the_report_keeps_its_promises_apart_in_80_columns(census):
         "built-in census",
         "not the same as fair",
         "Checked 11 of 14",
-        "nats of log-probability",
+        "Accuracy goes from",
         "law forbids",
     ):
         assert phrase in text

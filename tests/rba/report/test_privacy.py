@@ -280,3 +280,28 @@ def test_every_kind_of_page_and_plot_is_drawn_without_a_figure_of_the_small_grou
     for figure in document_of(summary, show_small=False).figures():
         assert "Dd" not in "".join(tip for panel in figure.panels() for tip in panel.tips)
         assert drawn(summary, figure.name, show_small=False)
+
+
+def test_an_error_rate_among_a_few_people_is_hidden(words):
+    def page(caught, **options):
+        """Of the 40 people in Cc one is truly a yes, and is `caught` or not."""
+        table = people({"Aa": (50, 50), "Bb": (40, 60), "Cc": (10, 30)})
+        table["true_label"] = ["yes", "no"] * 100 + ["no"] * 40
+        table["true_label"][200 if caught else 239] = "yes"
+        result = rba.audit(table, group="race", positive="yes", require={"parity": 0.3}).to_dict()
+        return words(result, **options)
+
+    for table in ("rates", "cell-table", "groups"):
+        assert page(True).tables[table] == page(False).tables[table]
+        assert page(True, show_small=True).tables[table] != page(False, show_small=True).tables[table]
+    assert "hides some error rates" in page(True).text and "100.0%" not in page(False).text
+
+
+def test_the_page_is_the_same_whatever_one_person_without_a_group_was_given(words):
+    def page(label, **options):
+        table = people({"Aa": (30, 70), "Bb": (20, 80)})
+        table = {"label": [*table["label"], label], "race": [*table["race"], None]}
+        result = rba.audit(table, group="race", positive="yes", require={"parity": 0.3}).to_dict()
+        return words(result, **options).text
+
+    assert page("yes") == page("no") and page("yes", show_small=True) != page("no", show_small=True)

@@ -1,5 +1,6 @@
 """The first screen leads with the answer and fits, and `--verbose` keeps the rest."""
 
+import io
 import json
 import re
 import subprocess
@@ -7,11 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 import rba
 from rba.examples import census
 from rba.report.document import figure
 from rba.report.findings import figure_of
+from rba.report.summaries import terminal_report
 from tests.rba.auditing.builders import audit_counts
 from tests.rba.commands import run
 from tests.rba.report.pages import FORMATS, flat, shown, summary
@@ -25,7 +28,7 @@ def rows(text):
 
 
 def opening(result):
-    return flat(shown(result).split("\n\n")[0])
+    return flat(shown(result).partition("Next:")[0])
 
 
 def bias_of(table, groups, target="y", attribute="s"):
@@ -65,8 +68,9 @@ def test_cautions_fold_away_and_verbose_has_them_all():
     folded = [message for message in result["after"]["warnings"] if message["message"] not in short]
     assert folded and re.search(r"--verbose to see \d+ more cautions", short) and "law forbids" in short
     assert all(warning["message"] in whole for warning in result["after"]["warnings"])
-    assert short.index("by sex") < short.index("nats of log-probability") < short.index("Next:")
-    assert sum(message in short for message in messages) >= 2
+    places = [short.index(words) for words in ("by sex", "Found:", "Fix:", "Rule:", "Next:")]
+    assert places == sorted(places) and sum(message in short for message in messages) >= 2
+    assert f"{result['score_lost']:,.2f} nats of log-probability" in whole
     assert "Gained" in whole and all(label["label"] in whole for label in result["after"]["labels"])
 
 
@@ -87,7 +91,58 @@ def test_a_yes_or_no_shows_the_thresholds_that_the_rule_decides_by():
         scores = {"no": [1.002 - cut, 0.998 - cut], "yes": [cut - 0.002, cut + 0.002], "age": [group] * 2}
         assert list(result.rule.apply(scores).labels) == ["no", "yes"]
     assert "the demographic parity difference is" in flat(text)
-    assert "correct decisions" in flat(text) and "Amplification" not in text
+    assert f"Accuracy goes from {result.before.accuracy:.2%} to {result.after.accuracy:.2%}" in flat(text)
+    assert "probability is above the group's threshold" in flat(text) and "Amplification" not in text
+
+
+def test_a_risk_score_gives_its_label_below_the_threshold():
+    risk = np.concatenate([np.linspace(0.02, 0.6, 100), np.linspace(0.3, 0.98, 100)])
+    table = {"risk": risk, "age": ["old"] * 100 + ["young"] * 100}
+    reading = {"score_column": "risk", "positive": "good", "lower_is_better": True, "group": "age"}
+    result = rba.calibrate(table, require={"parity": 0.1}, **reading)
+    text = shown(result.to_dict(), verbose=True)
+    assert "gives 'good' where the model's score is below the group's threshold" in flat(text)
+    cut = float(next(line for line in text.splitlines() if line.startswith("young  ")).split()[-1])
+    decided = result.rule.apply({"risk": [cut - 0.002, cut + 0.002], "age": ["young"] * 2})
+    assert [label == "good" for label in decided.labels] == [True, False]
+
+
+def decisions(groups, rows=40, **columns):
+    """Simulated: the nth group is flagged in n of its rows."""
+    flagged = ["flag" if row <= n else "pass" for n in range(len(groups)) for row in range(rows)]
+    return {"label": flagged, "race": np.repeat(groups, rows), **columns}
+
+
+def test_an_impact_ratio_says_which_side_it_took_for_the_wanted_one():
+    table, asked = decisions(list("abcdefgh")), {"group": "race", "require": {"impact": 0.8}}
+    assert "If it is a harm, add --adverse flag." in flat(str(rba.audit(table, positive="flag", **asked)))
+    text = str(rba.audit(table, positive="flag", adverse="flag", **asked))
+    assert "--adverse" not in text and "is spared 'flag'" in text
+
+
+def test_a_table_that_is_cut_keeps_the_groups_that_decide_the_verdict():
+    groups = [f"g{n:02}" for n in range(39)]
+    text = str(rba.audit(decisions(groups), group="race", favorable="pass", require={"impact": 0.8}))
+    assert {"g00", "g38"} <= {row[0] for row in rows(text)} and "more rows" in text
+
+
+def test_strata_are_shown_where_nothing_is_required():
+    table = decisions(list("abcd"), rows=80, job=["cook", "pilot"] * 160)
+    text = str(rba.audit(table, group="race", within="job", positive="pass"))
+    assert "The impact ratio in each stratum" in text and {"cook", "pilot"} <= {row[0] for row in rows(text)}
+
+
+@pytest.mark.parametrize("length", [1, 30, 900])
+def test_no_first_screen_is_too_long_or_has_a_line_that_ends_in_a_space(length):
+    table = decisions([letter * length for letter in "abcd"], rows=240, job=list("uvwxyz") * 160)
+    table["true_label"] = table["label"][::-1]
+    asked = {"impact": 0.999, "parity": 0.001, "odds": 0.001, "opportunity": 0.001, "fpr": 0.001}
+    result = rba.audit(table, group="race", within="job", adverse="flag", require=asked).to_dict()
+    result["notes"] = [f"file {n}: note {n}" for n in range(50)]
+    console = Console(width=80, record=True, file=io.StringIO())
+    console.print(terminal_report(result))
+    lines = console.export_text().splitlines()
+    assert len(lines) <= 38 and "--verbose" in lines[-1] and lines == [line.rstrip() for line in lines]
 
 
 def test_a_match_that_leaves_the_rates_far_apart_says_so_first():
@@ -138,13 +193,19 @@ def test_the_headline_says_what_a_pass_must_not_be_read_without():
 
 
 def test_new_items_lead_and_a_rule_that_is_unlikely_to_hold_is_not_called_met():
-    result = with_rule(summary("income"), likely=True, outlook="It should hold.")
+    result = with_rule(summary("income"), likely=True, probability_met=0.93)
     text = opening(result)
-    assert text.startswith("Met on 5,000 new items held out, by sex") and "It should hold." in text
+    assert text.startswith("Met on 5,000 new items held out, by sex") and "new items is about 93%" in text
     assert f"the impact ratio is {result['holdout']['after']['requirements'][0]['value']:.3f}" in text
-    for holdout in (result["holdout"], None):
-        text = opening(with_rule({**result, "holdout": holdout}, likely=False, outlook="Other is too small."))
-        assert text.startswith("Other is too small.") and not re.search(r"\bmet\b", text, re.IGNORECASE)
+    short = {"name": "impact", "label": "yes", "group": "Other", "among": "all", "stratum": None}
+    short |= {"items": 40, "items_needed": 300, "total_items_needed": 37_500}
+    missing = {**result["holdout"], "after": result["holdout"]["before"], "clear_miss": False}
+    for holdout in (result["holdout"], missing, None):
+        low = with_rule({**result, "holdout": holdout}, likely=False, probability_met=0.2, too_small=short)
+        headline, _, rest = flat(shown(low)).partition("Found:")
+        assert "cannot be relied on" in headline and not re.search(r"\bmet\b", headline, re.IGNORECASE)
+        assert "'Other' is too small, with 40 items where about 300 are needed" in headline
+        assert "about 20%" in rest and "Next: Fit on about 37,500 items" in rest
     missed = {**result["holdout"], "after": result["holdout"]["before"], "clear_miss": True}
     text = opening({**result, "holdout": missed})
     assert text.startswith("Not met on 5,000 new items") and "Sampling error cannot explain" in text
@@ -152,7 +213,7 @@ def test_new_items_lead_and_a_rule_that_is_unlikely_to_hold_is_not_called_met():
     assert (
         text.startswith("On 5,000 new items")
         and "within sampling error" in text
-        and "Next: rba apply" in text
+        and "rba apply rule.json" in text
     )
 
 
@@ -228,6 +289,7 @@ def test_a_sweep_tells_a_held_out_miss_from_what_was_not_checked():
 def test_the_demo_fits_a_screen(tmp_path):
     lines = run(f"calibrate --margin 0.05 --split dev --out {tmp_path}").stdout.splitlines()
     assert len(lines) <= 40 and max(map(len, lines[:-1])) <= 80
+    assert "is too rare" in flat("\n".join(lines[:3])) and lines == [line.rstrip() for line in lines]
 
 
 @pytest.mark.slow

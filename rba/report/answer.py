@@ -288,19 +288,22 @@ def label_cost(summary: Json) -> str:
 
 
 def score_lost(summary: Json) -> str:
-    """The cost by the model's own scores, against the least that is possible."""
-    lost, bound = summary["score_lost"], summary["score_lost_bound"]
-    text = f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}"
-    if summary["objective"] == "accuracy" and summary["mode"] == "decision":
-        wrong = (
-            f"about {plural(round(lost), 'correct decision')}" if lost >= 1 else "under 1 correct decision"
-        )
-        text = f"The model expects that to cost {wrong}"
+    """The cost by the model's own scores."""
+    lost = summary["score_lost"]
+    if summary["objective"] != "accuracy" or summary["mode"] != "decision":
+        return f"By the model's own scores, that costs {amount(lost)} {score_unit(summary)}{least(summary)}."
+    wrong = f"about {plural(round(lost), 'correct decision')}" if lost >= 1 else "under 1 correct decision"
+    return f"The model expects that to cost {wrong}{least(summary)}."
+
+
+def least(summary: Json) -> str:
+    """The end of a sentence on the score lost: how it stands to the least that is possible."""
+    bound = summary["score_lost_bound"]
     if summary["status"] == "optimal":
-        return f"{text}, the least possible."
+        return ", the least possible"
     if summary["status"] == "feasible" and bound is not None and not bound_sees_truth(summary):
-        return f"{text}, and no answer can cost less than {amount(bound)}."
-    return f"{text}."
+        return f", and no answer can cost less than {amount(bound)}"
+    return ""
 
 
 def score_unit(summary: Json) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rba.core.json_values import Json
 from rba.core.words import percent, plural
-from rba.report.answer import answer
+from rba.report.answer import answer, least
 from rba.report.audit import selection_table
 from rba.report.canvas import as_percent, inches, legend_below, short
 from rba.report.document import (
@@ -117,7 +117,7 @@ def _changed(summary: Json, noun: str) -> str:
 
 
 def _score_cost(summary: Json) -> str:
-    lost = f"The summed squared change is {amount(summary['score_lost'])}, the least possible."
+    lost = f"The summed squared change is {amount(summary['score_lost'])}{least(summary)}."
     return f"Changed {_changed(summary, 'score')} {lost}"
 
 
@@ -184,17 +184,13 @@ def _curves(audits: Audits, names: list[str]) -> list[Panel]:
 
 
 def _ranking_cost(summary: Json) -> str:
-    bound, conflicts = summary["score_lost_bound"], summary["conflicts"]
-    least = "" if bound is None or conflicts else f", and no answer can cost less than {amount(bound)}"
-    if summary["status"] == "optimal" and not conflicts:
-        least = ", the least possible"
     return joined(
         *(
             f"The nearest limit that can be met is {each['nearest']:g}, and these lists meet it."
-            for each in conflicts
+            for each in summary["conflicts"]
         ),
         f"Changed the rank of {_changed(summary, 'candidate')}",
-        f"That costs {amount(summary['score_lost'])} of the scores summed by exposure{least}.",
+        f"That costs {amount(summary['score_lost'])} of the scores summed by exposure{least(summary)}.",
     )
 
 

@@ -135,7 +135,7 @@ class Printed:
         hidden = {"more caution": len(cautions) - room.cautions, "more note": len(read) - room.notes}
         more = [plural(count, noun) for noun, count in hidden.items() if count > 0]
         if folded:
-            more.append("the details")
+            more = [", ".join(more), "the details"] if more else ["the details"]
         closing = _together(
             warning_lines(cautions[: room.cautions]),
             notes(read[: room.notes]),

@@ -93,8 +93,8 @@ def test_the_result_prints_and_saves_what_the_command_does(result, tmp_path):
     }
     assert json.loads((tmp_path / "summary.json").read_text()) == result.to_dict()
     assert np.array_equal(rba.Rule.load(tmp_path / "rule.json").offsets, result.rule.offsets)
-    assert "Met on this corpus" in str(result)
-    assert "Met on this corpus" in result._repr_html_()
+    assert "new items held out, by sex" in str(result)
+    assert "new items held out, by sex" in result._repr_html_()
     with pytest.raises(rba.InputError, match="exists already"):
         result.save(tmp_path)
 

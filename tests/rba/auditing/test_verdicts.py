@@ -58,7 +58,7 @@ def test_a_small_group_can_be_shut_out_and_pass_but_not_quietly():
     training = {"approved": [960, 40], "denied": [1920, 80]}
     audit = audit_counts(training, {"approved": [1000, 0], "denied": [1880, 120]})
     assert audit.passed and entry(audit, "approved")["groups"]["woman"]["unprotected"]
-    assert audit.verdict["headline"].endswith("but a group is losing out inside that margin.")
+    assert audit.verdict["headline"].endswith("but a group is losing out inside the margin.")
     assert "'approved' is 0% for woman, against 33%" in warnings(audit)["shut_out"]
     assert warnings(audit_counts(training, training)).keys() == {"unprotected"}
     assert warnings(audit_counts(training, training, margin=0.03)) == {}

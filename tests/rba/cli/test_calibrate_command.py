@@ -187,7 +187,7 @@ def test_constraints_that_cannot_be_met_exit_3_with_the_labels_and_an_answer(dat
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
     assert (result.exit_code, summary["status"]) == (3, "infeasible")
     assert "Not met" in result.stdout
-    assert all(f"x {fault['label']}: " in result.stdout for fault in summary["faults"])
+    assert all(f"- {fault['label']}: " in result.stdout for fault in summary["faults"])
     assert summary["faults"]
     assert len(read(tmp_path / "out" / "predictions.csv")) == 400
 
@@ -249,7 +249,7 @@ def test_a_sweep_agrees_with_calibrate(data, tmp_path):
     result = command("sweep", *options, "--margins", "0.05,0.2,0.05", "--out", tmp_path)
     runs = json.loads((tmp_path / "sweep.json").read_text())["runs"]
     assert [run["margin"] for run in runs] == [0.2, 0.05]
-    assert "Measured on new items" in result.stdout
+    assert "On held-out items the rule" in result.stdout
     assert (tmp_path / "report.html").exists()
     for run in runs:
         alone = summary_of(*options, "--margin", run["margin"])

@@ -51,7 +51,8 @@ class Settings:
     """How to solve, and how to fit the rule. The fields are options of `rba calibrate`.
 
     Attributes:
-        objective: By default accuracy where a rate is required and the structure has one, else likelihood.
+        objective: By default accuracy where a rate is required and probabilities can order the items,
+            else likelihood.
         aim: By default inside, except in distribution mode, where the rule is the answer itself.
         progress: Is told each stage in a few words.
     """
@@ -152,7 +153,7 @@ class Job:
             raise InputError("--total counts over all strata, so --within would hold nothing: add --require")
         if self.holdout is not None:
             require_labels(self.holdout.parts[0]().structure, self.plain.labels)
-        by_accuracy = constraints.any_of(RATES) and self.plain.has_accuracy and not settings.distribution
+        by_accuracy = constraints.any_of(RATES) and self.plain.suits_accuracy and not settings.distribution
         self.view = View(
             groups=all_groups(self.plain.groups, self.corpus.reference),
             objective=settings.objective or ("accuracy" if by_accuracy else "likelihood"),

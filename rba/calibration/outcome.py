@@ -20,7 +20,7 @@ from rba.inputs.corpus import Corpus, Part
 from rba.rule.decoding import PartOutput, distribution_of
 from rba.solve.shards import connected, each_result
 from rba.structures.base import Output
-from rba.structures.objective import has_accuracy
+from rba.structures.objective import suits_accuracy
 
 Decider: TypeAlias = Callable[[Part, int, int], PartOutput]
 """Gives the output for a part, its number, and the number of its first item."""
@@ -43,7 +43,7 @@ class Outcome:
     tokens: int
     group_known: bool
     multi_label: bool
-    has_accuracy: bool
+    suits_accuracy: bool
 
     @classmethod
     def of(cls, corpus: Corpus, decided: PartOutput, before: Output, first: int) -> Outcome:
@@ -69,7 +69,7 @@ class Outcome:
             tokens=0 if output.item is None else len(output.decisions),
             group_known=structure.group_known,
             multi_label=output.decisions.multi_label,
-            has_accuracy=has_accuracy(structure),
+            suits_accuracy=suits_accuracy(structure),
         )
 
     def __add__(self, other: Outcome) -> Outcome:

@@ -150,7 +150,7 @@ SOLVING = _declare(
     objective=_choice(
         ["likelihood", "accuracy"],
         "Maximise the summed log-probabilities, or the summed probabilities.  "
-        "[default: accuracy once a rate is required]",
+        "[default: accuracy once a rate is required, unless most probabilities round to 0 or 1]",
     ),
     solver=_choice(
         ["dual", "subgradient"],

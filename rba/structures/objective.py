@@ -17,11 +17,36 @@ from rba.structures.multilabel import MultiLabel
 Objective: TypeAlias = Literal["likelihood", "accuracy"]
 OBJECTIVES = ("likelihood", "accuracy")
 
+_SURE = 15.0
+"""A lead in log-scores past which the solver cannot tell one probability from the next."""
+_SAMPLE = 500
+
 
 def has_accuracy(structure: Structure) -> bool:
     return isinstance(structure, Choice | Candidates) or (
         isinstance(structure, MultiLabel) and structure.group_known
     )
+
+
+def suits_accuracy(structure: Structure) -> bool:
+    """Whether probabilities can order the items, as they cannot where most of them round to 0 and 1."""
+    spread = slice(None, None, len(structure) // _SAMPLE + 1)
+    if isinstance(structure, MultiLabel) and structure.group_known:
+        leads = np.abs(structure.label_scores[spread])
+    elif isinstance(structure, Choice):
+        rows = structure.scores[spread]
+        leads = np.diff(np.sort(rows.reshape(len(rows), -1))[:, -2:])
+    elif isinstance(structure, Candidates):
+        scores, item = structure.scores[: 10 * _SAMPLE], structure.item[: 10 * _SAMPLE]
+        order = np.lexsort((scores, item))
+        # Each item's best candidate is its last.
+        best = np.flatnonzero(np.diff(item[order], append=-1))
+        best = best[np.diff(best, prepend=-1) > 1]
+        leads = scores[order[best]] - scores[order[best - 1]]
+    else:
+        return False
+    leads = leads[np.isfinite(leads)]
+    return bool(2 * (leads > _SURE).sum() <= leads.size)
 
 
 def chances(structure: Structure, shifts: Floats) -> Floats:

@@ -102,6 +102,44 @@ def test_wide_and_narrow_scores_keep_their_order(stretch, options):
     assert in_order(dev, result.rule.apply(stretch(dev.score), group=dev.group).labels)
 
 
+@pytest.mark.parametrize("form", ["classes", "sets", "npz", "candidates"])
+def test_wide_logits_of_many_labels_change_the_closest_calls(form):
+    rng, labels = np.random.default_rng(0), ["x", "y", "z"]
+    group, logits = rng.choice(["a", "b"], 400), rng.normal(size=(400, 3))
+    logits[:, 0] += group == "a"
+
+    def decided(scores, **options):
+        options |= {"require": {"parity": 0.1}, "score_kind": "logit"}
+        if form == "npz":
+            np.savez("dev.npz", scores=scores, labels=labels, group=group)
+            return rba.calibrate("dev.npz", **options).predictions.labels
+        if form == "candidates":
+            rows = {"id": np.repeat(range(400), 3), "label": labels * 400, "group": np.repeat(group, 3)}
+            return rba.calibrate(rows | {"score": scores.ravel()}, **options).predictions.labels
+        sets = form == "sets"
+        return rba.calibrate(
+            scores, labels=labels, group=group, multi_label=sets, **options
+        ).predictions.labels
+
+    assert list(decided(logits * 1e6)) == list(decided(logits, objective="likelihood"))
+
+
+@pytest.mark.parametrize("classes", [2, 3, 30])
+@pytest.mark.parametrize("leaning", [-1, 0, 1])
+def test_a_useless_model_of_rare_classes_is_not_taken_for_a_reversed_one(classes, leaning):
+    for seed in range(5):
+        rng, prior = np.random.default_rng(seed), 0.2 ** np.arange(classes)
+        true = rng.choice(classes, 1000, p=prior / prior.sum())
+        logits = rng.normal(size=(1000, classes)) + leaning * np.log(prior) / classes
+        corpus = rba.load(logits, labels=range(classes), group=["a", "b"] * 500, true_label=true)
+        assert corpus.score_kind == "logit"
+
+
+def test_the_note_on_the_scale_states_the_cutoff():
+    options = {"group": ["a", "b"], "positive": "good", "decision_threshold": 0.3, "lower_is_better": True}
+    assert_says(rba.load([0.2, 0.6], **options).notes[0], "probabilities, with 'good' for a score below 0.3;")
+
+
 def test_points_become_probabilities_by_the_true_labels():
     dev = people(size=8000)
     corpus = rba.load(dev, score_column="score", **POINTS)

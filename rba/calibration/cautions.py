@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from rba.auditing import Audit
 from rba.calibration.result import Calibration
-from rba.constraints.families import NEED_REFERENCE
 from rba.constraints.findings import Finding
 from rba.constraints.options import KEEP
 from rba.core.cautions import Caution, raised, ranked
-from rba.core.names import lookup
+from rba.core.names import lookup, quoted
 from rba.core.words import listed, percent, plural
 from rba.serving.ledger import why_unservable
 
@@ -103,13 +102,9 @@ def total_moved(result: Calibration) -> str | None:
     moved.sort(key=lambda label: -abs(has[label] - had[label]))
     # In a yes/no task the two totals are one fact.
     moved = [before.focus or moved[0]] if binary else moved
-    moves = listed([f"{label} from {had[label]:,.0f} to {has[label]:,.0f}" for label in moved], 2)
-    banded = before.against == "training" and any(
-        name in NEED_REFERENCE for name in result.constraints["require"]
-    )
-    mix = ", and --against reweighted allows for another mix of groups than training" if banded else ""
+    moves = [f"{has[at]:,.0f} items get {quoted(at)}, against {had[at]:,.0f} before" for at in moved[:2]]
     keep = "LABEL=keep" if asked else "keep in place of --confidence" if result.certificate else "keep"
-    return f"The number of items that get a label moves: {moves}. --total {keep} holds it{mix}."
+    return f"In predictions.csv, {', and '.join(moves)}. --total {keep} holds that."
 
 
 def top_outputs(result: Calibration) -> str | None:

@@ -327,7 +327,9 @@ class RateEstimates:
         kept = SPREADS**2 / total
         mean = (posterior * kept).sum(axis=1) * distance
         left = (posterior * kept * (variance[:, None] + kept * distance[:, None] ** 2)).sum(axis=1) - mean**2
-        return thin * (mean - distance), thin * (1 - left / variance).clip(0)
+        # The chance, from even odds, that no group differs. It holds the rule back, and adds no certainty.
+        alike = expit(np.log(likelihood[:, 0].clip(1e-300) / likelihood.mean(axis=1)).sum())
+        return thin * ((1 - alike) * mean - distance), thin * (1 - left / variance).clip(0)
 
 
 def safest_shares(band: Band) -> Floats:

@@ -47,8 +47,8 @@ def test_a_total_that_moves_is_named_with_its_cures():
     corpus = loaded(P, GROUP, reference=OTHER_MIX)
     result = rba.calibrate(corpus, margin=0.035)
     moved = cautions(result)["total_moved"]
-    assert f"yes from {(P > 0.5).sum()} to {(result.predictions.labels == 'yes').sum()}" in moved
-    assert "--total keep" in moved and "--against reweighted" in moved
+    assert f"{(result.predictions.labels == 'yes').sum()} items get 'yes', against {(P > 0.5).sum()}" in moved
+    assert "--total keep" in moved
     assert "total_moved" not in cautions(
         rba.calibrate(corpus, margin=0.035, against="reweighted", total="keep")
     )
@@ -176,4 +176,4 @@ def test_a_rule_takes_one_row_of_a_frame():
 def test_beside_a_stated_total_the_cure_is_to_keep_one_label():
     scores = np.random.default_rng(0).normal(size=(len(GROUP), 3))
     result = rba.calibrate(rba.load(scores, labels=["x", "y", "z"], group=GROUP), total={"x": 400})
-    assert "--total LABEL=keep holds it" in cautions(result)["total_moved"]
+    assert "--total LABEL=keep holds that" in cautions(result)["total_moved"]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rba.auditing import Audit
 from rba.calibration.result import Calibration
+from rba.constraints.families import SHARES, TOTAL
 from rba.constraints.findings import Finding
 from rba.constraints.options import KEEP
 from rba.core.cautions import Caution, raised, ranked
@@ -178,7 +179,7 @@ def _mix_differs(audit: Audit) -> bool:
 
 def _misses(audit: Audit) -> str:
     broken = [each for each in audit.requirements if each["met"] is False]
-    if [each["name"] for each in broken] == ["shares"]:
+    if [each["name"] for each in broken] == [SHARES.name]:
         return f"leaves {plural(broken[0]['violations'], 'label')} outside the margin"
     return f"misses what is required: {listed([each['summary'] for each in broken], 2)}"
 
@@ -190,9 +191,9 @@ def _no_better(before: Audit, after: Audit) -> bool:
     for old, new in zip(before.requirements, after.requirements, strict=True):
         if old["met"] is not False:
             continue
-        if old["name"] == "shares":
+        if old["name"] == SHARES.name:
             nearer = new["violations"] < old["violations"] or (after.deviation or 0) < (before.deviation or 0)
-        elif old["name"] == "total":
+        elif old["name"] == TOTAL.name:
             nearer = _outside(new) < _outside(old)
         else:
             gain = 0 if new["value"] is None or old["value"] is None else new["value"] - old["value"]

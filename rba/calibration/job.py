@@ -19,7 +19,6 @@ from rba.calibration.edge import Fit, measured
 from rba.calibration.outcome import Decider, Outcome, measure
 from rba.calibration.population import Population, Shortage
 from rba.calibration.strata import common_weights, toward_common
-from rba.constraints.constraint_set import require_reference
 from rba.constraints.families import NEED_TRUTH, RATES
 from rba.constraints.options import Constraints
 from rba.constraints.scope import all_groups
@@ -137,7 +136,7 @@ class Job:
             each_group=constraints.each_group or corpus.each_group,
             within=corpus.schema.within,
         )
-        require_reference(self.constraints, self.corpus.reference)
+        self.constraints.require_reference(self.corpus.reference)
         if settings.min_probability is not None and not self.constraints.limits:
             raise InputError("--min-probability is about rates and shares, not --total: add --require")
         self.plain: Outcome = measure(
@@ -239,7 +238,7 @@ class Job:
             fitted={
                 "corpus": file_name(corpus.name),
                 "items": problem.items,
-                "margin": constraints.limits.get("shares"),
+                "margin": constraints.to_dict()["margin"],
                 "no_amplification": bool(constraints.no_amplification),
                 "aim": "inside" if self.settings.aims_inside else "edge",
                 "probability_met": chance,

@@ -14,8 +14,6 @@ from scipy import special
 from rba.check.demands import Demand, Division, Edge, People, Spread, Totals, added, decimal
 from rba.check.space import Among, Sheet
 from rba.constraints.options import Constraints
-from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted
 from rba.core.reference import Reference
 
 
@@ -45,21 +43,14 @@ class Facts:
 
     @cached_property
     def chosen(self) -> list[int]:
-        labels, given = self.sheet.labels, self.constraints.labels
-        wanted = set(labels if given is None else given)
-        if strangers := sorted(wanted - {*labels, *self.reference.labels}):
-            raise InputError(
-                f"the label {strangers[0]!r} to be checked is in neither reference nor predictions"
-            )
-        return [label for label, name in enumerate(labels) if name in wanted]
+        chosen = self.constraints.chosen(self.sheet.labels, self.reference)
+        return [label for label, wanted in enumerate(chosen) if wanted]
 
     @cached_property
     def divisions(self) -> dict[int, list[Division]]:
         """For each group column that is held on its own, or for all together: a division in each stratum."""
         groups, columns = self.sheet.groups, list(self.reference.attributes.values())
-        own = len(columns) - len(self.constraints.within)
-        if self.constraints.within and own < 1:
-            raise InputError("--within needs its column beside the group, in the scores and in any reference")
+        own = len(columns) - len(self.constraints.strata_columns(self.reference))
         apart = self.constraints.each_group and own > 1
         if not (apart or self.constraints.within):
             return {0: [{name: [group] for group, name in enumerate(groups)}]}
@@ -107,13 +98,8 @@ class Facts:
         """A label's count among the items with a group."""
         return added(totals, self.sheet.columns())
 
-    def place(self, label: str | None, option: str) -> int | None:
-        labels = self.sheet.labels
-        if label is None:
-            return None
-        if (found := int(lookup([label], labels)[0])) < 0:
-            raise InputError(f"{option} names the label {quoted(label)}, which is none of {listing(labels)}")
-        return found
+    def named(self, option: str) -> int | None:
+        return self.constraints.named(option, self.sheet.labels)
 
     @cached_property
     def _in_reference(self) -> list[int]:
@@ -182,7 +168,7 @@ class Rates:
 
     def __call__(self, facts: Facts, division: Division, limit: Fraction) -> Iterator[Cover]:
         least, words = facts.constraints.min_group, f"{self.name}={float(limit):g}"
-        harm = facts.place(facts.constraints.adverse, "--adverse")
+        harm = facts.named("adverse")
         for label in self._labels(facts):
             large, small, few = [], [], []
             for name, groups in division.items():
@@ -207,8 +193,8 @@ class Rates:
 
     def _labels(self, facts: Facts) -> list[int]:
         """A ratio is of the favourable label. Of two labels, that leaves nothing to ask of the other."""
-        positive = facts.place(facts.constraints.positive, "--positive")
-        favorable = facts.place(facts.constraints.favorable, "--favorable")
+        positive = facts.named("positive")
+        favorable = facts.named("favorable")
         named = {positive}
         if self.ratio and favorable is not None:
             named = {favorable, positive} if len(facts.sheet.labels) > 2 else {favorable}

@@ -15,7 +15,7 @@ from rba.core.arrays import Floats, Ints
 from rba.core.decisions import Decisions
 from rba.core.errors import InputError
 from rba.core.names import listing
-from rba.core.reference import Reference
+from rba.core.reference import Reference, unknown_group
 from rba.structures import Candidates
 from rba.structures.base import Output, Structure
 from rba.structures.items import Items
@@ -96,9 +96,7 @@ class Instance:
     def _lay_out(self, labels: tuple[str, ...], groups: tuple[str, ...]) -> None:
         known, constraints = self.reference.groups, self.constraints
         if strangers := [group for group in groups if group not in known]:
-            raise InputError(
-                f"group {strangers[0]!r} is not in the reference, whose groups are {', '.join(known)}"
-            )
+            raise unknown_group(strangers[0], known)
         self._names, every = (labels, groups), tuple(dict.fromkeys([*groups, *known]))
         self.sheet = Sheet(labels, every, bool(constraints.any_of(NEED_TRUTH)), bool(constraints.total))
         self.before: Floats = np.zeros(self.sheet.shape)

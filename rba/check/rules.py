@@ -15,7 +15,7 @@ from rba.check.demands import Amount, Demand, Spread, Totals, added, decimal, sp
 from rba.check.families import Cover, Facts, covers
 from rba.check.instance import Instance
 from rba.constraints.families import NEED_REFERENCE, RATES
-from rba.constraints.options import KEEP
+from rba.constraints.options import KEEP, place
 from rba.core.arrays import Floats
 from rba.core.errors import InputError
 from rba.core.names import quoted
@@ -34,8 +34,7 @@ class Rules:
 
     def __init__(self, problem: Instance) -> None:
         constraints, reference = problem.constraints, problem.reference
-        if reference.is_blank and (name := constraints.any_of(NEED_REFERENCE)):
-            raise InputError(f"{name} is measured against the training data: give a reference")
+        constraints.require_reference(reference)
         before, sizes = _exact(problem.before), _exact(problem.sizes)
         self.facts = facts = Facts(reference, constraints, problem.sheet, before, sizes, problem.whole)
         self.waiting: dict[int, list[Demand]] = {} if constraints.limits else {i: [] for i in facts.chosen}
@@ -111,10 +110,10 @@ class Rules:
         entries, limits, centre = list[tuple[int, int, float]](), list[float](), labels * width
         for demand in (demand for label in range(labels) for demand in self.firm(label)):
             rows = list(demand.relaxed())
-            for place, row in enumerate(rows, len(limits)):
-                entries += [(place, demand.label * width + c, float(value)) for c, value in row.terms.items()]
+            for at, row in enumerate(rows, len(limits)):
+                entries += [(at, demand.label * width + c, float(value)) for c, value in row.terms.items()]
                 if row.lean:
-                    entries.append((place, centre, float(row.lean)))
+                    entries.append((at, centre, float(row.lean)))
             limits += [float(row.limit) for row in rows]
             centre += any(row.lean for row in rows)
         table = np.array(entries).reshape(-1, 3)
@@ -125,7 +124,7 @@ class Rules:
     def _guessed(self, rows: list[list[Fraction]]) -> int | None:
         """The positive label of a yes or no, if nobody has said which of the two outcomes is the good one."""
         facts, asked = self.facts, self.facts.constraints
-        label = facts.place(asked.positive, "--positive")
+        label = facts.named("positive")
         if label is None or asked.favorable or asked.adverse or not self._enough(rows[label]):
             return None
         one_each = math.isclose(sum(map(facts.predicted, rows)), facts.predicted(facts.sizes[0]))
@@ -156,8 +155,7 @@ def _ranges(facts: Facts) -> Ranges:
     """What `--total` asks for."""
     total, ranges = facts.constraints.total, {}
     for name, wanted in [(each, KEEP) for each in facts.sheet.labels] if total == KEEP else total:
-        label = facts.place(name, "--total")
-        assert label is not None
+        label = place(name, facts.sheet.labels, "--total")
         own = added(facts.before[label], facts.sheet.everyone)
         ranges[label] = (own, own) if isinstance(wanted, str) else (decimal(wanted[0]), decimal(wanted[1]))
     return ranges

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from rba.constraints.options import KEEP, Range
+from rba.constraints.options import KEEP, Range, place
 from rba.constraints.requirement import Evidence, Requirement, amount, fractions, is_whole
 from rba.constraints.rows import Rows
 from rba.constraints.scope import Scope, snapped
@@ -86,7 +86,8 @@ class Total(Bounds):
 
     def __init__(self, scope: Scope, label: str | None, wanted: Range, *, whole: bool) -> None:
         least, most = np.zeros((len(scope.labels), 1)), np.full((len(scope.labels), 1), np.inf)
-        rows = slice(None) if label is None else [scope.place(label, "--total")]
+        self.label = None if label is None else place(label, scope.labels, "--total")
+        rows = slice(None) if self.label is None else [self.label]
         if not isinstance(wanted, str):
             least[rows], most[rows] = wanted
         elif scope.before is None:
@@ -96,7 +97,6 @@ class Total(Bounds):
         else:
             least[rows] = most[rows] = scope.before[rows, scope.columns.everyone].sum(axis=1, keepdims=True)
         self.limit, self.wanted = KEEP if wanted == KEEP else list(wanted), np.hstack([least, most])
-        self.label = None if label is None else scope.labels[scope.place(label, "--total")]
         room = np.where(least == most, 0.0 if whole and is_whole(least) else 0.5, 0.0)
         super().__init__(scope, scope.columns.everyone.stop, least - room, most + room)
 
@@ -165,8 +165,7 @@ def parts_left(scope: Scope, before: Array, totals: Sequence[Total]) -> list[Fra
     had = fractions(snapped(before[:, scope.columns.everyone].sum(axis=1)))
     stated: dict[int, Fraction] = {}
     for total in totals:
-        if total.label is not None:
-            label = scope.labels.index(total.label)
+        if (label := total.label) is not None:
             least, most = [had[label]] * 2 if total.limit == KEEP else map(exact, total.limit)
             stated[label] = min(max(had[label], least), most)
     others = sum(had) - sum(had[label] for label in stated)

@@ -12,9 +12,9 @@ import numpy as np
 
 from rba.constraints.band import bands
 from rba.constraints.bounds import Growth, Keep, Total, parts_left
-from rba.constraints.families import FAMILIES, NEED_REFERENCE, RATES, RATIOS, Family
+from rba.constraints.families import FAMILIES, RATES, RATIOS, Family
 from rba.constraints.findings import Finding, Standing
-from rba.constraints.options import KEEP, Constraints
+from rba.constraints.options import KEEP
 from rba.constraints.rates import POOL, rate_limits
 from rba.constraints.requirement import Requirement
 from rba.constraints.rows import Multipliers, Rows
@@ -22,21 +22,9 @@ from rba.constraints.scope import Scope, snapped
 from rba.core.arrays import Array, Bools, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.core.reference import Reference
 
 LAYOUTS = {"shares": bands, "rates": rate_limits}
 """By what a family is `on`, the function that gives its `Requirement` for every grouping."""
-
-
-def require_reference(constraints: Constraints, reference: Reference) -> None:
-    if reference.is_blank and (name := constraints.any_of(NEED_REFERENCE)):
-        asked = (
-            f"{name} is" if constraints.stated else "no limit is required but the default, shares, which is"
-        )
-        raise InputError(
-            f"{asked} measured against the training data, and there is no reference: give one, or require "
-            "only rates, as in --require parity=0.05"
-        )
 
 
 def _laid_out(scope: Scope, family: Family, limit: float) -> list[Requirement]:
@@ -61,7 +49,7 @@ class ConstraintSet:
 
     def __init__(self, scope: Scope, *, whole: bool = True) -> None:
         self.scope, constraints = scope, scope.constraints
-        require_reference(constraints, scope.reference)
+        constraints.require_reference(scope.reference)
         for option in ("favorable", "adverse"):
             scope.marked(option)
         self.shape = (len(scope.labels), scope.columns.width)

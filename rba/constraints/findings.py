@@ -277,6 +277,8 @@ def _summary(finding: Finding) -> str:
         if not finding["met"]:
             return f"the total of {label} moved by {amount(value)}"
         return "the totals are kept" if finding["checked"] > 1 else f"the total of {label} is kept"
+    if finding["met"] and finding["small_groups"]:
+        return f"the {finding['title']} is within chance of its limit, {limit:g}"
     # A figure that meets its limit may round to it.
     rounds = finding["met"] and round(limit, 3) == limit
     shown = f"{value:.3f}" if rounds else told_apart(value, limit, percent=False)[0]

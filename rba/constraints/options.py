@@ -8,11 +8,11 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from rba.constraints.families import FAMILIES, REQUIREMENTS
+from rba.constraints.families import FAMILIES, NEED_REFERENCE, REQUIREMENTS
 from rba.core import defaults, migrations
 from rba.core.errors import InputError
 from rba.core.json_values import Json
-from rba.core.names import key, quoted, spell
+from rba.core.names import key, listing, lookup, quoted, spell
 from rba.core.reference import Reference
 
 __getattr__ = migrations.renamed
@@ -131,6 +131,39 @@ class Constraints:
         """The first of these requirements that is in force."""
         return next((name for name in self.limits if name in names), None)
 
+    def require_reference(self, reference: Reference) -> None:
+        """Refuse a reference that lacks what the requirements need."""
+        if reference.is_blank and (name := self.any_of(NEED_REFERENCE)):
+            asked = f"{name} is" if self.stated else f"no limit is required but the default, {name}, which is"
+            raise InputError(
+                f"{asked} measured against the training data, and there is no reference: give one, or "
+                "require only rates, as in --require parity=0.05"
+            )
+
+    def chosen(self, labels: Sequence[str], reference: Reference) -> list[bool]:
+        """For each of these labels, whether it is to be checked."""
+        wanted = set(labels if self.labels is None else self.labels)
+        if unknown := sorted(wanted - {*reference.labels, *labels}):
+            raise InputError(
+                f"--labels names {quoted(unknown[0])}, which is in neither the reference nor the predictions"
+            )
+        return [label in wanted for label in labels]
+
+    def named(self, option: str, labels: Sequence[str]) -> int | None:
+        """The place among these labels of `positive`, `favorable` or `adverse`, if that is given."""
+        label = getattr(self, option)
+        return None if label is None else place(label, labels, f"--{option}")
+
+    def strata_columns(self, reference: Reference) -> tuple[str, ...]:
+        """They are the last of the reference's group columns, whatever it calls them."""
+        columns = tuple(reference.attributes)
+        if self.within and len(columns) <= len(self.within):
+            raise InputError(
+                f"--within needs the column {quoted(self.within[0])} beside the group, in the scores and in "
+                "any reference: add it there (in Python, pass within= to rba.load)"
+            )
+        return columns[len(columns) - len(self.within) :]
+
     def to_dict(self) -> Json:
         """As the JSON outputs hold them. `margin` is null unless `shares` is required."""
         totals = self.total if self.total == KEEP else {k: v if v == KEEP else list(v) for k, v in self.total}
@@ -164,6 +197,13 @@ class Constraints:
         if isinstance(given.get("labels"), list):
             given["labels"] = tuple(given["labels"])
         return cls(**given)
+
+
+def place(label: str, labels: Sequence[str], option: str) -> int:
+    """Where the label stands that an option names."""
+    if (found := int(lookup([label], labels)[0])) < 0:
+        raise InputError(f"{option} names the label {quoted(label)}, which is none of {listing(labels)}")
+    return found
 
 
 def _pairs(given: Any, option: str, example: str) -> dict[Any, Any]:

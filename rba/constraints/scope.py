@@ -15,7 +15,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.counts import Counts, positions
 from rba.core.errors import InputError
-from rba.core.names import intersect, listing, lookup, order, quoted, split_intersection
+from rba.core.names import intersect, lookup, order, quoted, split_intersection
 from rba.core.reference import Reference, unknown_group
 
 FALSE_ALARMS = 0.05
@@ -148,28 +148,11 @@ class Scope:
     @cached_property
     def chosen(self) -> Bools:
         """The labels that the user did not leave out."""
-        given = self.constraints.labels
-        if given is None:
-            return np.ones(len(self.labels), dtype=bool)
-        if unknown := sorted({*given} - {*self.reference.labels, *self.labels}):
-            raise InputError(
-                f"--labels names {quoted(unknown[0])}, which is in neither the reference nor the predictions"
-            )
-        return positions(self.labels, given) >= 0
-
-    def place(self, label: str, option: str) -> int:
-        """Where a label that the user named stands."""
-        found = int(lookup([label], self.labels)[0])
-        if found < 0:
-            raise InputError(
-                f"{option} names the label {quoted(label)}, which is none of {listing(self.labels)}"
-            )
-        return found
+        return np.array(self.constraints.chosen(self.labels, self.reference), dtype=bool)
 
     def marked(self, option: str) -> Bools:
         """The label that the option `positive`, `favorable` or `adverse` names, if it is given."""
-        label = getattr(self.constraints, option)
-        return np.arange(len(self.labels)) == (-1 if label is None else self.place(label, f"--{option}"))
+        return np.asarray(np.arange(len(self.labels)) == self.constraints.named(option, self.labels))
 
     def predicted(self, totals: Array) -> Array:
         """Each label's count among the items with a group."""
@@ -274,14 +257,7 @@ class Scope:
 
     @cached_property
     def _strata_columns(self) -> tuple[str, ...]:
-        """They are the last of the reference's group columns, whatever it calls them."""
-        within, columns = self.constraints.within, tuple(self.reference.attributes)
-        if within and len(columns) <= len(within):
-            raise InputError(
-                f"--within needs the column {quoted(within[0])} beside the group, in the scores and in any "
-                "reference: add it there (in Python, pass within= to rba.load)"
-            )
-        return columns[len(columns) - len(within) :]
+        return self.constraints.strata_columns(self.reference)
 
     @cached_property
     def _in_reference(self) -> Ints:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from rba.constraints.families import SHARES
 from rba.core.arrays import Array, Floats
 from rba.core.errors import InputError
 from rba.core.json_values import numbers
@@ -289,7 +290,7 @@ def offset_rows(rule: Terms) -> list[dict[str, Any]]:
 
 
 def as_text(rule: Terms) -> str:
-    required = (rule.requirements or {}).get("require") or {"shares": rule.fitted.get("margin")}
+    required = (rule.requirements or {}).get("require") or {SHARES.name: rule.fitted.get("margin")}
     limits = ", ".join(f"{name}={limit:g}" for name, limit in required.items() if limit is not None)
     if (rule.requirements or {}).get("total"):
         limits = f"{limits} and totals" if limits else "totals"

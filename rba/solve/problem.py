@@ -10,7 +10,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from rba.constraints.band import Band
-from rba.constraints.constraint_set import ConstraintSet, require_reference
+from rba.constraints.constraint_set import ConstraintSet
 from rba.constraints.families import NEED_TRUTH, RATES
 from rba.constraints.options import Constraints
 from rba.constraints.requirement import is_whole
@@ -130,7 +130,7 @@ class Problem:
     """
 
     def __init__(self, parts: Shards, reference: Reference, constraints: Constraints) -> None:
-        require_reference(constraints, reference)
+        constraints.require_reference(reference)
         if parts.whole is not None and not parts.whole.structure.enumerates:
             parts = Shards(watched(parts.whole, constraints))
         self._surveys = surveys = _surveys(parts, constraints, reference)

@@ -184,8 +184,9 @@ def _decides_by_group(items: Items) -> bool:
 
 def threshold_penalties(problem: Problem, temperature: float, scale: float) -> Iterator[Floats]:
     """Penalties under which the error rates hold, about the cheapest first."""
-    scope, positive = problem.scope, problem.scope.constraints.positive
-    yes = 1 if positive is None else scope.place(positive, "--positive")
+    scope = problem.scope
+    positive = scope.constraints.named("positive", scope.labels)
+    yes = 1 if positive is None else positive
     widths, counted = np.ones(2), np.zeros((2, len(scope.groups)), dtype=bool)
     for each in problem.required.requirements:
         assert isinstance(each, RateLimit)

@@ -240,7 +240,7 @@ def test_refusals():
         check(structure.take(np.arange(19)), REFERENCE, Constraints(), answer)
     with pytest.raises(InputError, match="'man' is not in the reference"):
         check(structure, Reference.from_shares(["cook"], ["m", "f"], [[0.5, 0.5]]), Constraints(), answer)
-    with pytest.raises(InputError, match="'chef' to be checked"):
+    with pytest.raises(InputError, match="--labels names 'chef'"):
         check(structure, REFERENCE, Constraints(labels=("chef",)), answer)
     with pytest.raises(InputError, match="time-limit"):
         check(structure, REFERENCE, Constraints(), answer, time_limit=float("nan"))
@@ -262,6 +262,8 @@ def test_the_checker_shares_no_code_with_the_solver():
         "Reference",
         "OPTIMALITY_TOLERANCE",
         "KEEP",
+        "place",
+        "unknown_group",
         "RATES",
         "NEED_REFERENCE",
         "NEED_TRUTH",

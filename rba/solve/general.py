@@ -46,6 +46,7 @@ CONCESSIONS = 3
 """How often labels that the repair could not mend are given up, and the rest solved again."""
 
 SPARING_ROUNDS = 100
+"""Of annealing over the tied options."""
 
 CROWD = 1_000_000
 """Fewer tied alternatives than this, in all, are quick to solve as they are."""

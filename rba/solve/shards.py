@@ -19,8 +19,6 @@ T = TypeVar("T")
 Shard: TypeAlias = Structure | Items | Callable[[], Structure | Items]
 CorpusShards: TypeAlias = Structure | Items | Sequence[Shard]
 
-if TYPE_CHECKING:
-    from distributed import Client
 
 CONNECT_SECONDS = 10
 AHEAD = 3
@@ -34,7 +32,7 @@ class Shards:
         self.sources: list[Shard] = [sources] if isinstance(sources, Structure | Items) else list(sources)
         self.client = client
         if not self.sources:
-            raise InputError("the corpus has no scores")
+            raise InputError("there are no scores to calibrate: give a table, an array or a folder of shards")
         if len(self.sources) == 1 and client is None:
             self.sources = [_load(self.sources[0])]
 

@@ -59,7 +59,7 @@ class Effort:
 
     def __post_init__(self) -> None:
         if self.solver not in SOLVERS:
-            raise InputError(f"unknown solver {self.solver!r}; choose {' or '.join(SOLVERS)}")
+            raise InputError(f"there is no solver {self.solver!r}: choose {' or '.join(SOLVERS)}")
         if not isinstance(self.time_limit, Real) or not self.time_limit > 0:
             raise InputError(f"the time limit must be a number of seconds above 0, not {self.time_limit!r}")
         require_seed(self.seed)

@@ -286,8 +286,9 @@ def _boxes(
                 at[_inside(r, lows[0], widths[1], held)]
                 for at, r, held in zip(inside, false, counted[1], strict=True)
             )
-            found.append((costs[0], [at[loss[at].argmin()] for at, loss in zip(boxed, losses, strict=True)]))
-            found.sort(key=lambda each: -each[0])
+            picks = [at[loss[at].argmin()] for at, loss in zip(boxed, losses, strict=True)]
+            if kept[0] <= sum(each.given[pick] for each, pick in zip(points, picks, strict=True)) <= kept[1]:
+                found = sorted([*found, (costs[0], picks)], key=lambda each: -each[0])
         if len(tried) == MOST_BOXES:
             break
     yield from (picks for _, picks in reversed(found))

@@ -115,6 +115,8 @@ def main() -> None:
             or (status == "infeasible" and solvable)
         ):
             print(f"seed {seed}: {status}, solvable {solvable}, {seconds:.1f} CPU s", flush=True)
+        if sum(found.values()) % 50 == 0:
+            print(f"up to seed {seed}: {dict(found)}", flush=True)
         if sum(count for (_, known), count in found.items() if known) >= options.solvable:
             break
     print(f"\nSeeds {options.first} to {seed}\n\n| Status | Has an answer | Problems |\n|---|---|--:|")

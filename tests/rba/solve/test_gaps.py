@@ -1,4 +1,4 @@
-"""Problems on which single moves, or rows for each pair of groups, do not get there. All are simulated."""
+"""Problems on which single moves, or rows for each pair of groups, do not get there. Most are simulated."""
 
 import tracemalloc
 from fractions import Fraction
@@ -11,7 +11,7 @@ from rba.constraints import rows
 from rba.constraints.options import Constraints
 from rba.core.counts import Counts
 from rba.core.reference import Reference
-from rba.examples import census
+from rba.examples import census, income
 from rba.solve import binary
 from rba.solve.solver import solve
 from rba.structures import Choice
@@ -95,3 +95,21 @@ def test_one_impossible_label_does_not_excuse_the_others():
     result = rba.calibrate(structure, counts | {"l0": {"g0": 40, "g1": 60}}, margin=0.1)
     assert result.before.violations > 2 and result.status == "infeasible"
     assert [fault["label"] for fault in result.faults] == ["l0"] and result.after.violations == 1
+
+
+def test_thresholds_skip_the_rates_that_a_guard_forbids():
+    # The cheapest common rates take many a yes from the small group, and give fewer to the large one.
+    rng, small = np.random.default_rng(0), np.arange(6000) >= 5000
+    chance = 1 / (1 + np.exp(-rng.normal(np.where(small, 1.5, -2.5))))
+    asked = {"group": small, "true_label": 1 * (rng.random(6000) < chance), "positive": 1, "aim": "edge"}
+    free, kept = (rba.calibrate(chance, require={"opportunity": 0.02}, min_keep=k, **asked) for k in (0, 0.9))
+    given = [np.sum(each.predictions.labels == "1") / np.sum(chance > 0.5) for each in (free, kept)]
+    assert kept.feasible and given[0] < 0.8 < 0.9 <= given[1]
+    assert {step["phase"] for step in kept.history} == {"start", "thresholds"}
+
+
+@pytest.mark.slow
+def test_an_error_rate_that_cannot_be_met_is_brought_to_the_nearest_limit():
+    result = rba.calibrate(income("dev", group="race"), require={"opportunity": 0.005}, time_limit=120)
+    nearest = next(each["nearest"] for each in result.conflicts if each["name"] == "opportunity")
+    assert not result.feasible and result.after.requirements[0]["value"] <= nearest < 0.01

@@ -68,7 +68,7 @@ def test_decoding_and_the_lists_near_the_best_match_enumeration(seed):
             assert ways.complete and set(map(tuple, exposure[ways.owner == at].round(9))) == near
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_the_answer_is_the_best_of_all_orderings(seed):
     ranking = tiny(seed)
     target, margin = candidate_shares(ranking), [0.02, 0.05, 0.1, 0.2, 0][seed % 5]

@@ -251,7 +251,7 @@ def test_an_inexact_decoder_gets_no_bound_and_its_own_outputs_back():
     [
         ({"min_count": 10**9}, {}, "lower --min-count"),
         ({"min_predicted": 10**9}, {}, "lower --min-predicted"),
-        ({}, {"solver": "magic"}, "unknown solver"),
+        ({}, {"solver": "magic"}, "no solver"),
         ({}, {"time_limit": float("nan")}, "time limit"),
         ({}, {"seed": -1}, "seed"),
     ],

@@ -242,9 +242,7 @@ def _next_step(summary: Json, noun: str) -> str:
         if summary["status"] == "unsolved" and summary["timed_out"]:
             return "Raise --time-limit, and run this again."
         return "Ease a requirement, and run this again. rba sweep shows what each limit costs."
-    # A page is always saved. In the terminal, the command says where.
-    saved = summary.get("folder") or summary["provenance"]
-    saving = "" if saved else "--out DIR saves the fix and the rule."
+    saving = "" if "folder" in summary else "--out DIR saves the fix and the rule."
     if (certificate and not certificate["certified"]) or _clear_miss(holdout) or _is_unlikely(summary):
         short = summary["rule"].get("too_small") or {}
         more = f"about {short['total_items_needed']:,}" if short.get("total_items_needed") else "more"
@@ -252,7 +250,7 @@ def _next_step(summary: Json, noun: str) -> str:
         if short and short["items_needed"] is None and not short.get("hidden"):
             ways = ["Ease the limit"]
         if all(family(each).streams for each in summary["after"]["requirements"]):
-            ways.append("let rba apply --state keep it while deciding")
+            ways.append("steer each decision with rba apply --state")
         return joined(f"{', or '.join(ways)}.", saving)
     testing = "" if holdout or certificate else f"Test the rule on other {noun}s with --holdout."
     file = shlex.quote(str(PurePath(summary.get("folder", ""), "rule.json")))

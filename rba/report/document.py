@@ -157,6 +157,7 @@ class Document:
         headline: The answer.
         findings: What the headline must not be read without, and what was checked.
         next_step: What to do now.
+        hidden: What a page leaves out, to protect a few people.
         sections: The figures of the first screen.
         cautions: The most important first.
         notes: How the input was read.
@@ -168,6 +169,7 @@ class Document:
     headline: Line
     findings: Sequence[Line] = ()
     next_step: str = ""
+    hidden: str = ""
     sections: Sequence[Section] = ()
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()

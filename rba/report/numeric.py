@@ -87,7 +87,7 @@ class OutputKind:
                 ),
             ],
             cautions=[warning["message"] for warning in audit["warnings"]],
-            next_step="" if audit["passed"] else self.fix,
+            next_step=self.fix if audit["passed"] is False or not audit["requirements"] else "",
         )
 
     def calibration_document(self, summary: Json) -> Document:

@@ -20,7 +20,6 @@ from rba.core.json_values import Json
 from rba.core.names import intersect, split_intersection
 from rba.core.words import listed, plural
 from rba.metrics.intervals import ratio_to_highest_intervals
-from rba.report.document import Line
 
 FEWEST_SHOWN = 5
 HIDDEN_SENTENCE = "A statement about hidden figures is left out here."
@@ -49,7 +48,7 @@ def hide_small(summary: Json) -> Json:
     is replaced. The copy's `hiding` says what is gone.
     """
     hidden, shown = _hidden(summary), copy.deepcopy(summary)
-    thin, strays = _hide_thin_error_rates(shown), _hide_ungrouped(shown)
+    thin, strays = _hide_thin_error_rates(shown), _hide_totals(shown)
     if hidden:
         shown = _Redaction(summary, hidden).of(shown)
     return {**shown, "hiding": {"groups": _names(hidden), "error_rates": thin, "totals": strays}}
@@ -64,7 +63,7 @@ def _names(hidden: set[Values]) -> list[str]:
     return sorted(" & ".join(values) for values in hidden)
 
 
-def hiding_notices(summary: Json) -> list[Line]:
+def hiding_notice(summary: Json) -> str:
     """What `hide_small` took out of this summary, if anything."""
     hiding, parts = summary.get("hiding", {}), []
     if groups := hiding.get("groups"):
@@ -72,13 +71,13 @@ def hiding_notices(summary: Json) -> list[Line]:
     if hiding.get("error_rates"):
         parts.append("some error rates")
     if hiding.get("totals"):
-        parts.append("the totals that count people with no known group")
+        parts.append("the number of items that get each label")
     text = (
         f"This page hides {' and '.join(parts)}, which would show the decisions of under {FEWEST_SHOWN} "
-        "people, alone or by subtraction from a total. They still count in the result. --show-small shows "
-        "them, and the JSON has them all."
+        "people, alone or by subtraction from a total. Cautions about them are left out too. They still "
+        "count in the result: --show-small shows them, and the JSON has them all."
     )
-    return [Line(text, "quiet")] if parts else []
+    return text if parts else ""
 
 
 def _audits(summary: Json) -> list[Any]:
@@ -119,13 +118,15 @@ def _is_thin(cell: Json, group: Json) -> bool:
     """Whether a few of the group's people, but some, truly have the cell's label or truly lack it."""
     if not cell.get("true_count") or not group["items"]:
         return False
-    having = cell["true_count"] * group["rows"] / group["items"]
-    return having < FEWEST_SHOWN or 0.5 <= group["rows"] - having < FEWEST_SHOWN
+    people = group.get("rows") or group["items"]
+    having = cell["true_count"] * people / group["items"]
+    return bool(having < FEWEST_SHOWN or 0.5 <= people - having < FEWEST_SHOWN)
 
 
-def _hide_ungrouped(summary: Json) -> bool:
+def _hide_totals(summary: Json) -> bool:
     """In place. A total, less every group's count, is the decisions of those with no group."""
-    if not any(0 < (audit["ungrouped"] or 0) < FEWEST_SHOWN for audit in _audits(summary)):
+    counts = (audit[key] or 0 for audit in _audits(summary) for key in ("ungrouped", "items"))
+    if not any(0 < count < FEWEST_SHOWN for count in counts):
         return False
     for audit in _audits(summary):
         for label in audit["labels"]:

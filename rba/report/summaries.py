@@ -23,7 +23,7 @@ from rba.core.words import listed, plural
 from rba.files.output import check_writable, earlier_summary, staged_folder, to_json
 from rba.report import audit, calibration, comparison, datasets, numeric, serving
 from rba.report.document import Document
-from rba.report.privacy import hide_small, hiding_notices
+from rba.report.privacy import HIDDEN_SENTENCE, hide_small, hiding_notice
 
 if TYPE_CHECKING:
     from rba.report.terminal import Printed
@@ -119,10 +119,11 @@ def render_report(summary: Mapping[str, Any], *, show_small: bool = False) -> st
 
     written = summary.get("provenance") or stamp()
     footer = f"Written by rba {written['version']} on {written['date']}."
-    return render_page(document_of(summary, show_small=show_small), footer)
+    return render_page(document_of({**summary, "folder": ""}, show_small=show_small), footer)
 
 
 def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Document:
+    """A `folder` among the summary's keys says where its files are, as the reader of the report sees it."""
     from rba.files.jsonfile import check_format
 
     if (kind := summary.get("format", "")) not in DOCUMENTS:
@@ -135,8 +136,8 @@ def document_of(summary: Mapping[str, Any], *, show_small: bool = True) -> Docum
     document = build(shown)
     return replace(
         document,
-        findings=[*document.findings, *hiding_notices(shown)],
-        cautions=list(dict.fromkeys(document.cautions)),
+        hidden=hiding_notice(shown),
+        cautions=[each for each in dict.fromkeys(document.cautions) if each != HIDDEN_SENTENCE],
         notes=whole.get("notes", ()),
         record=[*document.record, *_record(whole)],
     )

@@ -50,11 +50,12 @@ def test_nothing_that_is_written_names_a_folder(tmp_path):
     folder = tmp_path / "private-place"
     folder.mkdir()
     rows = [
-        f"{i},{'fm'[i % 2]},{(i % 97 + 1 + i % 2 * 20) / 120:.3f},{'yes' if i % 3 else 'no'}"
+        f"{i},{'fm'[i % 2]},{(i % 97 + 1 + i % 2 * 20) / 120:.3f},{'yes' if i % 3 else 'no'},{i // 10}"
         for i in range(400)
     ]
     for name in ("a.csv", "b.csv"):
-        (folder / name).write_text("id,sex,p,label\n" + "\n".join(rows))
+        (folder / name).write_text("id,sex,p,label,list\n" + "\n".join(rows))
+    (folder / "cuts.csv").write_text("label,threshold\nyes,0.4\n")
     a, b, out = folder / "a.csv", folder / "b.csv", folder / "out"
     scores = "--score-column p --positive yes --group sex --require parity=0.1"
     for command in (
@@ -69,6 +70,9 @@ def test_nothing_that_is_written_names_a_folder(tmp_path):
         f"export {out}/fixed/rule.json --to sql --dialect sqlite --table t --out {out}/rule.sql",
         f"calibrate --continuous --scores {a} --score-column p --group sex --require ks=0.1 --out "
         f"{out}/mapped",
+        f"calibrate --scores {a} --score-column p --query list --top 2 --group sex "
+        f"--require exposure=0.1 --out {out}/ranked",
+        f"audit --scores {a} {scores} --decision-threshold {folder}/cuts.csv --out {out}/cut",
     ):
         assert run(command).exit_code in (0, 3), command
     rba.calibrate(a, holdout=b, score_column="p", positive="yes", group="sex", require={"parity": 0.1}).save(

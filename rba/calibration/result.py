@@ -14,8 +14,8 @@ from rba.constraints.findings import Finding
 from rba.core import defaults
 from rba.core.cautions import Caution
 from rba.core.json_values import Json
-from rba.core.names import quoted
-from rba.core.words import plural
+from rba.report.answer import odds, shortage
+from rba.report.document import sentence
 from rba.report.summaries import PROBABILITIES_FILE, REPORT_FILE, SUMMARY_FILE, Reported
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
@@ -164,17 +164,13 @@ class Calibration(Reported):
         """`probability_met` in words. Where it is low, also why, and how many items would do."""
         if (chance := self.probability_met) is None:
             return None
-        odds = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"about {chance:.0%}"
         if self.likely and chance >= 0.5:
-            return f"The rule is likely to hold on new items: the estimated chance is {odds}."
-        found = f"The rule cannot be relied on for new items: the estimated chance that it holds is {odds}."
+            return f"The rule is likely to hold on new items: the estimated chance is {odds(chance)}."
+        found = f"The rule cannot be relied on for new items: its estimated chance is {odds(chance)}."
         if self.likely or not self.feasible:
             return found
-        if self.too_small is not None:
-            return f"{found} {_lack(self.too_small)}"
-        if self.rule.fitted["aim"] == "edge":
-            return f"{found} It sits on the edge of the limits; without --aim edge it aims inside them."
-        return f"{found} No rule was found that lies further inside the limits: add items, or widen a limit."
+        why = shortage(self.too_small and asdict(self.too_small), self.rule.fitted["aim"])
+        return f"{found} {sentence(why)}"
 
     def to_dict(self) -> Json:
         """The object that `--json` prints and `summary.json` holds."""
@@ -242,22 +238,3 @@ def _clearly_missed(finding: Finding) -> bool:
         return bool(finding["conclusive"])
     ends, limit = finding["interval"], finding["limit"]
     return ends is not None and bool(ends[1] < limit if finding["at_least"] else ends[0] > limit)
-
-
-def _lack(short: Shortage) -> str:
-    label, title = quoted(short.label), family_of(short.name).title
-    if short.items_needed is None:
-        return (
-            f"No number of items would do, as the limit on the {title} leaves no room for chance: widen it."
-        )
-    where = "" if short.stratum is None else f" in {quoted(short.stratum)}"
-    if short.group is None:
-        has = f"The label {label} is too rare{where}: it has {plural(short.items, 'prediction')}"
-    else:
-        who = {"true": f" whose true label is {label}", "false": f" whose true label is not {label}"}
-        items = plural(short.items, "item") + who.get(short.among or "", "")
-        has = f"The group {quoted(short.group)} is too small{where}: it has {items}"
-    return (
-        f"{has}, and the limit needs about {short.items_needed:,} (of {short.total_items_needed:,} items in "
-        "all). A wider limit needs fewer."
-    )

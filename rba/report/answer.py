@@ -113,15 +113,16 @@ def _verdict(summary: Json, noun: str, buts: Sequence[str]) -> str:
         return f"Not met {here}: {_why_not(summary)}."
     if not holdout and not unlikely:
         return f"Met {here}: {clauses(after['requirements'], reference_name(after))}{but(buts)}."
+    why = shortage(summary["rule"].get("too_small"), summary["rule"].get("aim"))
     if not holdout:
         fixed = "Fixed" if summary["changed"] else "The model already passes"
-        return f"{fixed} {here}, but the rule cannot be relied on for new ones: {shortage(summary['rule'])}."
+        return f"{fixed} {here}, but the rule cannot be relied on for new ones: {why}."
     if _states_new_pass(summary):
         return f"{_measured(holdout, noun).removesuffix('.')}{but(buts)}."
     if not unlikely:
         return _measured(holdout, noun)
     # One sample of new items may hold by luck.
-    doubt = f"cannot be relied on: {shortage(summary['rule'])}."
+    doubt = f"cannot be relied on: {why}."
     if holdout["after"]["passed"]:
         return f"The rule holds on {_held_out(holdout, noun)}, but {doubt}"
     return f"{_measured(holdout, noun)} The rule {doubt}"
@@ -161,10 +162,9 @@ def _why_not(summary: Json) -> str:
     return "a recount rejects the solver's answer"
 
 
-def shortage(rule: Json) -> str:
-    """As a clause, why a summary's `rule` may well miss on new items: what is too small, and by how much."""
-    short = rule.get("too_small")
-    if short is None and rule.get("aim") == "edge":
+def shortage(short: Json | None, aim: str | None) -> str:
+    """As a clause, why a rule may well miss on new items. `short` is its `too_small`."""
+    if short is None and aim == "edge":
         return "with --aim edge it sits on the edge of the limits"
     if short is None:
         return "no rule was found that lies further inside the limits"

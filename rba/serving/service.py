@@ -45,6 +45,7 @@ from rba.serving.store import StoreError
 MOST_WAITING = 10 * MOST_ITEMS
 """Items in the queue, past which a request gets a 503."""
 
+EXAMPLE = '{"items": [{"id": ID, "group": GROUP, "scores": SCORE}]}'
 UPLOAD_SECONDS = ANSWER_SECONDS = SHUTDOWN_SECONDS = 30
 
 T = TypeVar("T")
@@ -347,7 +348,8 @@ def _decoded(body: bytearray, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.ValidationError as error:
-        raise InputError(f"{error}: see /openapi.json for the form of a request") from None
+        form = f"send {EXAMPLE}, whatever your columns are called, or " if "$.items" in str(error) else ""
+        raise InputError(f"{error}: {form}see /openapi.json for the form of a request") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise HTTPException(400, f"the body is not JSON in UTF-8: {error}") from None
 

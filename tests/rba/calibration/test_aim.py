@@ -97,7 +97,7 @@ def test_the_group_that_is_too_small_is_named_with_a_size_that_does():
     lack = result.to_dict()["rule"]["too_small"]
     assert (result.likely, result.passed) == (False, True)
     assert (lack["group"], lack["items"]) == ("c", (table.group == "c").sum())
-    assert f"'c' is too small: it has {lack['items']} items" in result.outlook
+    assert f"'c' is too small, with {lack['items']} items" in result.outlook
     assert "is too small" in " ".join(str(result).split())
     enough = fitted(people(lack["total_items_needed"], **three), {"parity": 0.05})
     assert 0.85 < enough.probability_met < 0.97 and enough.to_dict()["rule"]["too_small"] is None

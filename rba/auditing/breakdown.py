@@ -22,6 +22,8 @@ from rba.metrics.shares import leaning
 from rba.metrics.tables import ROUNDING, ratio
 
 COMPARISONS = ("true_groups", "distribution", "reweighted", "against_truth", "true_labels")
+FEWEST = 10
+"""A rate among fewer items than this is not quoted."""
 
 
 class Breakdown:
@@ -77,7 +79,8 @@ class Breakdown:
 
     def clear_gaps(self, part: Array, whole: Array) -> tuple[Floats, Array, Array]:
         """The gaps between the groups' rates, for as much as the counts are worth as evidence."""
-        return clear_gaps(part * self.tally.group_evidence, whole * self.tally.group_evidence)
+        evidence = self.tally.group_evidence * (whole * self.tally.group_evidence >= FEWEST)
+        return clear_gaps(part * evidence, whole * evidence)
 
     @cached_property
     def adverse(self) -> Bools:

@@ -129,11 +129,15 @@ def small_groups(audit: Audit, cells: Breakdown) -> str | None:
             f"A required rate is undefined for {listed(large)}, where every item, or none, truly has the "
             "label. The verdict says nothing about that rate."
         )
-    has, fails = ("has", "it fails") if len(unheld) == 1 else ("have", "they fail")
-    numeric = len(unheld) > FEW and all(group.replace(".", "", 1).isdecimal() for group in unheld)
+    if len(unheld) > FEW and all(group.replace(".", "", 1).isdecimal() for group in unheld):
+        return (
+            f"Band {audit.attribute or 'the numbers'} with --edges: {len(unheld):,} of the values have under "
+            f"{least} items each, so only a gap beyond chance counts against them."
+        )
+    has, them = ("has", "it") if len(unheld) == 1 else ("have", "them")
     return (
-        f"{listed(unheld)} {has} under {least} items, so {fails} only by a gap that chance cannot explain. "
-        + ("Band such numbers with --edges." if numeric else "Merge groups, or lower --min-group.")
+        f"{listed(unheld)} {has} under {least} items, too few to be in the figure, so only a gap beyond "
+        f"chance would count against {them}. Merge groups, or lower --min-group."
     )
 
 

@@ -282,6 +282,6 @@ def _cautions(sample: GroupedScores) -> Sequence[Caution]:
         message = f"No item with any weight is of {listing(absent)}, so nothing is known of their scores."
         found.append(Caution(code="absent_groups", message=message))
     if small:
-        message = f"These small groups fail only by a gap that chance cannot explain: {listing(small)}."
+        message = f"Only a gap beyond chance would count against these small groups: {listing(small)}."
         found.append(Caution(code="small_groups", message=message))
     return found

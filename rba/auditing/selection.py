@@ -106,7 +106,9 @@ def selection_table(
         counts.append(scoring.aligned(tally.labels, tally.groups).selected.padded[place + 1])
     rows = []
     for (stratum, attribute), cells in _tables(tally, reference, constraints, column):
-        unknown = applicants[cells.pop("", [])].sum().item()
+        lacking = cells.pop("", [])
+        # Those without any group are counted over all strata, so no one stratum can tell its own.
+        unknown = applicants[lacking].sum().item() if stratum is None else None
         groups = sorted((name for name, at in cells.items() if applicants[at].any()), key=order)
         if groups:
             sums = (np.array([each[cells[name]].sum() for name in groups]) for each in counts)

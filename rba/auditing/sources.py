@@ -276,6 +276,7 @@ def audit_traffic(
         multi_label=rule.multi_label,
         each_group=constraints.each_group,
         blind=rule.blind,
+        partial_groups=True,
     )
     options = rule.grouping(options)
     reference, batches = open_predictions(predictions, rule_reference(rule), options, notes)

@@ -23,13 +23,13 @@ WAYS_OUT = {
 def verdict(audit: Audit, *, weighted: bool = False) -> dict[str, str]:
     first, *others = audit.requirements
     coverage = _coverage(audit)
-    if others or not family_of(first["name"]).is_margin or audit.constraints["within"]:
+    if audit.gaps and audit.nothing_required:
+        headline, meaning = _measured(audit)
+        coverage = f"Measured {_rates_of(audit, ['all'])}{_left_out(audit)}."
+    elif others or not family_of(first["name"]).is_margin or audit.constraints["within"]:
         headline, meaning = _required(audit)
     elif first["by"] == "true group" and audit.basis == "predicted":
         headline, meaning = _regrouped(audit)
-    elif audit.gaps and audit.nothing_required:
-        headline, meaning = _measured(audit)
-        coverage = f"Measured {_rates_of(audit, ['all'])}{_left_out(audit)}."
     elif not audit.constrained:
         headline = "No label could be checked, so this is neither a pass nor a failure."
         meaning = _why_not(audit)
@@ -54,10 +54,13 @@ def _measured(audit: Audit) -> tuple[str, str]:
         "the {title} is {value:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})".format_map(gap)
         for gap in gaps
     )
-    between = " and ".join(map(quoted, gaps[0]["groups"]))
+    first = gaps[0]
+    where = f"by {first['attribute'] or audit.attribute or 'group'}"
+    if first["stratum"]:
+        where += f" within {' and '.join(audit.constraints['within'])}"
     return (
-        f"Nothing was required, so this is neither a pass nor a failure: between {between}, {figures}.",
-        gaps[0]["message"],
+        f"Nothing was required, so this is neither a pass nor a failure: {where}, {figures}.",
+        first["message"],
     )
 
 
@@ -145,11 +148,17 @@ def _coverage(audit: Audit) -> str:
 
 
 def _rates_of(audit: Audit, kinds: list[str]) -> str:
-    rates = " and ".join(RATE_NAMES[among] for among in dict.fromkeys(kinds))
-    views = audit.attributes.values() if audit.constraints["each_group"] and audit.attributes else [audit]
-    groups = sum(bool(group["items"]) for view in views for group in view.groups)
+    *others, last = (RATE_NAMES[among] for among in dict.fromkeys(kinds))
+    rates = f"{', '.join(others)} and {last}" if others else last
+    groups = _groups_in(audit)
+    if audit.constraints["each_group"] and audit.attributes:
+        groups = " and ".join(f"{_groups_in(alone)} by {name}" for name, alone in audit.attributes.items())
     items = plural(audit.items or 0, "item")
-    return f"the {rates} of {quoted(audit.focus)} for {plural(groups, 'group')}, among {items}"
+    return f"the {rates} of {quoted(audit.focus)} for {groups}, among {items}"
+
+
+def _groups_in(audit: Audit) -> str:
+    return plural(sum(bool(group["items"]) for group in audit.groups), "group")
 
 
 def _left_out(audit: Audit) -> str:

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -55,13 +56,14 @@ def calibrate_scores(
     seconds = time.perf_counter() - started
 
     settings.tell("Fitting the rule")
-    rule = _aimed_rule(model, name, limit, inside=settings.aims_inside)
-    if (pool := model.through(rule).pooled) and pool.missed(name, limit):
-        # Their gap is real, so together they are aimed as any group is.
-        shared = _aimed_rule(
-            replace(pool, small=np.zeros_like(pool.small)), name, limit, inside=settings.aims_inside
-        )
-        rule = _composed(rule, _for_each_small(shared, model))
+    aimed = partial(_aimed_rule, name=name, limit=limit, inside=settings.aims_inside)
+    if answer is relaxed or (pool := model.pooled) is None:
+        rule = aimed(model)
+    else:
+        # The gap of the small groups together is real, so they are first aimed as any one group is.
+        shared = _for_each_small(aimed(replace(pool, small=np.zeros_like(pool.small))), model)
+        rest = model.through(shared).anew()
+        rule = _composed(shared, _least_change(rest, name, limit)) if rest.missed(name, limit) else shared
     fitted, chance = model.through(rule), None
     if (~model.small).sum() > 1:
         chance = float((fitted.gap(name, ~model.small).resampled(settings.seed)[0] <= limit).mean())
@@ -150,17 +152,20 @@ def _rule(
     return Rule(**vars(schema), offsets=shifts, maps=maps)
 
 
-def _least_change(sample: GroupedScores, name: str, limit: float) -> Rule:
-    return _rule(sample, name, sample.groups, limit / 2 + sample.slack(sample.gap(name)))
+def _least_change(sample: GroupedScores, name: str, limit: float, forgiven: float = 1) -> Rule:
+    """`forgiven` is the part of their slack that the small groups may use."""
+    return _rule(sample, name, sample.groups, limit / 2 + forgiven * sample.slack(sample.gap(name)))
 
 
 def _with_pool_held(sample: GroupedScores, name: str, limit: float) -> GroupedScores:
     """Where the small groups together break the limit, they are moved by one map, which chases no noise."""
     current = sample
-    for _ in range(ROUNDS):
+    for turn in range(ROUNDS):
         if not (pool := current.pooled) or not pool.missed(name, limit):
             break
-        current = current.anew().through(_for_each_small(_least_change(pool, name, limit), sample))
+        # Each turn goes further inside, or the two tests would only approach their limits.
+        shared = _least_change(pool, name, limit, 0.9**turn)
+        current = current.anew().through(_for_each_small(shared, sample))
         if current.missed(name, limit):
             current = current.anew()
             current = current.through(_least_change(current, name, limit))

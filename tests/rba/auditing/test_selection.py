@@ -176,3 +176,15 @@ def test_a_plain_yes_needs_no_naming_though_it_is_the_commoner(tmp_path, yes, no
 def test_labels_that_are_no_plain_yes_must_be_named(tmp_path):
     (tmp_path / "t.csv").write_text("group,label\nf,1\nm,2\n")
     assert "--positive" in refusal(f"audit --predictions {tmp_path}/t.csv")
+
+
+def test_a_rules_audit_counts_a_known_sex_beside_an_unknown_race():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"sex": ["f", "m"] * 300, "race": ["a", "b", None] * 200, "score": rng.random(600)})
+    how = {"group": ["sex", "race"], "score_column": "score", "positive": "yes"}
+    rule = rba.calibrate(rows, require={"parity": 0.5}, **how).rule
+    decided = rows.assign(label=np.where(rows.pop("score") > 0.5, "yes", "no"))
+    table = {
+        row["group"]: (row["applicants"], row["unknown"]) for row in rba.audit(decided, rule=rule).selection
+    }
+    assert (table["f"], table["a"], table["f & a"]) == ((300, 0), (200, 200), (100, 200))

@@ -51,7 +51,7 @@ def test_the_files_meet_the_limit_keep_order_and_serve_new_items(tmp_path):
     summary = summary_of(
         f"calibrate --scores dev.csv {OPTIONS} --require ks=0.05 --holdout new.csv --out fixed"
     )
-    old, new = people(), pd.read_csv("fixed/predictions.csv", float_precision="round_trip")
+    old, new = people(), pd.read_csv("fixed/predictions.csv")
     assert list(new) == ["id", "score", "group"] and new.id.tolist() == old.id.tolist()
     assert distance(new.score, new.group) == pytest.approx(0.05)
     assert summary["score_lost"] == pytest.approx(((new.score - old.price) ** 2).sum())
@@ -60,7 +60,7 @@ def test_the_files_meet_the_limit_keep_order_and_serve_new_items(tmp_path):
     assert summary_of("audit --rule fixed/rule.json --predictions fixed/predictions.csv")["passed"]
 
     summary_of("apply fixed/rule.json --scores new.csv --out served.csv")
-    served = pd.read_csv("served.csv", float_precision="round_trip")
+    served = pd.read_csv("served.csv")
     held = summary["holdout"]["after"]["requirements"][0]["value"]
     assert distance(served.score, served.group) == pytest.approx(held)
     assert summary_of("audit --rule fixed/rule.json --scores new.csv")["requirements"][0]["value"] == held
@@ -105,6 +105,7 @@ def test_rounded_scores_do_not_collapse_under_the_aimed_rule():
     assert result.rule_after.passed and result.rule.apply(rows).scores.std() > 18
 
 
+@pytest.mark.slow
 def test_the_rule_holds_in_the_population_about_as_often_as_it_says():
     levels = norm.ppf((np.arange(5000) + 0.5) / 5000)
     sex, population = np.repeat(["f", "m"], 5000), np.r_[100 + 20 * levels, 115 + 20 * levels]
@@ -166,6 +167,13 @@ def test_small_groups_are_also_held_together(require):
     new = with_ages(22, seed=1, each=25)
     new["price"] = rba.Rule.from_json(result.rule.to_json()).apply(new).scores
     assert abs(np.diff(new.groupby(new.sex.isin(["f", "m"])).price.mean())) < 12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_small_groups_that_are_far_apart_are_held_alone_and_together(seed):
+    rows, rng = with_ages(60, seed, each=12, ages=20), np.random.default_rng(seed)
+    rows.loc[3000:, "price"] += np.repeat(rng.normal(0, 60, 20), 12)
+    assert rba.calibrate(rows, require={"mean": 1}, **KEYWORDS).feasible
 
 
 def test_many_fair_small_groups_pass_without_a_large_one():

@@ -112,17 +112,16 @@ def guess_independent(values: Floats, where: Callable[[int], str]) -> str:
 def odds_scale(scale: Scale, values: Floats, labels: Sequence[str], threshold: object, table: Table) -> Scale:
     """The scale of probabilities or logits, which may turn out to be hard decisions or points."""
     sample = values[spread_rows(len(values))]
-    binary_logits = scale.score_kind == LOGIT and scale.positive is not None
-    logits = (np.diff(sample) if sample.shape[1] == 2 else sample)[:, 0]
-    if binary_logits:
-        _refuse_points(logits, table.source)
     thresholds = read_thresholds(threshold, labels if scale.multi_label else labels[1:], table.notes)
     # As those of `predict`, or of a full decision tree, are.
     if scale.score_kind == PROBABILITY and ((sample == 0) | (sample == 1)).all(axis=1).mean() >= 0.9:
         scale = replace(scale, score_kind=DECISION)
-    if binary_logits and are_too_wide(logits):
+    if scale.score_kind == LOGIT and scale.positive is not None:
+        logits = (np.diff(sample) if sample.shape[1] == 2 else sample)[:, 0]
         cutoff = float(kinds.threshold_logits(thresholds, labels[1:])[0])
-        scale = replace(scale, score_kind=POINTS, points=(cutoff, _spread_slope(logits - cutoff)))
+        _refuse_points(logits, cutoff, table.source)
+        if are_too_wide(logits):
+            scale = replace(scale, score_kind=POINTS, points=(cutoff, _spread_slope(logits - cutoff)))
     return with_thresholds(scale, thresholds)
 
 
@@ -175,12 +174,13 @@ def _probability(value: object, source: str) -> float:
     return float(value)
 
 
-def _refuse_points(logits: Floats, source: str) -> None:
-    """Refuse logits of a yes or no that all lie far on one side of 0, so that all would get one answer."""
+def _refuse_points(logits: Floats, cutoff: float, source: str) -> None:
+    """Refuse logits of a yes or no that all lie far on one side of the cutoff, as points would."""
     logits = logits[np.isfinite(logits)]
-    if len(logits) < 10 or logits.min() < 0 < logits.max() or np.ptp(logits) <= 1:
+    if len(logits) < 10 or logits.min() < cutoff < logits.max() or np.ptp(logits) <= 1:
         return
-    if np.median(np.abs(logits)) > 10 or (logits == np.floor(logits)).all():
+    # The logits of a rare event lie far below 0.
+    if not -25 < np.median(logits) <= 10 or (logits == np.floor(logits)).all():
         raise InputError(
             f"{source}: the scores run from {logits.min():g} to {logits.max():g}, so as logits they would "
             f"give everyone the same answer: {_AS_POINTS}"

@@ -161,7 +161,7 @@ def _band_of(text: str, edges: Sequence[float]) -> str:
     except ValueError:
         raise InputError(
             f"the group {quoted(text)} is not a number, so it lies in none of the bands {listing(bands)}: "
-            "give the number, with several columns in the order of the rule, or leave it empty for no group"
+            "give the number, in its place among the group columns, or leave it empty for no group"
         ) from None
 
 

@@ -41,7 +41,7 @@ from rba.inputs.groups import (
     with_groups,
 )
 from rba.inputs.kinds import Scale
-from rba.inputs.options import ReadOptions
+from rba.inputs.options import ReadOptions, in_order
 from rba.inputs.reader import is_path, read_table
 from rba.inputs.roles import WeightColumns, no_weight
 from rba.inputs.rows import read_reference
@@ -203,6 +203,11 @@ def load_holdout(given: Any, corpus: Corpus) -> Corpus:
         given = load(given, corpus.reference, each_group=corpus.each_group)
     elif not isinstance(given, Corpus):
         raise InputError("held-out scores need their groups too: pass holdout=rba.load(...)")
+    own, fitted_on = given.schema.group_columns, corpus.schema.group_columns
+    if in_order(own, fitted_on) != own:
+        raise InputError(
+            f"the holdout has the group columns in another order: load it with {listing(fitted_on)}"
+        )
     return cast("Corpus", given).on_scale(corpus.schema)
 
 
@@ -314,6 +319,8 @@ def _table_corpus(
     kept = replace(read, weight=beside.weight if isinstance(beside.weight, str) else None)
     notes: list[str] = []
     target = reference_of(reference, replace(kept, tokens=holds_chains(scores)), options.labels, notes)
+    if target is not None:
+        read, kept = read.ordered_as(target.attributes), kept.ordered_as(target.attributes)
     if target is not None and options.labels and not is_path(scores):
         target = by_class_number(target, options.labels)
     if (given := beside.membership) is not None:

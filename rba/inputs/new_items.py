@@ -26,7 +26,7 @@ from rba.inputs.arguments import (
 )
 from rba.inputs.corpus import Part
 from rba.inputs.groups import groups_of_values, read_membership
-from rba.inputs.options import ReadOptions
+from rba.inputs.options import ReadOptions, in_order
 from rba.inputs.schema import Schema, structure_of
 from rba.structures import Choice, MultiLabel, Structure, validation
 
@@ -58,6 +58,9 @@ def read_items(
         return [_part(schema, thresholded(schema, scores, unknown=unknown), id, membership)]
     names: Sequence[str] | None = None if labels is None else label_list(labels)
     if not isinstance(scores, np.ndarray | float):
+        if labels is None and _by_label(schema, scores):
+            named = dict(scores)
+            names, scores = label_list(list(named)), list(named.values())
         # The pipeline of one text gives its labels alone.
         piped = is_pipeline_output(scores)
         alone = piped and isinstance(group, str) and not isinstance(scores[0], list) and "label" in scores[0]
@@ -119,6 +122,16 @@ def _noting_new_strata(schema: Schema, parts: Iterator[Part], notes: list[str]) 
         )
 
 
+def _by_label(schema: Schema, scores: Any) -> bool:
+    """Whether this is one item's dict or Series of scores, with a key for each label and no other."""
+    if not hasattr(scores, "keys") or getattr(scores, "ndim", 1) != 1 or len(scores) != len(schema.labels):
+        return False
+    # A Series of two binary scores has the index 0, 1 whatever the labels are.
+    named = dict(scores)
+    single = all(isinstance(name, str) and np.ndim(score) == 0 for name, score in named.items())
+    return single and bool((lookup(named, schema.labels) >= 0).all())
+
+
 def _is_empty(scores: Any) -> bool:
     if isinstance(scores, Mapping):
         return bool(scores) and all(np.ndim(column) == 1 and not len(column) for column in scores.values())
@@ -155,11 +168,11 @@ def read_group_values(schema: Schema, group: Any, within: Any, items: int, unkno
         raise InputError(
             "an array of scores needs each item's group: pass group=[...], with None for no group"
         )
-    values = _each(group, items, "group")
+    values = _each(group, items, "group", schema.group_columns)
     if within is not None:
         if not schema.within:
             raise InputError("this rule has no strata: leave out within=, or calibrate again with it")
-        pairs = zip(values, _each(within, items, "within"), strict=True)
+        pairs = zip(values, _each(within, items, "within", schema.within), strict=True)
         values = [(*_cells(own), *_cells(stratum)) for own, stratum in pairs]
     elif schema.within and any(map(_lacks_stratum, values)):
         raise InputError(
@@ -172,13 +185,14 @@ def _lacks_stratum(group: Any) -> bool:
     return group is not None and len(_cells(group)) == 1 and "&" not in str(group)
 
 
-def _each(given: Any, items: int, what: str) -> list[Any]:
+def _each(given: Any, items: int, what: str, columns: Sequence[str]) -> list[Any]:
     """A value, or a tuple of them, for each item. One item's needs no list around it."""
     if isinstance(given, str):
         return [given] * items
     given = item_values(given, items)
-    if isinstance(given, Mapping):
-        given = list(zip(*given.values(), strict=True))
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        names = in_order(list(getattr(given, "columns", given)), columns)
+        given = list(zip(*(_each(given[name], items, what, ()) for name in names), strict=True))
     elif items == 1 and isinstance(given, tuple) and len(given) > 1:
         given = [given]
     values = given if isinstance(given, list) else np.array(given, dtype=object, ndmin=1).tolist()

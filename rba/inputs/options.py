@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -104,6 +104,21 @@ class ReadOptions(Migrated):
     def hints(self) -> dict[str, Any]:
         """What `read_table` needs to know of these options, for a table of items."""
         return {"header": self.header, "expect": self.expect, "row_names": self.row_names and not self.id}
+
+    def ordered_as(self, columns: Collection[str]) -> ReadOptions:
+        """With the group and stratum columns in the order of these, by which intersections are named."""
+        known, count = list(columns), len(self.group)
+        strata = known[len(known) - len(self.within) :]
+        return replace(self, group=in_order(self.group, known[:count]), within=in_order(self.within, strata))
+
+
+def in_order(columns: Sequence[Any], known: Sequence[str]) -> tuple[Any, ...]:
+    """The columns, each in the place of the known one of its name. Renamed ones fill the other places."""
+    by_key, keys = {column_key(column): column for column in columns}, list(map(column_key, known))
+    if not len(columns) == len(by_key) == len(set(keys)):
+        return tuple(columns)
+    renamed = (column for key, column in by_key.items() if key not in keys)
+    return tuple(by_key[key] if key in by_key else next(renamed) for key in keys)
 
 
 def read_edges(given: Any) -> Edges:

@@ -114,6 +114,7 @@ def open_predictions(
     source: TableSource, reference: Reference | None, options: ReadOptions, notes: list[str]
 ) -> tuple[Reference, Iterator[PredictionRows]]:
     """A reference that has all the groups of the predictions, blank if none is given, and their batches."""
+    options = options if reference is None else options.ordered_as(reference.attributes)
     if reference is None or needs_survey(reference, options):
         source = read_table(source, name="predictions", **options.hints)
         renamed = reference is None and options.group not in ((), ("group",))

@@ -109,6 +109,7 @@ class Schema(Scale):
                 f"the rule's strata are those of the columns {listing(self.within)}: leave out --within, or "
                 "calibrate again with it"
             )
+        given = given.ordered_as((*self.group_columns, *self.within))
         group, within = given.group or (self.group_columns if self.edges else ()), given.within or self.within
         # Edges follow a column's place, since the column may have another name here.
         columns = (*(group or ["group"]), *within)

@@ -398,7 +398,8 @@ def _binary_columns(table: Table, target: Target, unused: Sequence[str], labels:
 
 def _binary_labels(table: Table, target: Target, true_labels: Sequence[str]) -> tuple[tuple[str, ...], str]:
     """(negative, positive), so that a tie is a no."""
-    labels = target.labels or tuple(label for label in true_labels if not looks_missing(label))
+    # A -1 that is still among the true labels is the class beside 1.
+    labels = target.labels or tuple(x for x in true_labels if x == "-1" or not looks_missing(x))
     positive = target.options.positive
     whose = "the reference" if target.labels else "the true labels"
     if len(labels) > 2:

@@ -153,3 +153,11 @@ def test_a_split_of_a_folder_is_loaded_with_its_own_reference_if_it_has_one():
     Path("reference-test.csv").write_text("label,group\nx,a\nx,b\n")
     shares = [float(rba.load(".", split=name).reference.shares[0][0]) for name in ("dev", "test")]
     assert shares == [0.25, 0.5]
+
+
+@pytest.mark.parametrize("positive", [1, None])
+def test_minus_one_beside_one_is_the_other_class_of_a_binary_score(positive):
+    table = {"score": [0.2, 0.8, 0.3, 0.6], "group": list("abab"), "true_label": [-1, 1, -100, -1]}
+    corpus = rba.load(table, score_column="score", positive=positive)
+    assert corpus.schema.labels == ("-1", "1")
+    assert corpus.parts[0]().truth.decisions.label.tolist() == [0, 1, -1, 0]

@@ -135,6 +135,13 @@ def test_a_useless_model_of_rare_classes_is_not_taken_for_a_reversed_one(classes
         assert corpus.score_kind == "logit"
 
 
+@pytest.mark.parametrize(("threshold", "selected"), [(None, 0), (1e-5, 7)])
+def test_the_logits_of_a_rare_event_are_not_taken_for_points(threshold, selected):
+    logits = np.linspace(-16, -9, 20)
+    corpus = rba.load(logits, group=["a", "b"] * 10, positive="fraud", decision_threshold=threshold)
+    assert corpus.parts[0]().structure.decode().decisions.label.sum() == selected
+
+
 def test_the_note_on_the_scale_states_the_cutoff():
     options = {"group": ["a", "b"], "positive": "good", "decision_threshold": 0.3, "lower_is_better": True}
     assert_says(rba.load([0.2, 0.6], **options).notes[0], "probabilities, with 'good' for a score below 0.3;")

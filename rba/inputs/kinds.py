@@ -17,6 +17,9 @@ PROBABILITY, LOGIT, POINTS, DECISION = "probability", "logit", "points", "decisi
 
 SUM_TOLERANCE = 0.02
 """How far rounded probabilities may sum from 1."""
+UNHEARD_OF = 12.0
+"""Points that lie this many log-odds from the cutoff, 160,000 to 1, are beyond the end of their scale."""
+
 FEW_SCORES = 50
 """Fewer logits than this may all lie between 0 and 1 by chance."""
 DOUBT = 0.2
@@ -136,11 +139,17 @@ class Scale:
         if values.min() < 0:
             return
         exact = not alone and values.max() <= 1 and np.abs(values.sum(axis=1) - 1).max() < 1e-5
-        if exact or surely_probabilities(values, independent=alone):
+        if exact or surely_probabilities(values, independent=alone) or self._off_the_scale(values):
             raise InputError(
                 f"the rule was fitted on {'points' if self.points else 'logits'}, and these scores look like "
                 "probabilities: say which they are with --score-kind (in Python, score_kind=)"
             )
+
+    def _off_the_scale(self, values: Floats) -> bool:
+        """Whether these are fractions of one point, on a scale such as 300 to 850 where nobody has so few."""
+        if self.points is None or self.points[0] * self.points[1] < UNHEARD_OF:
+            return False
+        return bool(values.max() <= 1 and (values % 1).any())
 
 
 def check_finite(values: Floats, blame: Blame) -> None:

@@ -16,6 +16,7 @@ from rba.auditing import Audit
 from rba.constraints.families import NEED_TRUTH
 from rba.core.errors import InputError
 from rba.core.names import listing, lookup, quoted, split_intersection
+from rba.core.words import plural
 from rba.inputs import kinds
 from rba.rule import Rule
 from rba.rule.rule import yes_label
@@ -48,15 +49,15 @@ class Item(msgspec.Struct):
         ),
     ]
     id: Annotated[
-        Id | None, msgspec.Meta(description="Required with a state, so that a retry counts once.")
+        Id | None, msgspec.Meta(description="Required with a state, and by a rule that splits ties.")
     ] = None
     group: Annotated[
         Value | Values | dict[str, Value] | msgspec.UnsetType,
         msgspec.Meta(description="Required. An object for several group columns, and null for no group."),
     ] = msgspec.UNSET
     within: Annotated[
-        Value | Values | msgspec.UnsetType,
-        msgspec.Meta(description="The stratum, for a rule with strata."),
+        Value | Values | dict[str, Value] | msgspec.UnsetType,
+        msgspec.Meta(description="The stratum, for a rule with strata. An object for several columns."),
     ] = msgspec.UNSET
     membership: Annotated[
         dict[str, float] | None, msgspec.Meta(description="For a blind rule, each group's probability.")
@@ -151,8 +152,7 @@ class StreamDecider(Stream):
 
     def _chooser(self, requests: Sequence[list[Item]]) -> Chooser[Any]:
         items = list(chain(*requests))
-        if missing := [i for i, item in enumerate(items) if item.id is None]:
-            raise InputError(f"item {missing[0]} has no id: give each one, so that a retry counts once")
+        _require_ids(items, "so that a retry counts once")
         arguments, start = arguments_of(items, self.rule, self._passing), 0
         for size in map(len, requests):
             self.rule.refuse_probabilities(arguments["scores"][start : start + size].reshape(size, -1))
@@ -217,6 +217,9 @@ class FixedDecider:
 
     def _decide(self, items: list[Item]) -> list[Decision]:
         rule, now = self.rule, time.time()
+        if rule.temperature:
+            # Its draw would come from the row's number, which is 0 in every request of one item.
+            _require_ids(items, "since this rule splits ties by a hash of it")
         decided = rule.apply(**arguments_of(items, rule, passing=False), allow_unmet=True)
         pairs = zip(decided.groups, decided.labels, strict=True)
         outputs: list[Rows] = [
@@ -246,8 +249,15 @@ def arguments_of(items: list[Item], rule: Rule, passing: bool) -> dict[str, Any]
     else:
         arguments["group"] = _groups(_field(items, "group", msgspec.UNSET), rule)
     if any(item.within is not msgspec.UNSET for item in items):
-        arguments["within"] = _field(items, "within", msgspec.UNSET)
+        strata = enumerate(_field(items, "within", msgspec.UNSET))
+        arguments["within"] = [_in_order(number, each, rule.within, "within") for number, each in strata]
     return arguments
+
+
+def _require_ids(items: list[Item], why: str) -> None:
+    for number, item in enumerate(items):
+        if item.id in (None, ""):
+            raise InputError(f"item {number} has no id: give each one, {why}")
 
 
 def _groups(given: list[Any], rule: Rule) -> list[Any]:
@@ -255,14 +265,18 @@ def _groups(given: list[Any], rule: Rule) -> list[Any]:
     attributes = tuple(rule.reference.attributes if rule.reference else ())
     columns = attributes[: -len(rule.within) or None] or rule.group_columns or ("group",)
     for number, group in enumerate(given):
-        if isinstance(group, dict):
-            given[number] = tuple(_by_name(number, group, columns, "group"))
-        elif group is not None and len(columns) > 1 and len(_values(group)) < len(columns):
+        given[number] = group = _in_order(number, group, columns, "group")
+        if group is not None and len(columns) > 1 and len(_values(group)) < len(columns):
             raise InputError(
                 f'the "group" of item {number} must be an object with its {listing(columns)}, or a list of '
                 "those in that order"
             )
     return given
+
+
+def _in_order(number: int, given: Any, columns: tuple[str, ...], field: str) -> Any:
+    """An object by column becomes a tuple."""
+    return tuple(_by_name(number, given, columns, field)) if isinstance(given, dict) else given
 
 
 def _values(group: Any) -> tuple[Any, ...]:
@@ -280,17 +294,9 @@ def _scores(
     number: int, given: float | dict[str, float] | list[float], rule: Rule, labels: tuple[str, ...]
 ) -> Any:
     """One item's scores as the rule's were: a number for its positive label, or else one for each label."""
-    yes, chances = (
-        rule.positive or (rule.requirements or {}).get("positive"),
-        rule.score_kind in (kinds.PROBABILITY, kinds.DECISION),
-    )
-    if (
-        isinstance(given, dict)
-        and len(given) == 1
-        and yes
-        and lookup(given, [yes])[0] == 0
-        and not rule.multi_label
-    ):
+    yes = None if rule.multi_label else rule.positive or (rule.requirements or {}).get("positive")
+    chances = rule.score_kind in (kinds.PROBABILITY, kinds.DECISION)
+    if yes and isinstance(given, dict) and lookup(given, [yes]).tolist() == [0]:
         [given] = given.values()
     if isinstance(given, float):
         if rule.positive is not None:
@@ -302,7 +308,9 @@ def _scores(
         return [given if label == yes else 1 - given if chances else 0.0 for label in labels]
     row = _by_name(number, given, labels, "scores") if isinstance(given, dict) else given
     if len(row) != len(labels):
-        raise InputError(f"item {number} has {len(row):,} scores: give one for each of {listing(labels)}")
+        raise InputError(
+            f"item {number} has {plural(len(row), 'score')}: give one for each of {listing(labels)}"
+        )
     if rule.positive is None:
         return row
     at = labels.index(rule.positive)

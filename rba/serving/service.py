@@ -48,6 +48,15 @@ MOST_WAITING = 10 * MOST_ITEMS
 EXAMPLE = '{"items": [{"id": ID, "group": GROUP, "scores": SCORE}]}'
 UPLOAD_SECONDS = ANSWER_SECONDS = SHUTDOWN_SECONDS = 30
 
+OVER_HTTP = {
+    ', or pass score_kind="logit"': "",
+    ", or -inf to forbid": "",
+    "say which they are with --score-kind (in Python, score_kind=)": "send the kind that it was fitted on",
+    'unknown="pass"': "rba serve --unknown pass",
+    "within=": '"within"',
+}
+"""The ways out that a refusal offers a Python caller, and what a client can do in their place."""
+
 T = TypeVar("T")
 logger = logging.getLogger("rba.serve")
 
@@ -360,7 +369,11 @@ async def _refused(request: Request, error: Exception) -> Response:
     if isinstance(error, StoreError):
         logger.warning("%s", error)
         return _json(Refusal(str(error)), 503, {"Retry-After": "1"})
-    return _json(Refusal(str(error)), {ReusedId: 409, UnknownId: 404}.get(type(error), 422))  # type: ignore[arg-type]
+    cause = str(error)
+    for python, http in OVER_HTTP.items():
+        cause = cause.replace(python, http)
+    status = 409 if isinstance(error, ReusedId) else 404 if isinstance(error, UnknownId) else 422
+    return _json(Refusal(cause), status)
 
 
 def _json(value: object, status: int = 200, headers: Any = None) -> Response:

@@ -59,6 +59,9 @@ def check_scores(scores: Floats, what: str, *, needs_option: bool, row: str = "i
     """Refuse NaN and +inf, and with `needs_option` a row that is -inf throughout."""
     if scores.size == 0:
         raise InputError(f"{what} is empty")
+    # A stream checks one item at a time, and nearly all are finite throughout.
+    if len(scores) == 1 and float(np.abs(scores).max()) < LARGEST_SCORE:
+        return
     flat = scores.reshape(len(scores), -1)
     if flat.shape[1] <= 4:
         # NumPy is slow along short rows.

@@ -102,11 +102,27 @@ def test_several_group_columns_and_a_stratum_come_in_the_rules_order(tmp_path):
     rule = binary_rule(tuple(map(" & ".join, cells)), attributes, require={"parity": 0.1}, within=("job",))
     with served(replace(rule, within=("job",)), tmp_path / "s") as client:
         decide(client, [ITEM | {"group": ["man", "old"], "within": "pilot"}])
-        assert decide(client, [ITEM | {"group": {"age": "old", "sex": "man"}, "within": "pilot"}])[0][
-            "repeated"
-        ]
+        by_column = {"group": {"age": "old", "sex": "man"}, "within": {"job": "pilot"}}
+        assert decide(client, [ITEM | by_column])[0]["repeated"]
         assert client.post("/explain", json={"id": "new"}).json()["group"] == "man & old & pilot"
         assert "'sex', 'age'" in client.post("/decide", json={"items": [ITEM]}).json()["error"]
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_rule_on_credit_scores_refuses_even_one_probability(tmp_path, stateful):
+    rule = replace(RULE, score_kind="points", points=(660.0, 0.025))
+    with served(rule, tmp_path / "s" if stateful else None) as client:
+        said = client.post("/decide", json={"items": [ITEM | {"scores": 0.97}]}).json()["error"]
+        assert said.endswith("look like probabilities: send the kind that it was fitted on")
+        items = [ITEM | {"id": points, "scores": points} for points in (700, 0)]
+        assert [decide(client, [item])[0]["label"] for item in items] == ["yes", "no"]
+    assert replace(rule, points=(70.0, 0.08)).apply(0.97, group="man").labels[0] == "no"
+
+
+def test_a_rule_that_splits_ties_needs_ids_to_draw_from():
+    with served(replace(RULE, temperature=0.01)) as client:
+        assert "no id" in client.post("/decide", json={"items": [ITEM | {"id": None}]}).json()["error"]
+        assert {decide(client, [ITEM | {"id": i}])[0]["label"] for i in range(12)} == {"no", "yes"}
 
 
 @pytest.fixture(scope="module")
@@ -131,8 +147,10 @@ def guarded(tmp_path_factory):
         ([ITEM, {"id": 5, "scores": 0.5}], 422, 'item 1 has no "group"'),
         ([ITEM, {"group": "man", "scores": 0.5}], 422, "item 1 has no id"),
         ([ITEM | {"id": " "}], 422, "has no id"),
-        ([ITEM | {"group": "other"}], 422, "'other'"),
+        ([ITEM | {"group": "other"}], 422, "rba serve --unknown pass"),
+        ([ITEM | {"within": "cook"}], 422, 'leave out "within"'),
         ([ITEM | {"scores": 1.5}], 422, "not a probability"),
+        ([ITEM | {"scores": {"yes": 1.0001}}], 422, "not a probability"),
         ([ITEM | {"scores": "0.5"}], 422, "scores"),
         ([ITEM | {"scores": {"maybe": 0.5}}], 422, "'maybe'"),
         ([ITEM | {"scores": [0.5, 0.9]}], 422, "sum to 1"),
@@ -146,6 +164,7 @@ def test_a_bad_request_gets_its_cause_and_changes_nothing(guarded, body, status,
         "/decide", **{"json": {"items": body}} if isinstance(body, list) else {"content": body}
     )
     assert response.status_code == status and cause in response.json()["error"]
+    assert "=" not in response.json()["error"].replace("<=", ""), "it names an argument of Python's"
     assert guarded.get("/audit").json()["items"] == 1
 
 

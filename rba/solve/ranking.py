@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import time
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -88,7 +89,7 @@ class RankingSolver:
     """Solves for any band over one ranking. What it has decoded serves them all."""
 
     def __init__(self, ranking: Ranking, time_limit: float, seed: int) -> None:
-        self.ranking, self._deadline = ranking, time.perf_counter() + time_limit
+        self.ranking, self._time_limit, self._deadline = ranking, time_limit, time.perf_counter() + time_limit
         self._rng, self._offsets = np.random.default_rng(seed), np.zeros(len(ranking.groups) + 1)
         self._score, self._leeway = np.zeros(len(ranking)), np.zeros(len(ranking))
         self._exposure = np.zeros((len(ranking), len(self._offsets)))
@@ -118,23 +119,23 @@ class RankingSolver:
         status: Status = "infeasible" if bound == np.inf else "unsolved"
         if met:
             status, bound = "optimal" if self._proved(lost, bound) else "feasible", min(bound, lost)
-        return RankedAnswer(status, margin, ranks, lost, None if bound == np.inf else bound, mixture)
+        return RankedAnswer(status, margin, ranks, lost, None if bound == np.inf else float(bound), mixture)
 
     def nearest(self, target: Floats, fails: float) -> RankedAnswer:
-        """The answer for about the least margin above `fails` that can be met."""
-        own = self._planes[0].exposure[:-1]
-        low, high = (
-            math.floor(fails * STEPS),
-            math.ceil(np.abs(own / own.sum() - target).max() * STEPS + 1e-9),
+        """The answer for about the least margin above `fails` that can be met, in a new time limit."""
+        own, self._deadline = self._planes[0].exposure[:-1], time.perf_counter() + self._time_limit
+        loosest = math.ceil(np.abs(own / own.sum() - target).max() * STEPS + 1e-9)
+        steps = range(math.floor(fails * STEPS) + 1, loosest)
+        at = bisect_left(
+            steps, True, key=lambda step: self.relax(exposure_band(target, step / STEPS)).bound < np.inf
         )
-        found = self.solve(target, high / STEPS)
-        while high - low > 1 and not self.timed_out:
-            trial = self.solve(target, (middle := (low + high) // 2) / STEPS, any_answer=True)
-            if trial.status in ("optimal", "feasible"):
-                high, found = middle, trial
-            else:
-                low = middle
-        return found
+        # That is the least in fractions. Whole lists may need more.
+        for step in (steps.start + at + (2**power - 1) for power in range(10)):
+            if step >= loosest or self.timed_out:
+                break
+            if (found := self.solve(target, step / STEPS)).status in ("optimal", "feasible"):
+                return found
+        return self.solve(target, loosest / STEPS)
 
     def relax(self, band: Floats) -> Mixture:
         """Solve the dual by cutting planes, within a box that follows the best point."""
@@ -292,7 +293,7 @@ class RankingSolver:
                 (np.repeat([1, -np.inf], [count, len(band)]), np.repeat([1, edge], [count, len(band)])),
                 (np.append(np.zeros(len(useful)), 1), 1),
                 nodes=NODES,
-                seconds=max(self._deadline - time.perf_counter(), 1),
+                seconds=max(min(self._deadline - time.perf_counter(), self._time_limit / 6), 1),
                 gap=OPTIMALITY_TOLERANCE / 2,
             )
             bounds.append(min((best.bound - 1e-5) * scale, known))

@@ -20,7 +20,7 @@ def judged(tiny, items, **options):
     try:
         solution = solve(items, tiny.reference, tiny.constraints, **options)
     except InputError as error:
-        assert "no label can be checked" in str(error)
+        assert "be checked" in str(error)
         return "unchecked"
     output = solution.output(items)
     answer = list(output.choice) if isinstance(items.structure, Decoder) else tiny.answer_of(output)

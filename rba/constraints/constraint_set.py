@@ -158,7 +158,9 @@ class ConstraintSet:
             lacking = standing.lacking([(part.decisive & enough).any() for part in standing.parts])
             if first.waits and lacking:
                 why = standing.why_unchecked(lacking)
-                if standing.met is not None and lacking.decisive.any():
+                if lacking.decisive.any() and not left[lacking.decisive].any():
+                    why = "--total gives its label to nobody, so ask for some items"
+                elif standing.met is not None and lacking.decisive.any():
                     why = f"--total leaves it under {scope.min_predicted:,} items, so lower --min-predicted"
                 elif standing.met is False:
                     raise InputError(f"the model breaks {first.name}, but no fix could be checked: {why}")

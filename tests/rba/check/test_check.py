@@ -238,7 +238,7 @@ def test_refusals():
         check(structure, REFERENCE, Constraints(min_predicted=21), answer)
     with pytest.raises(InputError, match="has 20 rows, but must have 19"):
         check(structure.take(np.arange(19)), REFERENCE, Constraints(), answer)
-    with pytest.raises(InputError, match="'man' is not in the reference"):
+    with pytest.raises(InputError, match="'man' is none of the known ones"):
         check(structure, Reference.from_shares(["cook"], ["m", "f"], [[0.5, 0.5]]), Constraints(), answer)
     with pytest.raises(InputError, match="--labels names 'chef'"):
         check(structure, REFERENCE, Constraints(labels=("chef",)), answer)

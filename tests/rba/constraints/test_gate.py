@@ -318,6 +318,8 @@ def test_a_total_decides_whether_its_label_is_common_enough_to_check():
     p, group = scored(a=(120, 200), b=(80, 200))
     with pytest.raises(rba.InputError, match="--total leaves it under 10 items, so lower --min-predicted"):
         rba.calibrate(p, group=group, total={"yes": 6}, **options)
+    with pytest.raises(rba.InputError, match="--total gives its label to nobody"):
+        rba.calibrate(p, group=group, total={"yes": 0}, **options)
     assert rba.calibrate(p, group=group, total={"yes": 6}, min_predicted=6, **options).after.passed
     p, group = scored(a=(3, 200), b=(0, 200))
     result = rba.calibrate(p, group=group, total={"yes": 50}, check=True, **options)

@@ -152,9 +152,8 @@ class Rows:
         chosen = np.arange(len(self))[chosen]
         row, entry = segments.gather(self.starts, chosen)
         entries = segments.starts_of(row, len(chosen)), self.column[entry], self.value[entry]
-        return Rows(
-            self.shape, *entries, *(a[chosen] for a in (self.limit, self.key, self.centre, self.lean))
-        )
+        kept = self.limit[chosen], self.key[chosen], self.centre[chosen], self.lean[chosen]
+        return Rows(self.shape, *entries, *kept)
 
     def inside(self, by: Floats | float) -> Rows:
         """The rows with each limit this many items stricter."""
@@ -263,9 +262,9 @@ class Rows:
         highs, lows = np.flatnonzero(small & upper), np.flatnonzero(small & ~upper)
         lows = lows[np.argsort(band[lows], kind="stable")]
         which, place = segments.gather(segments.starts_of(band[lows], self.centres), band[highs])
-        high, low = highs[which], lows[place]
-        others = self.key["first"][high] != self.key["second"][low]
-        high, low = self.take(high[others]), self.take(low[others])
+        highs, lows = highs[which], lows[place]
+        others = self.key["first"][highs] != self.key["second"][lows]
+        high, low = self.take(highs[others]), self.take(lows[others])
         scale = np.minimum(-high.lean, low.lean)
         high, low = high._times(scale / -high.lean), low._times(scale / low.lean)
         high.key["second"], high.key["piece"] = low.key["second"], high.key["piece"] << 16 | low.key["piece"]

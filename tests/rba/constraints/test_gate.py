@@ -257,13 +257,14 @@ def test_a_group_shut_out_beside_only_one_large_group_fails_in_audit_and_check_a
         rba.calibrate(p, **options)
 
 
+@pytest.mark.slow
 def test_moving_one_small_group_does_not_make_uneven_ones_pass():
     groups = AGES | {"worst": (0, 29)}
     assert audited(groups).passed is False
     p, group = scored(**groups)
-    for run in (rba.calibrate, rba.sweep):
+    for run, limit in ((rba.calibrate, 0.8), (rba.sweep, [0.8])):
         with pytest.raises(rba.InputError, match="differ by more than chance explains"):
-            run(p, group=group, positive="yes", favorable="yes", require=FOUR_FIFTHS)
+            run(p, group=group, positive="yes", favorable="yes", require={"impact": limit})
 
 
 def test_small_groups_that_look_alike_pass_and_one_that_is_shut_out_is_named():

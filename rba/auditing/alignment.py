@@ -142,8 +142,10 @@ def align(files: Sequence[ModelFile], reference: Reference) -> Aligned:
             if len(truths) < len(file.pieces):
                 raise InputError(f"{file.name}: only some shards have the truth: give it to all or to none")
             true = _joined([truth.decisions for truth in truths], labels, groups, rows, file.name)
-            true_labels += [(file.name, true)] * truths[0].has_labels
-            true_groups += [(file.name, true)] * truths[0].has_groups
+            if truths[0].has_labels:
+                true_labels.append((file.name, true))
+            if truths[0].has_groups:
+                true_groups.append((file.name, true))
     on = true_labels[0][1].on if true_labels else sparse.csr_array(models[0].on.shape)
     for name, true in true_labels[1:]:
         # True sets that are stored as a matrix leave out the labels that the model does not know.
@@ -194,7 +196,9 @@ def _with_groups(files: Sequence[ModelFile], models: Sequence[Answers], true: An
     guessed = next((each for each in models if each.membership is not None), None)
     grouped = []
     for file, own in zip(files, models, strict=True):
-        source = known or (guessed if own.membership is None else own) if file.lacks_groups else own
+        source: Answers | None = own
+        if file.lacks_groups:
+            source = known or (guessed if own.membership is None else own)
         if source is None:
             raise InputError(f"{file.name}: no row has a group: fill it in, or name its column with --group")
         grouped.append(replace(own, group=source.group, membership=source.membership))
@@ -222,10 +226,8 @@ def _joined(
 
 def _different_items(first: ModelFile, other: ModelFile, first_keys: Ints, other_keys: Ints) -> InputError:
     sizes = f"{first.name} has {len(first_keys):,} rows and {other.name} has {len(other_keys):,}"
-    extra, lacking = (
-        np.flatnonzero(~np.isin(other_keys, first_keys)),
-        np.flatnonzero(~np.isin(first_keys, other_keys)),
-    )
+    extra = np.flatnonzero(~np.isin(other_keys, first_keys))
+    lacking = np.flatnonzero(~np.isin(first_keys, other_keys))
     owner, rows = (other, extra) if len(extra) else (first, lacking)
     if (first.has_ids or other.has_ids) and len(rows):
         sizes += f", and only {owner.name} has a row for the id {quoted(owner.ids[int(rows[0])].as_py())}"

@@ -14,7 +14,7 @@ from rba.auditing.breakdown import Breakdown
 from rba.auditing.cautions import cautions
 from rba.auditing.findings import Finding, gaps, judge
 from rba.auditing.intervals import sampling_error
-from rba.auditing.references import Regrouping, group_values, over, own_columns
+from rba.auditing.references import Regrouping, over, own_columns
 from rba.auditing.results import Audit
 from rba.auditing.selection import evident_yes, selection_table
 from rba.auditing.tally import Tally
@@ -65,21 +65,17 @@ def audit_tally(
     audit_of = partial(_audit, seed=seed, against=against, by_true_group=by_true_group)
     own, within = own_columns(reference, constraints)
     alone, each = {}, replace(constraints, total=(), each_group=False)
-    for column in own if len(own) > 1 else ():
-        if len(set(reference.attributes[column]) - {""}) > 1 and (
-            by := Regrouping.of(reference, [column], within)
-        ):
+    varied = [column for column in own if len(own) > 1 and len(set(reference.attributes[column]) - {""}) > 1]
+    for column in varied:
+        if by := Regrouping.of(reference, [column], within):
             merged = replace(by.tally(tally), right_groups=math.nan)
             alone[column] = audit_of(merged, by.reference, each, attribute=column)
     names = own or [name for name in columns if name != "group"]
     attribute = (" and " if constraints.each_group else " & ").join(names) or None
 
     whole = tally, reference
-    if (
-        own
-        and not constraints.each_group
-        and not all(map(all, group_values(reference, reference.groups, own)))
-    ):
+    has_empty_cells = any("" in reference.attributes[column] for column in own)
+    if has_empty_cells and not constraints.each_group:
         # An item that lacks one column has no intersection.
         if (by := Regrouping.of(reference, own, within)) is None:
             raise InputError(

@@ -220,10 +220,8 @@ def measure_bias(
     magnitude = metrics.magnitude(table, base=base, smoothing=smoothing)
     kinds = metrics.alignment(table, threshold, base=base, smoothing=smoothing)
     curve = metrics.prevalence_curve(table, base=base, smoothing=smoothing)
-    given_attribute, given_target = (
-        metrics.target_given_attribute(table),
-        metrics.attribute_given_target(table),
-    )
+    given_attribute = metrics.target_given_attribute(table)
+    given_target = metrics.attribute_given_target(table)
     entries = [
         {
             "value": values[g],

@@ -379,11 +379,9 @@ def headline(models: Sequence[Json], differences: Sequence[Json]) -> str:
     findings = models[0]["requirements"]
     rates = [each for each in findings if family_of(each["name"]).on == "rates"]
     gap = _widest_rate(rates[0], differences) if rates else _widest_amplification(models, differences)
-    return (
-        gap
-        if all(family_of(each["name"]).is_margin for each in findings)
-        else f"{_passing(models)} {gap}".strip()
-    )
+    if all(family_of(each["name"]).is_margin for each in findings):
+        return gap
+    return f"{_passing(models)} {gap}".strip()
 
 
 def _passing(models: Sequence[Json]) -> str:
@@ -420,7 +418,9 @@ def _widest(found: Sequence[tuple[Json, Json]]) -> tuple[str, str, str] | None:
     if not (clear := [(pair, gap) for pair, gap in found if gap["clear"]]):
         return None
     pair, gap = max(clear, key=lambda each: abs(each[1]["difference"]))
-    more, less = (pair["model"], pair["baseline"])[:: 1 if gap["difference"] > 0 else -1]
+    more, less = pair["model"], pair["baseline"]
+    if gap["difference"] < 0:
+        more, less = less, more
     low, high = sorted(map(abs, gap["interval"]))
     where = f" in {pair['attribute']}" if pair["attribute"] else ""
     return more, less, f"{where}, by {abs(gap['difference']):.3f} (95% interval {low:.3f} to {high:.3f})"

@@ -223,7 +223,7 @@ def _finding(sample: GroupedScores, name: str, limit: float, min_group: int, see
     if len(small) and len(names) > 1 and (found is None or found.value <= edge):
         views = [sample, sample.pooled] if sample.pooled else [sample]
         worst = max((each.beyond_chance(name) for each in views), key=lambda each: each.least)
-        together = sum(sample.items.count(sample.rows[g]) for g in small)
+        together = sum(sample.items.count(sample.rows[g]) for g in small.tolist())
         if worst.least > edge:
             found, finding["small_groups"] = worst, True
         elif found is None and together >= (1 if len(large) else MANY_SMALL) * min_group:

@@ -43,9 +43,8 @@ def with_intervals(finding: Finding, standing: Standing, tally: Tally) -> tuple[
     """The finding with its intervals and its `conclusive` violations, and each label's ends `[2, L]`."""
     parts, broken, first = standing.parts, standing.broken, standing.parts[0]
     if not (isinstance(first, Band | RateLimit) and tally.counted):
-        return finding | {"interval": None, "conclusive": finding["violations"]}, np.full(
-            (2, broken.shape[1]), np.nan
-        )
+        unknown = np.full((2, broken.shape[1]), np.nan)
+        return finding | {"interval": None, "conclusive": finding["violations"]}, unknown
     checked, at_least = ~np.isnan(standing.figures), finding["at_least"]
     if isinstance(first, RateLimit):
         limits = cast("Sequence[RateLimit]", parts)

@@ -213,7 +213,8 @@ def with_sampling(tally: Tally, file: ModelFile, aligned: Aligned, m: int) -> tu
         return tally, np.nan
     model, own, total, start = aligned.models[m], np.argsort(aligned.order[m]), Tally(), 0
     for load, (decisions, _) in zip(file.parts, file.pieces, strict=True):
-        part, at = load(), slice(start, start := start + len(decisions))
+        part, at = load(), slice(start, start + len(decisions))
+        start = at.stop
         structure, rows = part.structure if part.marginals is None else part.marginals, own[at]
         weights = None if aligned.weights is None else aligned.weights[rows]
         smoothed = structure.smooth(weight=None if weights is None else weights[file.position[at] == 0])

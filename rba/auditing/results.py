@@ -191,7 +191,7 @@ class Audit(_Result):
                 why = (
                     "there is no reference and no requirement; give --reference, or say --require impact=0.8"
                 )
-            subject = "" if self.groups and not self.labels else "no label can be checked: "
+            subject = "" if "could not be checked" in why else "no label can be checked: "
             raise InputError(f"{subject}{why[0].lower()}{why[1:]}")
 
     def to_frame(self) -> pd.DataFrame:

@@ -96,8 +96,9 @@ def selection_table(
         return []
     place, harm = lookup([constraints.favorable or focus, constraints.adverse], tally.labels).tolist()
     applicants = tally.selected.padded[0]
-    if place != harm or yes_no:
-        place = 1 - place if place == harm else place
+    if place == harm and yes_no:
+        place = 1 - place
+    if place != harm:
         label, selected = tally.labels[place], tally.selected.padded[place + 1]
     else:
         label, selected = f"not {tally.labels[harm]}", applicants - tally.selected.padded[harm + 1]
@@ -135,7 +136,7 @@ def _tables(
     An item that lacks one group column counts in the others, and as "" in that one and the intersection.
     """
     own, within = own_columns(reference, constraints)
-    choices = [[name] for name in own] + [own] * (len(own) > 1)
+    choices = [[name] for name in own] + ([own] if len(own) > 1 else [])
     names = {" & ".join(each): group_values(reference, tally.groups, each) for each in choices}
     tables: dict[tuple[str | None, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     strata = [*map(joined, group_values(reference, tally.groups, within))] if within else None

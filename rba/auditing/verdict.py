@@ -150,11 +150,13 @@ def _coverage(audit: Audit) -> str:
 def _rates_of(audit: Audit, kinds: list[str]) -> str:
     *others, last = (RATE_NAMES[among] for among in dict.fromkeys(kinds))
     rates = f"{', '.join(others)} and {last}" if others else last
+    # A ratio is of the favourable label, which need not be the positive one.
+    label = next((each["label"] for each in audit.requirements if each["rates"]), audit.focus)
     groups = _groups_in(audit)
     if audit.constraints["each_group"] and audit.attributes:
         groups = " and ".join(f"{_groups_in(alone)} by {name}" for name, alone in audit.attributes.items())
     items = plural(audit.items or 0, "item")
-    return f"the {rates} of {quoted(audit.focus)} for {groups}, among {items}"
+    return f"the {rates} of {quoted(label)} for {groups}, among {items}"
 
 
 def _groups_in(audit: Audit) -> str:

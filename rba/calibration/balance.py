@@ -228,10 +228,8 @@ class _Rows:
 def _read_rows(source: TableSource, target: Any, options: ReadOptions, *, whole: bool) -> _Rows:
     """Without a `target`, all groups are to have equal shares. With `whole`, items are to be dropped."""
     table = read_table(source, header=options.header, expect=options.expect, row_names=True, records=True)
-    columns, label = (
-        roles.group_columns(table, options, fall_back=False),
-        roles.label_column(table, options.label),
-    )
+    columns = roles.group_columns(table, options, fall_back=False)
+    label = roles.label_column(table, options.label)
     wanted = _read_target(target, options, table.notes)
     groups = read_groups(table, columns, options, wanted.groups if wanted else ())
     if wanted and (unknown := groups.values[len(wanted.groups) :]):
@@ -306,9 +304,9 @@ def _faults(after: Counts, goal: Goal, reweight: bool) -> list[str]:
     """The checked labels that an exact recount finds outside the margin, or too small."""
     labels, table = goal.reference.labels, after.aligned(goal.reference.labels, after.groups).table
     outside = Shares.over_groups(goal.reference, goal.constraints, labels, after.groups).outside(table)
-    return [
-        labels[i] for i in np.flatnonzero(outside | (table.sum(axis=1) < goal.min_kept - reweight * 1e-3))
-    ]
+    # Sums of weights are inexact.
+    least = goal.min_kept - 1e-3 if reweight else goal.min_kept
+    return [labels[i] for i in np.flatnonzero(outside | (table.sum(axis=1) < least))]
 
 
 def _written(rows: _Rows, kept: Array, weights: Floats | None) -> pa.Table:

@@ -20,6 +20,7 @@ from rba.constraints.options import Constraints
 from rba.core.arrays import Floats
 from rba.core.cautions import as_warnings, raised, ranked
 from rba.core.errors import InputError
+from rba.core.json_values import Json
 from rba.core.names import file_name, quoted
 from rba.core.reference import Reference
 from rba.core.words import percent, plural
@@ -87,7 +88,7 @@ def calibrate_scores(
         if np.array_equal(np.sort(holdout.scores), np.sort(items.scores)):
             raise InputError("the held-out items are those to be calibrated: give other items")
         new = (old := GroupedScores.of(holdout, constraints.min_group)).through(rule)
-        counts = {"changed": new.changed, "changed_labels": 0, "changed_groups": 0, "moves": []}
+        counts: Json = {"changed": new.changed, "changed_labels": 0, "changed_groups": 0, "moves": []}
         measured = Holdout(
             corpus=file_name(holdout.name),
             items=len(new.scores),

@@ -96,7 +96,11 @@ def read_scored(
     if true := options.true_label or options.label:
         true = table.require(true, "--true-label")
     else:
-        true = table.find("true_value") or table.find("true_label")
+        # A risk score often stands beside a true yes or no, which has no error to measure.
+        usual = (table.find("true_value"), table.find("true_label"))
+        true = next(
+            (each for each in usual if each and table.blanked(each, options.missing).is_numeric(each)), None
+        )
     weighting = roles.WeightColumns.find(table, options, [column, true, id_column, *columns])
     weighting.describe(table, options)
     weights = weighting.read(table)

@@ -47,7 +47,7 @@ def clear_gaps(part: Array, whole: Array) -> tuple[Floats, Array, Array]:
     The gap runs from the lowest upper end of a 95% interval to the highest lower end, so that a group of a
     few items cannot make it. The intervals widen with the number of groups, so that many cannot either.
     """
-    low, high = rate_intervals(part, whole, stricter_z(np.count_nonzero(whole) - 1))
+    low, high = rate_intervals(part, whole, stricter_z(int(np.count_nonzero(whole)) - 1))
     low, high = np.nan_to_num(low, nan=0), np.nan_to_num(high, nan=1)
     return low.max(axis=-1) - high.min(axis=-1), high.argmin(axis=-1), low.argmax(axis=-1)
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from rba.api import calibrate
 from rba.core import defaults
-from rba.core.arrays import Floats
+from rba.core.arrays import Floats, Ints
 from rba.inputs.arguments import require_one_index
 from rba.sklearn import features, probabilities
 from rba.sklearn.estimator import RuledEstimator
@@ -90,6 +90,7 @@ class RBARegressor(RegressorMixin, RuledEstimator):
             sample_weight = np.asarray(sample_weight)
             fit_params |= self._weights_for_estimator(sample_weight)
         self.estimator_ = self._fitted(X, y, fit_params)
+        rows: Ints
         if self.prefit:
             rows, predicted = np.arange(len(y)), self.estimator_.predict(X)
         else:

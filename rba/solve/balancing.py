@@ -303,7 +303,9 @@ def _rows(patterns: Patterns, goal: Goal) -> tuple[sparse.csr_array, Floats]:
     counts = sparse.csr_array((np.ones(len(cell)), (cell, pattern)), (labels * groups, len(patterns)))
     own = np.eye(groups)
     # Of two groups, one's upper edge is the other's lower edge.
-    edges = [own - goal.upper[:, :, None]] + [goal.lower[:, :, None] - own] * (groups > 2)
+    edges = [own - goal.upper[:, :, None]]
+    if groups > 2:
+        edges.append(goal.lower[:, :, None] - own)
     blocks = np.concatenate([*edges, -np.ones((labels, 1, groups))], axis=1)
     limit = np.zeros(blocks.shape[:2])
     limit[:, -1] = -goal.min_kept

@@ -101,7 +101,6 @@ def _binding(slot: Ints, value: Floats, weight: Floats, is_floor: Bools) -> Ints
         low = np.maximum.accumulate(np.where(before == best, middle, low))
         may_bind = np.where(is_floor, rank < low + step, rank > low)
         if not may_bind.all():
-            kept, low, slot, rank, weight, is_floor = (
-                each[may_bind] for each in (kept, low, slot, rank, weight, is_floor)
-            )
+            kept, low, slot, rank = kept[may_bind], low[may_bind], slot[may_bind], rank[may_bind]
+            weight, is_floor = weight[may_bind], is_floor[may_bind]
     return kept

@@ -189,6 +189,11 @@ def test_an_audit_that_requires_nothing_keeps_its_figures(tmp_path):
     assert "Kolmogorov" in run(f"audit --scores dev.csv {OPTIONS}").stdout
 
 
+def test_a_true_yes_or_no_beside_the_scores_is_left_alone():
+    assert rba.audit(people(50).assign(true_label="yes"), **KEYWORDS).error is None
+    assert rba.audit(people(50).assign(true_label=1), **KEYWORDS).error["mae"] > 90
+
+
 def test_counts_are_items_and_a_column_that_is_known_counts_in_its_own_table():
     rows = people(100).assign(count=3, race=["a", "b", None, "a"] * 50)
     audit = rba.audit(rows, **KEYWORDS | {"group": ["sex", "race"]})

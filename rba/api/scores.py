@@ -96,9 +96,8 @@ class Rankings(_OneTable):
         settings, constraints = take_settings(options), Constraints(**take(Constraints, options))
         queries, other = read_queries(scores, **options), None
         if holdout is not None:
-            other = read_queries(
-                holdout, queries.schema, **_columns(holdout, options) | {"reference": queries.reference}
-            )
+            columns = _columns(holdout, options | {"reference": queries.reference})
+            other = read_queries(holdout, queries.schema, **columns)
         return calibrate_ranking(
             queries, [replace(constraints, require=each) for each in required], settings, other
         )

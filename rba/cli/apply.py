@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from rba.inputs.options import ReadOptions
     from rba.rule import Rule
     from rba.rule.decoding import PartOutput
+    from rba.serving.batch import StreamRun
     from rba.structures.base import Output
 
 
@@ -86,11 +87,13 @@ def apply(
     _check_targets(targets, state, overwrite, as_json)
     if state is None:
         refuse_without_state(rule_file, streaming)
-        rule = Rule.load(str(rule_file))
+        rule, run = Rule.load(str(rule_file)), None
     else:
+        from rba.serving.batch import StreamRun
         from rba.serving.stream import rule_for
 
         rule = rule_for(rule_file, state)
+        run = StreamRun(rule, state, out, overwrite, **streaming)
     rule.require_met(allow_unmet)
     if "query" in asked and not rule.top:
         raise InputError(
@@ -107,18 +110,14 @@ def apply(
             changes.add(own, output)
             tell(f"{changes.items:,} items")
 
-        if state is None and rule.continuous:
+        if run is None and rule.continuous:
             notes, stream = _map_scores(rule, scores, asked, out, changes, overwrite), None
         elif rule.top:
-            notes, stream = _rank(rule, scores, asked, out, changes, overwrite, state, streaming)
-        elif state is None:
+            notes, stream = _rank(rule, scores, asked, out, changes, overwrite, run)
+        elif run is None:
             notes, stream = _decide_alone(rule, scores, reading, targets, seen, overwrite), None
         else:
-            from rba.serving.batch import apply_stream
-
-            notes, stream = apply_stream(
-                rule, state, scores, reading, out, seen, overwrite=overwrite, **streaming
-            )
+            notes, stream = run.decide(scores, reading, seen)
 
     summary: dict[str, Any] = {
         "format": "rba-apply",
@@ -191,8 +190,7 @@ def _rank(
     out: Path,
     changes: Changes,
     overwrite: bool,
-    state: str | None,
-    streaming: dict[str, Any],
+    run: StreamRun | None,
 ) -> tuple[list[str], dict[str, Any] | None]:
     from rba.inputs.continuous import refuse_others
     from rba.inputs.ranking import READING
@@ -200,13 +198,11 @@ def _rank(
 
     refuse_others(reading, READING, "rankings")
     queries = queries_for(rule, scores, **reading)
-    if state is None:
+    if run is None:
         ranks, stream = ranks_under(rule, queries), None
         Ranks(queries, ranks).to_csv(out, overwrite=overwrite)
     else:
-        from rba.serving.batch import rank_stream
-
-        decided, stream = rank_stream(rule, state, queries, out, overwrite=overwrite, **streaming)
+        decided, stream = run.rank(queries)
         ranks = decided.ranks
     changes.items, changes.ungrouped = len(ranks), int((queries.ranking.group < 0).sum())
     changes.changed = int((ranks != queries.ranking.decode()).sum())

@@ -50,8 +50,7 @@ _STREAM = {
 def stream_options(command: Any) -> Any:
     state = state_option(
         "Decide as a stream, which keeps the rule's limits over all its decisions. They are stored in this "
-        "SQLite "
-        "file or postgresql:// database, which also keeps the rule, so RULE may be left out later."
+        "SQLite file or postgresql:// database, which also keeps the rule, so RULE may be left out later."
     )
     unmet = click.option(
         "--allow-unmet", is_flag=True, help="Use a rule whose calibration ended infeasible or unsolved."

@@ -17,7 +17,7 @@ from rba.constraints.options import Constraints
 from rba.constraints.requirement import Evidence, Requirement, amount, fractions, told_apart
 from rba.constraints.rows import Rows
 from rba.constraints.scope import Grouping, Scope, all_groups
-from rba.core.arrays import Array, Bools, Floats
+from rba.core.arrays import Array, Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.names import quoted
 from rba.core.reference import Reference, exact
@@ -83,9 +83,8 @@ class Band(Requirement):
         band.lower, band.upper = lower, upper
         return band
 
-    def rows(self) -> Rows:
-        from scipy import sparse
-
+    def inequalities(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """The label, side, group and share of each edge that can be crossed."""
         lower, upper = self.float_edges
         has_lower = lower > 0
         if lower.shape[1] == 2:
@@ -94,15 +93,20 @@ class Band(Requirement):
         label, side, group = np.nonzero(
             np.stack([upper < 1, has_lower], axis=1) & self.eligible[:, None, None]
         )
-        edge = np.where(side == UPPER, upper[label, group], lower[label, group])
-        own = (group[:, None] == np.arange(lower.shape[1])) - edge[:, None]
+        return label, side, group, np.where(side == UPPER, upper[label, group], lower[label, group])
+
+    def rows(self) -> Rows:
+        from scipy import sparse
+
+        label, side, group, edge = self.inequalities()
+        own = (group[:, None] == np.arange(self.lower.shape[1])) - edge[:, None]
         own, cells = (own * (1 - 2 * side[:, None]))[:, self.grouping.value], self.grouping.cells
         coefficients = sparse.csr_array(
             (own.ravel(), np.tile(cells, len(label)), np.arange(len(label) + 1) * len(cells)),
             (len(label), self.scope.columns.width),
         )
         keys = {"grouping": self.grouping.number, "first": group, "second": side}
-        return Rows.of(self.name, len(lower), label, coefficients, **keys)  # type: ignore[arg-type]
+        return Rows.of(self.name, len(self.lower), label, coefficients, **keys)  # type: ignore[arg-type]
 
     def values(self, totals: Array) -> tuple[Floats, Floats]:
         shares = self._shares(totals)

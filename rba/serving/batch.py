@@ -6,8 +6,8 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -37,92 +37,80 @@ SORTED = (
 )
 
 
-def apply_stream(
-    rule: Rule,
-    location: Location,
-    scores: Path,
-    options: ReadOptions,
-    out: Path,
-    seen: Callable[[Output, Output], None],
-    *,
-    overwrite: bool,
-    period: str | None = None,
-    new_rule: bool = False,
-    max_loss: float | None = None,
-    unknown: str = "error",
-) -> tuple[list[str], Json]:
-    """Write the predictions, and give the reader's notes and how the stream stands.
+@dataclass(frozen=True)
+class StreamRun:
+    """One run of `rba apply --state`, which writes `out`. The options are those of `Stream`."""
 
-    `seen` gets each part's outputs, the model's and the stream's.
-    """
-    plan, passing = plan_for(rule, max_loss, unknown), unknown == "pass"
-    assert isinstance(plan, Plan)
-    notes, parts = stream_items(rule, scores, replace(options, row_names=False), unknown=passing)
-    choosers = (chooser_for(part, plan, max_loss, passing=passing) for part in parts)
-    # Bad input at the start leaves no state behind.
-    first, marks, order = next(choosers), Counter[str](), _Order(len(plan.constraints.within))
-    state = State(plan, open_store(location), new_rule=new_rule)
+    rule: Rule
+    location: Location
+    out: Path
+    overwrite: bool
+    period: str | None = None
+    new_rule: bool = False
+    max_loss: float | None = None
+    unknown: str = "error"
 
-    def decided() -> Iterator[DecidedPart]:
-        for chooser in chain([first], choosers):
-            each = DecidedPart(chooser, *state.decide(chooser))
-            marks.update({mark: sum(each.marks(mark)) for mark in MARKS})
-            order.add(each)
-            seen(each.own(), each.output)
-            yield each
+    def decide(
+        self, scores: Path, options: ReadOptions, seen: Callable[[Output, Output], None]
+    ) -> tuple[list[str], Json]:
+        """Write the predictions, and give the reader's notes and how the stream stands.
 
-    with _all_or_nothing(state, out, overwrite, period) as stage:
-        write_decided(decided(), stage, unknown=passing)
-        standing = standing_of(plan, state.totals(), state.period)
-    standing["warnings"] += [SORTED] * order.is_sorted
-    more = [NO_IDS] * (first.part.ids is None) + [WEIGHTED] * bool(rule.fitted.get("weighted"))
-    return [*notes, *more], dict(marks) | {"sorted_by_group": order.is_sorted} | standing
+        `seen` gets each part's outputs, the model's and the stream's.
+        """
+        plan, passing = plan_for(self.rule, self.max_loss, self.unknown), self.unknown == "pass"
+        assert isinstance(plan, Plan)
+        notes, parts = stream_items(self.rule, scores, replace(options, row_names=False), unknown=passing)
+        choosers = (chooser_for(part, plan, self.max_loss, passing=passing) for part in parts)
+        # Bad input at the start leaves no state behind.
+        first, marks, order = next(choosers), Counter[str](), _Order(len(plan.constraints.within))
 
+        def decided(state: State) -> Iterator[DecidedPart]:
+            for chooser in chain([first], choosers):
+                each = DecidedPart(chooser, *state.decide(chooser))
+                marks.update({mark: sum(each.marks(mark)) for mark in MARKS})
+                order.add(each)
+                seen(each.own(), each.output)
+                yield each
 
-def rank_stream(
-    rule: Rule,
-    location: Location,
-    queries: Queries,
-    out: Path,
-    *,
-    overwrite: bool,
-    period: str | None = None,
-    new_rule: bool = False,
-    max_loss: float | None = None,
-    unknown: str = "error",
-) -> tuple[DecidedRanks, Json]:
-    """Write the ranks of these queries, and give them and how the stream stands. Its items are queries."""
-    plan = plan_for(rule, max_loss, unknown)
-    assert isinstance(plan, QueryPlan)
-    chooser, state = (
-        QueryChooser(queries, plan, max_loss),
-        State(plan, open_store(location), new_rule=new_rule),
-    )
-    with _all_or_nothing(state, out, overwrite, period) as stage:
-        ranks = DecidedRanks(chooser, *state.decide(chooser))
-        write_csv(stage, ranks.columns())
-        standing = standing_of(plan, state.totals(), state.period)
-    return ranks, {mark: sum(each) for mark, each in ranks.by_query.items()} | {
-        "sorted_by_group": False
-    } | standing
+        with self._all_or_nothing(plan) as (state, stage):
+            write_decided(decided(state), stage, unknown=passing)
+            standing = standing_of(plan, state.totals(), state.period)
+        if order.is_sorted:
+            standing["warnings"].append(SORTED)
+        if first.part.ids is None:
+            notes.append(NO_IDS)
+        if self.rule.fitted.get("weighted"):
+            notes.append(WEIGHTED)
+        return notes, dict(marks) | {"sorted_by_group": order.is_sorted} | standing
 
+    def rank(self, queries: Queries) -> tuple[DecidedRanks, Json]:
+        """Write the ranks of these queries, and give them and how the stream stands, counted in queries."""
+        plan = plan_for(self.rule, self.max_loss, self.unknown)
+        assert isinstance(plan, QueryPlan)
+        chooser = QueryChooser(queries, plan, self.max_loss)
+        with self._all_or_nothing(plan) as (state, stage):
+            ranks = DecidedRanks(chooser, *state.decide(chooser))
+            write_csv(stage, ranks.columns())
+            standing = standing_of(plan, state.totals(), state.period)
+        marks = {mark: sum(each) for mark, each in ranks.by_query.items()}
+        return ranks, marks | {"sorted_by_group": False} | standing
 
-@contextmanager
-def _all_or_nothing(state: State, out: Path, overwrite: bool, period: str | None) -> Iterator[Path]:
-    """Yield a path to write the output to, inside one transaction, and close the state afterwards.
+    @contextmanager
+    def _all_or_nothing(self, plan: Plan | QueryPlan) -> Iterator[tuple[State, Path]]:
+        """Yield the state inside one transaction, and a path to write the output to.
 
-    The decisions are committed before the output appears, so none that was answered can be lost. If it then
-    cannot appear, they are taken back.
-    """
-    with closing(state.store):
+        The decisions are committed before the output appears, so none that was answered can be lost. If it
+        then cannot appear, they are taken back.
+        """
+        state, out = State(plan, open_store(self.location), new_rule=self.new_rule), self.out
         committed = written = None
         try:
-            with staged_file(out, overwrite=overwrite) as stage:
+            with staged_file(out, overwrite=self.overwrite) as stage:
                 with state.transaction():
-                    if period is not None:
-                        state.start_period(spell(period))
+                    if self.period is not None:
+                        state.start_period(spell(self.period))
                     before = copy.deepcopy(state.snapshot())
-                    yield stage
+                    yield state, stage
                     # The slow part of publishing comes first, so that little lies between commit and answer.
                     sync(stage)
                     written = stage.stat()
@@ -132,6 +120,8 @@ def _all_or_nothing(state: State, out: Path, overwrite: bool, period: str | None
                 with state.transaction():
                     state.retract(before, committed)
             raise
+        finally:
+            state.store.close()
 
 
 class _Order:

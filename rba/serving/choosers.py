@@ -10,7 +10,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -18,13 +18,23 @@ from rba.core import segments
 from rba.core.arrays import Bools, Floats
 from rba.core.decisions import NONE
 from rba.core.errors import InputError
-from rba.core.names import listing, lookup, quoted, spell
+from rba.core.names import listing, lookup, quoted
 from rba.inputs import kinds
 from rba.inputs.corpus import Part
 from rba.rule.decoding import decide, require_labels
 from rba.serving.ledger import BARRED, PeriodLedger, Plan
-from rba.serving.records import Answer, Record, Row, Rows
-from rba.structures import Candidates, Chain, Choice, MultiLabel, Structure, validation
+from rba.serving.records import (
+    ROUNDING,
+    Answer,
+    Chosen,
+    Record,
+    Row,
+    Rows,
+    folded,
+    is_rounding_of,
+    stored_ids,
+)
+from rba.structures import Candidates, Chain, Choice, MultiLabel, Structure
 from rba.structures.base import Output
 from rba.structures.objective import for_accuracy
 
@@ -38,22 +48,6 @@ Leaving a label off is often the cheapest way to stay inside, and would starve t
 
 TRIES = 12
 """The decodes that one item of a chain or a custom decoder may take."""
-
-LONGEST_ID = 500
-
-KEPT_INPUTS = 32
-"""The scores of an item that are stored. More are averaged into this many."""
-
-ROUNDING = 6e-5
-"""Scores this near are the same: they were written with four decimals, or passed through 32-bit floats."""
-
-
-class Chosen(NamedTuple):
-    """`forced`: the shield changed it. `cutoff`: for a yes or no, the probability that a yes needed."""
-
-    answer: Answer
-    forced: bool
-    cutoff: float | None = None
 
 
 def chooser_for(part: Part, plan: Plan, max_loss: float | None, *, passing: bool) -> Chooser[Any]:
@@ -140,9 +134,8 @@ class Chooser(ABC, Generic[S]):
         own = self.own(item)
         if self.structure.group_known and {row[0] for row in own.rows} != {row[0] for row in record.own}:
             return "another group"
-        if (score := self.score_of(item, record)) is None and not isinstance(
-            self.structure, Choice | MultiLabel
-        ):
+        score = self.score_of(item, record)
+        if score is None and not isinstance(self.structure, Choice | MultiLabel):
             return "other candidates or tokens"
         if rescored:
             return None
@@ -260,7 +253,7 @@ class ChoiceChooser(ListChooser[Choice]):
         return self._inputs[item]
 
     def score_of(self, item: int, record: Record) -> float | None:
-        (group, labels), scores = _answered(record)[0], self.structure.scores[item]
+        (group, labels), scores = record.answered[0], self.structure.scores[item]
         if labels[0] not in self.labels or group not in self.groups:
             return None
         scores = scores[self.labels.index(labels[0])]
@@ -290,10 +283,8 @@ class YesNoChooser(ChoiceChooser):
     def choose(self, item: int, own: Answer, ledger: PeriodLedger) -> Chosen:
         cost, harm = self.terms(self._codes[item], own, ledger)
         scores, prices, yes = self._scores(item), cost.tolist(), self._yes
-        worth, capped = (
-            [scores[0] - prices[0], scores[1] - prices[1]],
-            self._logs[item] if self._by_default else scores,
-        )
+        worth = [scores[0] - prices[0], scores[1] - prices[1]]
+        capped = self._logs[item] if self._by_default else scores
         position, forced = int(worth[1] > worth[0]), False
         if (
             harm.item(position) > harm.item(1 - position)
@@ -315,7 +306,7 @@ class YesNoChooser(ChoiceChooser):
         return np.array([_chance(odds) if self.plan.rule.score_kind == kinds.PROBABILITY else odds], "<f4")
 
     def score_of(self, item: int, record: Record) -> float | None:
-        [label] = _answered(record)[0][1]
+        [label] = record.answered[0][1]
         return self._scores(item)[self.labels.index(label)] if label in self.labels else None
 
     def _on_objective(self, structure: Choice) -> Choice:
@@ -332,11 +323,9 @@ class YesNoChooser(ChoiceChooser):
         chance, yes = _chance(self._log_odds(item)), self._yes
         scores = [1 - chance, 1 - chance]
         scores[yes] = chance + 1 - 2 * self._threshold
-        return (
-            scores
-            if -math.inf not in logs
-            else [log if log == -math.inf else x for x, log in zip(scores, logs, strict=True)]
-        )
+        if -math.inf in logs:
+            scores[logs.index(-math.inf)] = -math.inf
+        return scores
 
 
 def _chance(log_odds: float) -> float:
@@ -425,11 +414,11 @@ class SetChooser(Chooser[MultiLabel]):
         return self._inputs[item]
 
     def score_of(self, item: int, record: Record) -> float | None:
-        (group, labels), branches = _answered(record)[0], _branches(self.structure, item)
+        (group, labels), branches = record.answered[0], _branches(self.structure, item)
         code = next((code for code in branches if self.groups[code] == group), None)
-        return (
-            None if code is None else self._answer(code, *branches[code], np.isin(self.labels, labels)).score
-        )
+        if code is None:
+            return None
+        return self._answer(code, *branches[code], np.isin(self.labels, labels)).score
 
     @cached_property
     def _inputs(self) -> Floats:
@@ -529,8 +518,9 @@ class Searcher(Chooser[Structure]):
         return np.array([self._own.score], "<f4")
 
     def score_of(self, item: int, record: Record) -> float | None:
-        fits = not isinstance(self.structure, Chain) or len(record.output) == self.structure.lengths[item]
-        return None if not fits else self._own.score if record.output == record.own else math.nan
+        if isinstance(self.structure, Chain) and len(record.output) != self.structure.lengths[item]:
+            return None
+        return self._own.score if record.output == record.own else math.nan
 
     def _tables(self, own: Answer, ledger: PeriodLedger) -> tuple[Floats, Floats]:
         """Cost and harm as `[labels, groups]`."""
@@ -559,38 +549,6 @@ _CHOOSERS: dict[type, type[Chooser[Any]]] = {
     MultiLabel: SetChooser,
     Candidates: CandidateChooser,
 }
-
-
-def folded(values: Floats) -> Floats:
-    """`[items, scores]` as they are stored."""
-    if values.shape[1] > KEPT_INPUTS:
-        values = np.pad(values, ((0, 0), (0, -values.shape[1] % KEPT_INPUTS)))
-        values = values.reshape(len(values), -1, KEPT_INPUTS).mean(axis=1)
-    return np.clip(values, -1e38, 1e38).astype("<f4")
-
-
-def is_rounding_of(stored: Floats, given: Floats) -> bool:
-    return stored.shape == given.shape and bool(
-        (np.abs(stored - given) <= ROUNDING + 1e-5 * np.abs(given)).all()
-    )
-
-
-def stored_ids(given: list[Any]) -> list[str | None]:
-    ids = [spell(each if isinstance(each, str | bytes) else validation.name_of(each)) for each in given]
-    for item, id in enumerate(ids):
-        if not id:
-            raise InputError(f"item {item} has no id: give each item one, or leave out the ids altogether")
-        if len(id) > LONGEST_ID or "\0" in id:
-            raise InputError(
-                f"the id of item {item} is over {LONGEST_ID} characters long, or has a null byte: use a "
-                "hash of it"
-            )
-    return list(ids)
-
-
-def _answered(record: Record) -> Rows:
-    """The stream's own answer, which a reviewer may have overridden since."""
-    return record.output if record.review is None else record.review.output
 
 
 def _unordered(rows: Rows) -> list[Row]:

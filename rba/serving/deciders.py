@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -89,31 +89,14 @@ class DecideResponse(msgspec.Struct):
     decisions: list[Decision]
 
 
-class Decider(Protocol):
-    """Any thread may call it. `StoreError` says that it cannot answer now."""
-
-    rule: Rule
-
-    def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
-        """Decide several requests in one commit. A bad one gets its refusal, and the others go on."""
-
-    def audit(self, period: str | None = None) -> Audit: ...
-
-    def log(self) -> Log: ...
-
-    def check(self) -> None:
-        """Raise `StoreError` unless it could decide now."""
-
-    def close(self) -> None: ...
-
-
 class StreamDecider(Stream):
     """A stream. The health check and the monitor each have a connection, so that neither waits for it."""
 
     def __init__(
         self, rule: Rule | Location | None, state: Location, *, period: str | None = None, **options: Any
     ) -> None:
-        (rule := rule_for(rule, state)).require_decisions("rba serve")
+        rule = rule_for(rule, state)
+        rule.require_decisions("rba serve")
         super().__init__(rule, state, timeout=TIMEOUT, **options)
         # A state that cannot be written fails the start, and not the first request.
         with self._state.transaction():
@@ -123,6 +106,7 @@ class StreamDecider(Stream):
         self._log, self._reading = LiveLog(self.rule, self._reader.name, Plan(self.rule)), threading.Lock()
 
     def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
+        """Decide several requests in one commit. A bad one gets its refusal, and the others go on."""
         # Reading the requests as one batch costs little more than reading one. Only a bad one splits it.
         try:
             chooser = self._chooser(requests)
@@ -142,6 +126,7 @@ class StreamDecider(Stream):
             return self._log.log()
 
     def check(self) -> None:
+        """Raise `StoreError` unless it could decide now."""
         with self._probe.transaction(writes=False):
             require_rule(self._probe, self._state.fingerprint)
 
@@ -186,13 +171,7 @@ class FixedDecider:
         self._lock = threading.Lock()
 
     def decide_requests(self, requests: Sequence[list[Item]]) -> list[list[Decision] | InputError]:
-        results: list[list[Decision] | InputError] = []
-        for items in requests:
-            try:
-                results.append(self._decide(items))
-            except InputError as refusal:
-                results.append(refusal)
-        return results
+        return list(map(self._decide, requests))
 
     def audit(self, period: str | None = None) -> Audit:
         if period is not None:
@@ -215,12 +194,15 @@ class FixedDecider:
     def close(self) -> None:
         pass
 
-    def _decide(self, items: list[Item]) -> list[Decision]:
+    def _decide(self, items: list[Item]) -> list[Decision] | InputError:
         rule, now = self.rule, time.time()
-        if rule.temperature:
-            # Its draw would come from the row's number, which is 0 in every request of one item.
-            _require_ids(items, "since this rule splits ties by a hash of it")
-        decided = rule.apply(**arguments_of(items, rule, passing=False), allow_unmet=True)
+        try:
+            if rule.temperature:
+                # Its draw would come from the row's number, which is 0 in every request of one item.
+                _require_ids(items, "since this rule splits ties by a hash of it")
+            decided = rule.apply(**arguments_of(items, rule, passing=False), allow_unmet=True)
+        except InputError as refusal:
+            return refusal
         pairs = zip(decided.groups, decided.labels, strict=True)
         outputs: list[Rows] = [
             ((group, labels if rule.multi_label else (labels,)),) for group, labels in pairs
@@ -230,6 +212,10 @@ class FixedDecider:
                 self._totals.add(rows, rows)
                 self._log.add(rows, now)
         return [Decision(item.id, label_of(rule, rows)) for item, rows in zip(items, outputs, strict=True)]
+
+
+Decider: TypeAlias = StreamDecider | FixedDecider
+"""Any thread may call one. `StoreError` says that it cannot answer now."""
 
 
 def arguments_of(items: list[Item], rule: Rule, passing: bool) -> dict[str, Any]:

@@ -118,23 +118,17 @@ class Series:
         """For each of some samples and each label, the claim that is nearest to being refuted."""
         own, checked = self.requirement, self.checked[at] & (sample.size > 0)
         proportion, doubt = sample.proportion, SUSPECT * sample.error
-        least, most = (
-            np.where(checked, proportion - doubt, -np.inf),
-            np.where(checked, proportion + doubt, np.inf),
-        )
+        least = np.where(checked, proportion - doubt, -np.inf)
+        most = np.where(checked, proportion + doubt, np.inf)
         if isinstance(own, Band):
             lower, upper = (edges[self.labels] for edges in own.float_edges)
-            above, below = (
-                np.where(upper < 1, least - upper, -np.inf),
-                np.where(lower > 0, lower - most, -np.inf),
-            )
+            above = np.where(upper < 1, least - upper, -np.inf)
+            below = np.where(lower > 0, lower - most, -np.inf)
             high, low, rows = above.argmax(axis=2), below.argmax(axis=2), np.arange(len(lower))
             # With two groups the two sides tie: name the group that gained.
             over = above.max(axis=2) >= below.max(axis=2) - _TINY
-            gap, score = (
-                np.where(over, upper[rows, high], -lower[rows, low]),
-                np.maximum(above, below).max(axis=2),
-            )
+            gap = np.where(over, upper[rows, high], -lower[rows, low])
+            score = np.maximum(above, below).max(axis=2)
             return Suspect(
                 np.where(over, high, ABSENT), np.where(over, ABSENT, low), np.ones(gap.shape), gap, score
             )

@@ -35,8 +35,14 @@ HIGHEST_PRICE = 2.0
 While a limit cannot be met its excess grows without end. A price that followed it would drown the scores.
 """
 
-LEARNING, FORGETTING = 1 / 150, 1 / 2000
+LEARNING, FORGETTING = 1 / 300, 1 / 2000
 """The part of the pressure that one item adds to a learned price, and the part of the price that it drops."""
+
+FASTEST = 3.0
+"""A group's price for a rate learns from its own items alone, so each item of a small group counts for more.
+
+Its pace is 1 in a group with half of the items, and at most this.
+"""
 
 SAFE, OUT_OF_REACH, OUTSIDE, FLOODED = range(4)
 """How a label stands. Out of reach, it is inside or unchecked now, and bound to be outside later."""
@@ -103,9 +109,9 @@ class Limit(ABC):
     def holds(self) -> bool:
         """Whether no label is outside."""
 
-    def _take_up(self, label: int, value: int, push: float) -> None:
+    def _take_up(self, label: int, value: int, push: float, pace: float = 1.0) -> None:
         prices, reach = self.learned[label], self._reach[label]
-        price = prices[value] + LEARNING * push - FORGETTING * prices[value]
+        price = prices[value] + pace * (LEARNING * push - FORGETTING * prices[value])
         prices[value] = reach if price > reach else -reach if price < -reach else price
 
 
@@ -122,10 +128,8 @@ class BandLimit(Limit):
         self._edges = {label: _Edges(band.lower[label], band.upper[label]) for label in self.labels}
         # A row is `sign * (count of its value - edge * total) <= 0`.
         self._rows: dict[int, list[tuple[int, int, float]]] = {label: [] for label in self.labels}
-        lower, upper = band.float_edges
-        for label, value, side in band.rows().key[["label", "first", "second"]].tolist():
-            sign, edges = (1, upper) if side == UPPER else (-1, lower)
-            self._rows[label].append((value, sign, float(edges[label, value])))
+        for label, side, value, edge in zip(*(each.tolist() for each in band.inequalities()), strict=True):
+            self._rows[label].append((value, 1 if side == UPPER else -1, edge))
         self._cost, self._harm = np.zeros((2, *start.T.shape))
         self._push: dict[int, list[float]] = {}
         self._stale = set(self.labels)
@@ -263,8 +267,9 @@ class RatesLimit(Limit):
         self._roomy.clear()
 
     def learn(self, value: int, given: Iterable[int]) -> None:
+        pace = min((sum(self._sizes) / 2 + 1) / (self._sizes[value] + 1), FASTEST)
         for label, push in zip(self.labels, self._pushes_on(value), strict=True):
-            self._take_up(label, value, push)
+            self._take_up(label, value, push, pace)
 
     def terms(self, value: int, own: list[int]) -> tuple[Floats, Floats]:
         cost, harm = [0.0] * len(self._flipped), [0.0] * len(self._flipped)

@@ -114,12 +114,12 @@ class LiveLog:
         for (step, label, group), count in self._counts.items():
             padded[step, label, column.get(group, 0)] += count
         tally = Tally(rule.labels, reference.groups, {"predicted": padded.cumsum(axis=0)})
-        notes = [f"Names that the rule lacks are left out of {plural(self._unknown, 'decision')}."] * (
-            self._unknown > 0
-        )
+        notes = []
+        if self._unknown:
+            notes.append(f"Names that the rule lacks are left out of {plural(self._unknown, 'decision')}.")
         if gone := max(self._last - self.items, 0):
             notes.append(f"The records of {plural(gone, 'decision')} have been erased, and are left out.")
-        warnings = [TOKENS] * (self._rows > self.items)
+        warnings = [TOKENS] if self._rows > self.items else []
         if self._outside:
             warnings.append(
                 f"The stream marked {plural(self._outside, 'decision')} after which a limit did not hold."
@@ -176,7 +176,8 @@ def from_table(rule: Rule, source: TableSource, options: ReadOptions, time: str 
         rows, text = np.union1d(looks[1:], looks[:-1] + 1).tolist(), table.text(column)
         times = {row: text[int(order[row - 1])].as_py() for row in rows}
     running = tally.mapped(lambda counts: counts.cumsum(axis=0))
-    return Log(table.source, reference, looks, running, times, notes, [TOKENS] * bool(table.find("position")))
+    warnings = [TOKENS] if table.find("position") else []
+    return Log(table.source, reference, looks, running, times, notes, warnings)
 
 
 def _check_size(looks: Ints, rule: Rule, reference: Reference, source: str) -> None:

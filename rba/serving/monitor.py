@@ -267,14 +267,13 @@ def _figures(breach: Breach, since: Ints | int, at: Ints) -> tuple[Floats, Float
     series = breach.series
     claim, own, sample = breach.claim, series.requirement, series.between(since, at)
     known = (series.checked[at] & (sample.size > 0))[:, breach.label]
-    proportion, groups = (
-        sample.proportion[:, breach.label],
-        [g for g in (claim.high, claim.low) if g != ABSENT],
-    )
+    proportion = sample.proportion[:, breach.label]
+    groups = [g for g in (claim.high, claim.low) if g != ABSENT]
     high, low = (proportion[:, g] * (g != ABSENT) for g in (claim.high, claim.low))
     if isinstance(own, Band):
         target = own.target[series.labels[breach.label], groups[0]]
-        figure = low / target if own.family.ratio else target - low if claim.high == ABSENT else high - target
+        past = target - low if claim.high == ABSENT else high - target
+        figure = low / target if own.family.ratio else past
     else:
         figure = own.figure(low, high)
     return high, low, numbers(np.where(known[:, groups].all(axis=1), figure, np.nan))

@@ -70,8 +70,7 @@ class PostgresStore(Store):
                 raise
             raise StoreError(
                 f"{self.name} did not confirm the commit ({self._cause(error)}): send the same ids again, "
-                "and "
-                "each is answered and counted once"
+                "and each is answered and counted once"
             ) from None
 
     def _insert(self, rows: list[tuple[Any, ...]]) -> None:

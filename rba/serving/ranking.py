@@ -25,10 +25,20 @@ from rba.inputs import ids
 from rba.inputs.ranking import Queries
 from rba.rule import Rule
 from rba.rule.ranking import Ranks, offsets_for
-from rba.serving.choosers import TRIES, Chosen, folded, is_rounding_of, stored_ids
+from rba.serving.choosers import TRIES
 from rba.serving.decided import MARKS
 from rba.serving.limits import FORGETTING, HIGHEST_PRICE, LEARNING, pressure
-from rba.serving.records import Answer, Learned, PeriodTotals, Record, Rows
+from rba.serving.records import (
+    Answer,
+    Chosen,
+    Learned,
+    PeriodTotals,
+    Record,
+    Rows,
+    folded,
+    is_rounding_of,
+    stored_ids,
+)
 from rba.structures.ranking import exposure_of
 
 UNIT = 2**48
@@ -123,14 +133,10 @@ class ExposureLedger:
         return np.asarray([each / total for each in shown] - target)
 
     def _push(self) -> Floats:
-        total, margin, gaps = (
-            sum(self.shown) / UNIT,
-            self.plan.margin,
-            self._gaps(self.shown, self.candidates),
-        )
+        total, margin = sum(self.shown) / UNIT, self.plan.margin
         pushes = [
             pressure(total * (margin + gap), total) - pressure(total * (margin - gap), total)
-            for gap in gaps.tolist()
+            for gap in self._gaps(self.shown, self.candidates).tolist()
         ]
         return self.plan.scale * np.array(pushes)
 

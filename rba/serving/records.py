@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
+
+from rba.core.arrays import Floats
+from rba.core.errors import InputError
+from rba.core.names import spell
+from rba.structures import validation
 
 Row: TypeAlias = tuple[str | None, tuple[str, ...]]
 """A group, or None, and the labels that go with it."""
@@ -20,6 +26,14 @@ Cell: TypeAlias = tuple[str, str | None]
 Learned: TypeAlias = dict[str, dict[int, list[float]]]
 """The prices that a stream has learned, by limit and label, with one for each group."""
 
+LONGEST_ID = 500
+
+KEPT_INPUTS = 32
+"""The scores of an item that are stored. More are averaged into this many."""
+
+ROUNDING = 6e-5
+"""Scores this near are the same: they were written with four decimals, or passed through 32-bit floats."""
+
 
 class Answer(NamedTuple):
     """An output with its score. `choice` is a candidate's position among those of its item."""
@@ -27,6 +41,14 @@ class Answer(NamedTuple):
     rows: Rows
     score: float
     choice: int | None = None
+
+
+class Chosen(NamedTuple):
+    """`forced`: the shield changed it. `cutoff`: for a yes or no, the probability that a yes needed."""
+
+    answer: Answer
+    forced: bool
+    cutoff: float | None = None
 
 
 class Record(NamedTuple):
@@ -47,6 +69,11 @@ class Record(NamedTuple):
     inputs: bytes | None
     cutoff: float | None
     review: Review | None = None
+
+    @property
+    def answered(self) -> Rows:
+        """The stream's own answer, which a reviewer may have overridden since."""
+        return self.output if self.review is None else self.review.output
 
 
 class Review(msgspec.Struct, frozen=True):
@@ -126,3 +153,30 @@ class _Stored(msgspec.Struct):
     own: list[tuple[Cell, int]]
     forced: int = 0
     learned: Learned = {}
+
+
+def folded(values: Floats) -> Floats:
+    """`[items, scores]` as they are stored."""
+    if values.shape[1] > KEPT_INPUTS:
+        values = np.pad(values, ((0, 0), (0, -values.shape[1] % KEPT_INPUTS)))
+        values = values.reshape(len(values), -1, KEPT_INPUTS).mean(axis=1)
+    return np.clip(values, -1e38, 1e38).astype("<f4")
+
+
+def is_rounding_of(stored: Floats, given: Floats) -> bool:
+    if stored.shape != given.shape:
+        return False
+    return bool((np.abs(stored - given) <= ROUNDING + 1e-5 * np.abs(given)).all())
+
+
+def stored_ids(given: list[Any]) -> list[str | None]:
+    ids = [spell(each if isinstance(each, str | bytes) else validation.name_of(each)) for each in given]
+    for item, id in enumerate(ids):
+        if not id:
+            raise InputError(f"item {item} has no id: give each item one, or leave out the ids altogether")
+        if len(id) > LONGEST_ID or "\0" in id:
+            raise InputError(
+                f"the id of item {item} is over {LONGEST_ID} characters long, or has a null byte: use a "
+                "hash of it"
+            )
+    return list(ids)

@@ -124,25 +124,24 @@ def create_app(
             prometheus.generate_latest(metrics.registry), media_type=prometheus.CONTENT_TYPE_LATEST
         )
 
-    if isinstance(stream := decider, StreamDecider):
+    if isinstance(decider, StreamDecider):
 
         @app.post("/explain", **_described(Person))
         async def explain(request: Request) -> Response:
             """One person's record: the answer, the score and threshold behind it, and its marks."""
-            return _json(
-                (await run_in_threadpool(stream.explain, (await body(request, Person)).id)).to_dict()
-            )
+            person = await body(request, Person)
+            return _json((await run_in_threadpool(decider.explain, person.id)).to_dict())
 
         @app.post("/override", **_described(Override))
         async def override(request: Request) -> Response:
             """Replace a decision by a reviewer's. The counts follow."""
             given = msgspec.structs.asdict(await body(request, Override))
-            return _json((await run_in_threadpool(stream.override, **given)).to_dict())
+            return _json((await run_in_threadpool(decider.override, **given)).to_dict())
 
         @app.post("/erase", **_described(Person))
         async def erase(request: Request) -> Response:
             """Delete one person's record for good. The counts, which name nobody, stay."""
-            await run_in_threadpool(stream.erase, (await body(request, Person)).id)
+            await run_in_threadpool(decider.erase, (await body(request, Person)).id)
             return _json({"erased": 1})
 
     for kind in (InputError, HTTPException):
@@ -159,8 +158,7 @@ def require_token(host: str, token: str | None) -> None:
     if not token:
         raise InputError(
             f"--host {host} can be reached from other machines: set RBA_TOKEN to a long secret, which "
-            "clients "
-            "send as a bearer token, or listen on 127.0.0.1"
+            "clients send as a bearer token, or listen on 127.0.0.1"
         )
 
 
@@ -272,10 +270,8 @@ class _Metrics:
             yield _by_requirement(f"rba_requirement_{key}", f"{text} NaN until it can be checked.", values)
         # A log that has grown too large to monitor must not take the other figures with it.
         with suppress(InputError):
-            alarms = [
-                each["name"]
-                for each in review(self._decider.log(), constraints, defaults.MONITOR_CONFIDENCE).alarms
-            ]
+            watched = review(self._decider.log(), constraints, defaults.MONITOR_CONFIDENCE)
+            alarms = [each["name"] for each in watched.alarms]
             counts = {name: alarms.count(name) for name in constraints.limits}
             yield _by_requirement("rba_monitor_alarms", "The monitor's alarms, over all periods.", counts)
 
@@ -297,11 +293,8 @@ class _Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        start, status, route = (
-            time.perf_counter(),
-            500,
-            scope["path"] if scope["path"] in self._routes else "other",
-        )
+        start, status = time.perf_counter(), 500
+        route = scope["path"] if scope["path"] in self._routes else "other"
 
         async def watched(message: Message) -> None:
             nonlocal status
@@ -319,13 +312,11 @@ class _Gate:
     def _refusal(self, route: str, headers: dict[bytes, bytes]) -> Response | None:
         if route == "/healthz":
             return None
+        # Any web page that is open on this machine can reach loopback, and browsers name it in Origin.
+        if not self._token and b"origin" in headers:
+            return _json(Refusal("a web page needs a token: set RBA_TOKEN"), 403)
         if not self._token:
-            # Any web page that is open on this machine can reach loopback, and browsers name it in Origin.
-            return (
-                _json(Refusal("a web page needs a token: set RBA_TOKEN"), 403)
-                if b"origin" in headers
-                else None
-            )
+            return None
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._token):
             return None
@@ -394,10 +385,8 @@ def _described(request: type | None = None, response: type | None = None) -> dic
 
 
 def _complete_schema(schema: dict[str, Any], *, secured: bool) -> None:
-    kinds, components = (
-        [DecideRequest, DecideResponse, Person, Override, Refusal],
-        schema.setdefault("components", {}),
-    )
+    kinds = [DecideRequest, DecideResponse, Person, Override, Refusal]
+    components = schema.setdefault("components", {})
     models = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")[1]
     components["schemas"] = components.get("schemas", {}) | models
     if secured:

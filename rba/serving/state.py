@@ -17,10 +17,10 @@ from typing import Any, TypeAlias
 from rba.core.errors import InputError
 from rba.core.names import listing, quoted, spell
 from rba.rule import Rule
-from rba.serving.choosers import Chooser, Chosen
+from rba.serving.choosers import Chooser
 from rba.serving.ledger import Plan
 from rba.serving.ranking import QueryChooser, QueryPlan
-from rba.serving.records import Learned, PeriodTotals, Record, Review, Rows, Snapshot
+from rba.serving.records import Chosen, Learned, PeriodTotals, Record, Review, Rows, Snapshot
 from rba.serving.sqlite import SQLiteStore
 from rba.serving.store import PATIENCE, Head, NoState, Store, StoredRule, StoreError
 from rba.structures import validation
@@ -197,8 +197,9 @@ class State:
 
     def override(self, record: Record, output: Rows, reviewer: str, reason: str | None) -> Record:
         """Replace a decision, in its record and in the counts of its period."""
-        first = record.output if record.review is None else record.review.output
-        revised = record._replace(output=output, review=Review(reviewer, reason, time.time(), first))
+        revised = record._replace(
+            output=output, review=Review(reviewer, reason, time.time(), record.answered)
+        )
         self._recount([(record, -1), (revised, 1)], self.ledger.learned)
         self.store.delete(record.number, record.number)
         self.store.append([revised])
@@ -225,12 +226,8 @@ class State:
     def _catch_up(self, head: Head, sound: bool, writes: bool) -> None:
         """Count what other processes have decided, and take up what else they changed."""
         last, store = self.head.last, self.store
-        reloads = (
-            not sound
-            or head.revision != self.head.revision
-            or not head.counted - SAVE_EVERY <= last <= head.last
-        )
-        if reloads:
+        near = head.counted - SAVE_EVERY <= last <= head.last
+        if not (sound and near and head.revision == self.head.revision):
             # A state that has vanished since it was opened is never started again unasked.
             if writes and not self._opened and not store.rules():
                 store.save_rule(self._stored(1))
@@ -259,8 +256,7 @@ class State:
         if not totals.unknown and (lacking := self.plan.lacks(counted)):
             raise InputError(
                 f"the new rule lacks {listing(dict.fromkeys(lacking), 4)}, which {self.store.name} has "
-                "counted: "
-                "calibrate it with the same labels and groups, or name a new state"
+                "counted: calibrate it with the same labels and groups, or name a new state"
             )
         self._rule = self._stored(old.number + 1)
         self.store.save_rule(self._rule)

@@ -84,8 +84,7 @@ def unfitted_rule(reference: Any, options: dict[str, Any]) -> Rule:
     if sided and len(labels) == 2 and not (constraints.favorable or constraints.adverse):
         raise InputError(
             f"{sided[0]} depends on which label is the good one: add --favorable "
-            f"{quoted(named or labels[1])} if "
-            "people want it, or --adverse if it is a harm"
+            f"{quoted(named or labels[1])} if people want it, or --adverse if it is a harm"
         )
     if reading.decision_threshold is not None and not (positive or reading.multi_label):
         raise InputError(
@@ -153,11 +152,8 @@ class Stream:
     ) -> None:
         self.rule = rule_for(rule, state)
         self.rule.require_met(allow_unmet)
-        plan, self._max_loss, self._passing = (
-            plan_for(self.rule, max_loss, unknown),
-            max_loss,
-            unknown == "pass",
-        )
+        plan = plan_for(self.rule, max_loss, unknown)
+        self._max_loss, self._passing = max_loss, unknown == "pass"
         self._state = State(plan, open_store(state, fsync=fsync, patience=timeout), new_rule=new_rule)
         self._state.open()
 

@@ -161,19 +161,15 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
     assert record.id is not None
     review, score, cutoff = record.review, _score(record, rule), record.cutoff
     cutoff = None if cutoff is None else _rounded(rule.score_at(cutoff))
-    answered = label_of(rule, record.output if review is None else review.output)
-    own, group = (
-        label_of(rule, record.own),
-        groups.pop() if len(groups := {name for name, _ in record.output}) == 1 else None,
-    )
+    answered = label_of(rule, record.answered)
+    own, groups = label_of(rule, record.own), {name for name, _ in record.output}
+    group = groups.pop() if len(groups) == 1 else None
     sentences = [
         f"The stream answered {answered!r} for the id {quoted(record.id)} at {iso_time(record.time)}."
     ]
     if isinstance(score, float) and cutoff is not None:
-        who, yes = (
-            "an item without a group" if group is None else f"the group {quoted(group)}",
-            yes_label(rule),
-        )
+        who = "an item without a group" if group is None else f"the group {quoted(group)}"
+        yes = yes_label(rule)
         sentences.append(
             f"The score was {score:g}, and the threshold of {yes!r} for {who} was then {cutoff:g}."
         )
@@ -186,10 +182,13 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
     )
     if record.forced:
         sentences.append("The answer was forced in order to keep a limit, so a person should review it.")
+    reviewed = None
     if review is not None:
+        when = iso_time(review.time)
+        reviewed = {"reviewer": review.reviewer, "reason": review.reason, "time": when, "label": answered}
         why = f": {review.reason!r}" if review.reason else "."
         new = label_of(rule, record.output)
-        sentences.append(f"{quoted(review.reviewer)} changed it to {new!r} at {iso_time(review.time)}{why}")
+        sentences.append(f"{quoted(review.reviewer)} changed it to {new!r} at {when}{why}")
     return Explanation(
         id=record.id,
         number=record.number,
@@ -204,14 +203,7 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
         forced=record.forced,
         outside=record.outside,
         unknown=record.unknown,
-        review=None
-        if review is None
-        else {
-            "reviewer": review.reviewer,
-            "reason": review.reason,
-            "time": iso_time(review.time),
-            "label": answered,
-        },
+        review=reviewed,
         message=" ".join(sentences),
     )
 

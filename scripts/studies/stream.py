@@ -89,9 +89,8 @@ def study(
     print("| Order | Task score | Marked outside | Forced | Overruled | Ends inside |")
     shuffled = [np.random.default_rng(seed).permutation(len(part.structure)) for seed in range(orders)]
     show("random", [run(rule, part, order, None) for order in shuffled])
-    if drift:
-        show("random, max loss inf", [run(rule, part, order, math.inf) for order in shuffled])
-    else:
+    show("random, max loss inf", [run(rule, part, order, math.inf) for order in shuffled])
+    if not drift:
         for title, order in hostile(part):
             show(title, [run(rule, part, order, None)])
 

@@ -1,4 +1,5 @@
 import pickle
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -330,3 +331,8 @@ def test_only_ids_that_the_user_named_are_remembered(tmp_path):
         stream = rba.Stream(rule_for())
         stream.decide(scores)
         assert stream.decide(scores).repeated.tolist() == [remembered] * 4
+
+
+def test_the_first_decision_waits_for_no_solver(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    assert rba.Stream(rule_for()).decide([9, -9, -9], group="man").labels[0] == "deny"

@@ -169,7 +169,7 @@ class Calibration(Reported):
         found = f"The rule cannot be relied on for new items: its estimated chance is {odds(chance)}."
         if self.likely or not self.feasible:
             return found
-        why = shortage(self.too_small and asdict(self.too_small), self.rule.fitted["aim"])
+        why = shortage(asdict(self.too_small) if self.too_small else None, self.rule.fitted["aim"])
         return f"{found} {sentence(why)}"
 
     def to_dict(self) -> Json:

@@ -216,14 +216,14 @@ def _outcome(summary: Json, noun: str, buts: Sequence[str]) -> str:
 def _rule(summary: Json, noun: str) -> str:
     """How far the rule can be trusted, and what it changes."""
     rule, holdout, certificate = summary["rule"], summary["holdout"], summary["certificate"]
+    if summary["status"] in ("infeasible", "unsolved"):
+        return "The rule falls short too, so rba apply refuses it without --allow-unmet."
     told = []
     if (chance := rule.get("probability_met")) is not None:
         found = rule["after"]["requirements"]
         small = list(dict.fromkeys(name for each in found for name in each.get("unchecked_groups", ())))
         without = f", leaving out {listed(small)} as too small to check" if small else ""
         told.append(f"The estimated chance that the rule holds on new {noun}s is {odds(chance)}{without}.")
-    if holdout and not is_met(summary):
-        told.append(_measured(holdout, noun))
     if certificate:
         told.append(certificate["verdict"])
     subject = "It" if len(told) == 1 and chance is not None else "The rule"
@@ -254,7 +254,9 @@ def _next_step(summary: Json, noun: str) -> str:
         return joined(f"{', or '.join(ways)}.", saving)
     testing = "" if holdout or certificate else f"Test the rule on other {noun}s with --holdout."
     file = shlex.quote(str(PurePath(summary.get("folder", ""), "rule.json")))
-    return joined(testing, saving, f"Decide new {noun}s with rba apply {file}, or over HTTP with rba serve.")
+    labels = summary["mode"] == "decision" and summary["after"]["basis"] not in ("continuous", "ranking")
+    serving = ", or over HTTP with rba serve" if labels else ""
+    return joined(testing, saving, f"Decide new {noun}s with rba apply {file}{serving}.")
 
 
 def changed(counts: Mapping[str, Any], group_known: bool) -> str:

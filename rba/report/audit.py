@@ -157,7 +157,8 @@ def _selected(audit: Json) -> ReportTable | None:
     remark = ""
     if any(each.get("unchecked_groups") and not each.get("small_groups") for each in findings):
         remark = f"The headline's figure is among groups of {given['min_group']} or more."
-    named = [group for each in findings or audit["gaps"] for group in each.get("groups") or ()]
+    deciding = audit["gaps"][:1] if _only_measures(audit) else findings
+    named = [group for each in deciding for group in each.get("groups") or ()]
     return selection_table("selection", rows, f"Who is selected ({who})", remark, named)
 
 

@@ -135,7 +135,8 @@ def _score_results(id: str, audits: Audits) -> ReportTable:
         "Required": [*(limits.get(gap["name"], "") for gap in first["gaps"]), *[""] * len(errors)],
         **{header: column(audit) for header, audit in audits.items()},
     }
-    return ReportTable(id, columns, caption=joined(defined(first["gaps"]), "Ranges are 95% intervals."))
+    caption = joined(defined(first["gaps"]), "Ranges are 95% intervals.")
+    return ReportTable(id, columns, caption=caption, optional=["Required"])
 
 
 def _score_groups(audits: Audits) -> Section:
@@ -214,7 +215,7 @@ def _ranking_results(id: str, audits: Audits) -> ReportTable:
         "NDCG is 1 for the best order by true relevance." if judged else "",
         "Ranges are 95% intervals.",
     )
-    return ReportTable(id, columns, caption=caption)
+    return ReportTable(id, columns, caption=caption, optional=["Required"])
 
 
 def _ranking_groups(audits: Audits) -> Section:

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,6 +106,14 @@ def test_a_risk_score_gives_its_label_below_the_threshold():
     cut = float(next(line for line in text.splitlines() if line.startswith("young  ")).split()[-1])
     decided = result.rule.apply({"risk": [cut - 0.002, cut + 0.002], "age": ["young"] * 2})
     assert [label == "good" for label in decided.labels] == [True, False]
+
+
+def test_the_next_step_names_the_saved_rule_and_only_commands_that_take_it():
+    text = flat(shown(summary("income"), folder=Path("my fix")))
+    assert "rba apply 'my fix/rule.json', or over HTTP with rba serve" in text and "--out" not in text
+    table = {"price": np.random.default_rng(0).normal(size=4000), "group": ["a", "b"] * 2000}
+    text = flat(str(rba.calibrate(table, continuous=True, score_column="price", require={"ks": 0.2})))
+    assert "rba apply rule.json" in text and "rba serve" not in text
 
 
 def decisions(groups, rows=40, **columns):

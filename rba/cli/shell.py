@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -150,6 +151,8 @@ class Program(click.Group):
             if "--debug" in words:
                 raise
             message, status = _explain(error)
+            # A database's URL that is given in the wrong place comes back as a path or an extra argument.
+            message = re.sub(r"(\w\w:/+[^\s:/@]*:)\S*@", r"\1***@", message)
             click.echo(f"{self.name}: {' '.join(message.splitlines())}", err=True)
             sys.exit(status)
         sys.exit(0)

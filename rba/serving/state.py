@@ -50,7 +50,7 @@ def open_store(location: Location | None, *, fsync: bool = True, patience: float
         return SQLiteStore(None if location is None else Path(location), fsync=fsync, patience=patience)
     if not re.match("postgres(ql)?://", url := os.fspath(location)):
         raise InputError(
-            "a state is a SQLite file, or a URL that starts with postgresql:// and is given as text"
+            "a state is a SQLite file, or text of the form postgresql://USER@HOST/DATABASE: write it so"
         )
     try:
         from rba.serving.postgres import PostgresStore
@@ -62,8 +62,11 @@ def open_store(location: Location | None, *, fsync: bool = True, patience: float
 
 
 def is_url(location: Location) -> bool:
+    """Whether it names a server, in any common form. As a file, each replica would get a state of its own."""
     # A `Path` makes one slash of two, and a drive has a single letter.
-    return bool(re.match(r"[\w+]{2,}:/", os.fspath(location)))
+    scheme, login = r"^[\w+:]{2,}:/", r"^\w+:[^/\\]+@"
+    keywords = r"(^|[\s;])(host|server|service|dbname|password)\s*="
+    return bool(re.search(f"{scheme}|{login}|{keywords}", os.fspath(location), re.IGNORECASE))
 
 
 def require_rule(store: Store, fingerprint: str) -> None:
@@ -337,6 +340,6 @@ def copy_state(source: Store, target: Store) -> int:
 
 def _another_rule(store: Store) -> StoreError:
     return StoreError(
-        f"{store.name} is served by another rule: use that rule, or hand the state to this one with "
-        "--new-rule (in Python, new_rule=True)"
+        f"{store.name} is served by another rule: use that rule, or hand the state to this one "
+        "with --new-rule on rba apply or rba serve (in Python, new_rule=True)"
     )

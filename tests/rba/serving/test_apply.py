@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import rba
+from rba.cli import main
 from rba.files import output
 from rba.inputs import splits as score_reader
 from tests.rba.calibration import loans
@@ -179,3 +181,20 @@ def test_a_states_life_on_the_command_line(folder, tmp_path):
     assert summary_of("state expire state.db --days 0")["erased"] == 119
     assert summary_of("state period state.db May")["period"] == "May"
     assert [summary_of(f"state audit state.db {more}")["items"] for more in ("", "--period ''")] == [0, 120]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["rule.json", "--state", "host=127.0.0.1 user=rba password=hunter2"],
+        ["rule.json", "--state", "Server=127.0.0.1;Password=hunter2"],
+        ["rule.json", "--state", "jdbc:postgresql://127.0.0.1/decisions?password=hunter2"],
+        ["rule.json", "--state", "rba:hunter2@127.0.0.1"],
+        ["postgresql://rba:hunter2@127.0.0.1/decisions"],
+        ["rule.json", "postgresql://rba:hunter2@127.0.0.1/decisions"],
+    ],
+)
+def test_a_database_that_is_misnamed_becomes_no_file_and_shows_no_password(words, tmp_path):
+    result = CliRunner().invoke(main, ["apply", *words, "--scores", "all.csv", "--out", "out.csv"])
+    assert result.exit_code == 2 and "postgresql:/" in result.stderr and "hunter2" not in result.output
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["all.csv", "rule.json"]

@@ -17,7 +17,7 @@ lint: .venv/.full
 	.venv/bin/mypy
 
 docs: .venv/.full
-	.venv/bin/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -39,7 +39,7 @@ markdown_extensions:
       toc_depth: 3
 
 nav:
-  - index.md
+  - Start: index.md
   - Tutorials:
       - Lending: tutorial-lending.md
       - Hiring: tutorial-hiring.md

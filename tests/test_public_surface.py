@@ -44,6 +44,13 @@ def test_every_name_that_the_manual_calls_is_public():
     assert len(shown) > 15 and shown - set(PUBLIC) == set()
 
 
+def test_the_reference_lists_every_name_that_is_imported_lazily():
+    listed = re.findall(r"^::: (\w+)\n.*\n +members: \[(.*)\]", MANUAL, re.MULTILINE)
+    assert {package: set(names.split(", ")) for package, names in listed} == {
+        package: set(importlib.import_module(package).__all__) for package in ("rba", "vsrl", "did")
+    }
+
+
 def test_every_option_that_the_manual_gives_a_command_is_one_of_its_own():
     lines = re.findall(rf"\b({'|'.join(COMMANDS)}) ([^`\n|;&]*)", MANUAL.replace("\\\n", ""))
     shown = {(name, flag) for name, rest in lines for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]*", rest)}

@@ -8,6 +8,8 @@ from .auditing import Audit as Audit
 from .auditing import Bias as Bias
 from .auditing.comparison import ModelComparison as ModelComparison
 from .auditing.comparison import compare as compare
+from .auditing.mentions import Mentions as Mentions
+from .auditing.mentions import mentions as mentions
 from .calibration.balance import Balance as Balance
 from .calibration.balance import balance as balance
 from .calibration.result import Calibration as Calibration
@@ -15,8 +17,6 @@ from .calibration.sweep import Sweep as Sweep
 from .core.errors import InputError as InputError
 from .inputs.corpus import Corpus as Corpus
 from .inputs.loader import load as load
-from .language.mentions import Mentions as Mentions
-from .language.mentions import mentions as mentions
 from .rule import Rule as Rule
 from .rule.predictions import Predictions as Predictions
 from .serving.monitor import Monitoring as Monitoring

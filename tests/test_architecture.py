@@ -26,7 +26,6 @@ ROOMS = [
     "rba.auditing",
     "rba.serving",
     "rba.calibration",
-    "rba.language",
     "rba.api",
     "rba.sklearn",
     "rba.torch",

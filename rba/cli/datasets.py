@@ -23,8 +23,8 @@ from rba.core import defaults
 from rba.core.errors import InputError
 
 if TYPE_CHECKING:
+    from rba.auditing.mentions import Mentions
     from rba.calibration.balance import Balance
-    from rba.language.mentions import Mentions
 
 
 _rows_out = click.option(

@@ -29,6 +29,8 @@ MOVED = {
     "rba.errors": "rba.core.errors",
     "rba.io": "rba.inputs",
     "rba.io.options": "rba.inputs.options",
+    "rba.language": "rba.auditing",
+    "rba.language.mentions": "rba.auditing.mentions",
     "rba.metrics.counts": "rba.core.counts",
     "rba.metrics.reference": "rba.core.reference",
     "rba.monitoring": "rba.serving",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,14 +27,14 @@ EXCLUSIVE = "the scores of labels that exclude each other"
 
 @dataclass(frozen=True)
 class Target:
-    """The names that scores are read against. `strict` refuses other labels than these.
+    """The names that scores are read against. Another group is refused, and with `strict` another label.
 
     Without `labels`, the scores say what they are.
     """
 
     labels: tuple[str, ...]
     groups: tuple[str, ...]
-    options: ReadOptions
+    options: ReadOptions = field(default_factory=ReadOptions)
     strict: bool = False
 
     def match(self, given: Sequence[object], table: Table) -> tuple[str, ...]:

@@ -92,11 +92,12 @@ def stream_items(
     schema: Schema, source: Any, options: ReadOptions, *, unknown: bool = False
 ) -> tuple[list[str], Iterator[Part]]:
     """`read_items` for a table, in one pass: the reader's notes, which may grow, and the parts."""
+    from rba.inputs.layout import Target
     from rba.inputs.splits import stream_scores
 
     options = replace(schema.reading(options), new_groups=unknown)
     strict = not unknown or schema.positive is not None
-    split, parts = stream_scores(source, schema.labels, schema.groups, options, strict=strict)
+    split, parts = stream_scores(source, Target(schema.labels, schema.groups, options, strict))
     if schema.model and split.layout.model not in (None, schema.model):
         split.notes.append(f"{split.source}: holds the scores of another model than the rule was fitted on")
     return split.notes, _noting_new_strata(schema, parts, split.notes) if schema.within else parts

@@ -15,16 +15,20 @@ from rba.inputs import detection, ids, kinds, roles
 from rba.inputs.corpus import Part
 from rba.inputs.kinds import Scale
 from rba.inputs.layout import ItemColumns, Layout, Target, check_joinable, read_score_columns
+from rba.inputs.options import ReadOptions
 from rba.inputs.table import Table
 from rba.structures import Candidates
 
 
+def may_hold_candidates(table: Table, options: ReadOptions) -> bool:
+    labelled = any(table.find(name) for name in (options.label, "label", "labels") if name)
+    return labelled and bool(table.find(options.score_column or "score")) and not options.positive
+
+
 def holds_candidates(table: Table, target: Target) -> bool:
     """`id,score,label` could also be binary scores with the truth. Repeated ids tell the two apart."""
-    options = target.options
-    column = table.find(options.id or "id") or table.find("id")
-    labelled = any(table.find(name) for name in (options.label, "label", "labels") if name)
-    if not (column and labelled and table.find(options.score_column or "score")) or options.positive:
+    column = table.find(target.options.id or "id") or table.find("id")
+    if not (column and may_hold_candidates(table, target.options)):
         return False
     if target.strict and not any(map(table.find, target.labels)):
         return True

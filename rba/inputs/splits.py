@@ -34,7 +34,7 @@ from rba.inputs.roles import no_weight
 from rba.inputs.rows import no_shared_label, read_reference
 from rba.inputs.schema import Schema
 from rba.inputs.score_arrays import ArrayTable, ScoreArrays, holds_chains, is_npz
-from rba.inputs.score_candidates import ScoreCandidates, holds_candidates
+from rba.inputs.score_candidates import ScoreCandidates, holds_candidates, may_hold_candidates
 from rba.inputs.score_columns import ScoreColumns
 from rba.inputs.table import Table
 
@@ -98,7 +98,7 @@ def read_corpus(
     if reference is not None and not isinstance(reference, Reference):
         reference = read_reference(reference, replace(options, tokens=holds_chains(scores)), found)
     source, reference = _surveyed(scores, reference, options)
-    split = read_scores(source, reference.labels, reference.groups, options)
+    split = read_scores(source, Target(reference.labels, reference.groups, options))
     return _corpus(reference, split, name or name_of(scores, "scores"), found)
 
 
@@ -113,7 +113,7 @@ def stream_corpus(
     """A corpus without `parts`, and one pass over them. By its end `notes` covers the later rows too."""
     found = [] if notes is None else notes
     source, reference = _surveyed(scores, reference, options)
-    split, parts = stream_scores(source, reference.labels, reference.groups, options)
+    split, parts = stream_scores(source, Target(reference.labels, reference.groups, options))
     corpus = _corpus(reference, split, name or name_of(scores, "scores"), found)
     first = list(split.notes)
 
@@ -186,48 +186,31 @@ def _require_named(table: Table, options: ReadOptions) -> None:
             table.require(name, option)
 
 
-def read_scores(
-    source: TableSource,
-    labels: Sequence[str],
-    groups: Sequence[str],
-    options: ReadOptions = _DEFAULTS,
-    *,
-    strict: bool = False,
-) -> ReadScores:
-    """Scores in the given spelling. Any other group is refused, and with `strict` any other label.
+def read_scores(source: TableSource, target: Target) -> ReadScores:
+    """Scores in the target's spelling.
 
     One file is read now. Of a folder only the first shard and the ids are, and the rest on each call.
     """
-    target = Target(tuple(labels), tuple(groups), options, strict)
     if _is_folder(source):
         return _read_shards(Path(source), target)
-    table = _open(source, options)
+    table = _open(source, target.options)
     layout, first = _begin(table, target, ids.SeenIds())
     parts = [Held(part) for part in _weighed([first], table.source)]
     return ReadScores(parts, layout, table.source, table.notes)
 
 
-def stream_scores(
-    source: TableSource,
-    labels: Sequence[str],
-    groups: Sequence[str],
-    options: ReadOptions = _DEFAULTS,
-    *,
-    strict: bool = False,
-) -> tuple[ReadScores, Iterator[Part]]:
-    """As `read_scores`, for one pass. A big table comes in batches, and its first settles the scale.
-
-    Candidates are read whole, since an item's rows may lie anywhere.
-    """
+def stream_scores(source: TableSource, target: Target) -> tuple[ReadScores, Iterator[Part]]:
+    """As `read_scores`, for one pass. A big table comes in batches, and its first settles the scale."""
     if not is_path(source) or _is_folder(source) or is_npz(Path(source)):
-        split = read_scores(source, labels, groups, options, strict=strict)
+        split = read_scores(source, target)
         return split, (load() for load in split.parts)
+    options, seen = target.options, ids.SeenIds()
     batches = (table.without(options.ignore) for table in read_batches(source, **options.hints))
-    table, seen = next(batches), ids.SeenIds()
-    labelled = any(table.find(name) for name in (options.label, "label", "labels") if name)
-    if labelled and table.find(options.score_column or "score") and options.positive is None:
+    table = next(batches)
+    if may_hold_candidates(table, options):
+        # An item's rows may lie anywhere.
         table = concatenate(chain([table], batches), table.source)
-    layout, first = _begin(table, Target(tuple(labels), tuple(groups), options, strict), seen)
+    layout, first = _begin(table, target, seen)
 
     def read(table: Table) -> Part:
         _check_ids(table, layout, seen)

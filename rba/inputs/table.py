@@ -256,7 +256,7 @@ class Table:
             return cells.to_numpy(flat.cast(pa.float64()), null=np.nan).reshape(-1, width)
 
         def refuse(bad: Bools, cause: str) -> None:
-            rows = bad.reshape(-1, width).any(axis=1)
+            rows = np.asarray(bad.reshape(-1, width).any(axis=1))
             self.refuse(rows, column, "holds something that is not a number: correct it")
 
         return _parse_numbers(cells.text(flat), refuse, decimal_comma=False)[0].reshape(-1, width)

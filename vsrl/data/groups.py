@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rba.auditing.mentions import read_group_words
 from rba.core.names import key, quoted
 from rba.core.word_lists import GENDER_WORDS, WordMatcher
 from rba.inputs.reader import read_table
-from rba.language.mentions import read_group_words
 
 
 class Words:

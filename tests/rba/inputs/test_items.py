@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rba
+from rba.inputs.layout import Target
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import open_predictions, read_reference
 from rba.inputs.splits import read_corpus, stream_corpus, stream_scores
@@ -212,7 +213,7 @@ def test_blind_scores_need_no_group_at_all(tmp_path):
     path = write(tmp_path, "new.csv", bare.assign(**CHANCES).to_csv(index=False))
     options = ReadOptions(blind=True, group=("sex",))
     parts = [
-        *stream_scores(path, LABELS, GROUPS, options, strict=True)[1],
+        *stream_scores(path, Target(LABELS, GROUPS, options, strict=True))[1],
         only_part(rba.load(bare.assign(group_woman=WOMAN, group_man=1 - WOMAN), blind=True)),
         only_part(rba.load(MATRIX, labels=LABELS, membership=CHANCES)),
         only_part(rba.load(P, positive="yes", membership=CHANCES)),
@@ -280,7 +281,7 @@ def test_a_new_intersection_of_known_values_is_one_more_group(tmp_path):
     corpus = read_corpus(reference, path, options)
     assert attributes(corpus) == [("f", "b"), ("m", "a")]
     assert corpus.reference.counts.group_items.tolist() == [1, 1, 1, 0]
-    (part,) = stream_scores(path, reference.labels, reference.groups, options, strict=True)[1]
+    (part,) = stream_scores(path, Target(reference.labels, reference.groups, options, strict=True))[1]
     assert part.structure.groups == (*reference.groups, "F & b")
     path.write_text("sex,race,p\nf,c,0.7\n")
     assert "'f & c'" in refusal(read_corpus, reference, path, options)

@@ -3,6 +3,7 @@
 import pytest
 
 from rba.files import packing
+from rba.inputs.layout import Target
 from rba.inputs.options import ReadOptions
 from rba.inputs.rows import read_reference
 from rba.inputs.splits import read_corpus, stream_scores
@@ -19,7 +20,7 @@ def read(folder, source, **options):
     """The ids and the notes about them, which are the same whole and in batches."""
     reference, options = read_reference(write(folder, "train.csv", TRAIN)), ReadOptions(**options)
     corpus = read_corpus(reference, source, options)
-    scores, streamed = stream_scores(source, reference.labels, reference.groups, options)
+    scores, streamed = stream_scores(source, Target(reference.labels, reference.groups, options))
     found = []
     for parts, notes in (([load() for load in corpus.parts], corpus.notes), (list(streamed), scores.notes)):
         ids = [str(each) for part in parts if part.ids is not None for each in part.ids]

@@ -4,6 +4,7 @@ import pytest
 import rba
 from rba.core.errors import InputError
 from rba.files import packing
+from rba.inputs.layout import Target
 from rba.inputs.options import ReadOptions
 from rba.inputs.splits import read_scores, stream_scores
 from tests.rba.samples import BINARY, assert_says, corpus_of, named, part_of, refusal, write
@@ -263,15 +264,15 @@ def test_bad_candidates_are_refused(tmp_path, row, words):
 )
 def test_a_rule_allows_only_its_own_names(tmp_path, content, words):
     assert_says(
-        refusal(read_scores, write(tmp_path, "new.csv", content), LABELS, GROUPS, strict=True), *words
+        refusal(read_scores, write(tmp_path, "new.csv", content), Target(LABELS, GROUPS, strict=True)), *words
     )
 
 
 def test_a_rule_reads_one_item_of_any_kind():
     one = {"id": [1], "score": [-1.0], "group": ["man"], "label": ["cook"]}
-    assert decided(read_scores(one, LABELS, GROUPS, strict=True).parts[0]()) == [("cook", "man")]
+    assert decided(read_scores(one, Target(LABELS, GROUPS, strict=True)).parts[0]()) == [("cook", "man")]
     scores = read_scores(
-        {"p": [0.7], "group": [None]}, LABELS, GROUPS, ReadOptions(positive="cook"), strict=True
+        {"p": [0.7], "group": [None]}, Target(LABELS, GROUPS, ReadOptions(positive="cook"), strict=True)
     )
     assert decided(scores.parts[0]()) == [("cook", None)]
 
@@ -285,10 +286,10 @@ def test_a_stream_gives_what_reading_whole_gives(tmp_path, monkeypatch, candidat
             f"{i % 25},{-i},man,{LABELS[i % 2]}\n" for i in range(50)
         )
     path = write(tmp_path, "new.csv", content)
-    parts = list(stream_scores(path, LABELS, GROUPS)[1])
+    parts = list(stream_scores(path, Target(LABELS, GROUPS))[1])
     assert (len(parts) == 1) == candidates
     assert [row for part in parts for row in decided(part)] == decided(
-        read_scores(path, LABELS, GROUPS).parts[0]()
+        read_scores(path, Target(LABELS, GROUPS)).parts[0]()
     )
 
 
@@ -299,7 +300,7 @@ def test_a_stream_gives_what_reading_whole_gives(tmp_path, monkeypatch, candidat
 def test_a_stream_holds_later_rows_to_the_first(tmp_path, monkeypatch, row, cause):
     monkeypatch.setattr(packing, "BLOCK_BYTES", 128)
     content = "id,group,cook,drive\n" + "".join(f"{i},man,0.5,0.5\n" for i in range(50)) + row
-    _, parts = stream_scores(write(tmp_path, "new.csv", content), LABELS, GROUPS)
+    _, parts = stream_scores(write(tmp_path, "new.csv", content), Target(LABELS, GROUPS))
     assert_says(refusal(list, parts), "row 51", cause)
 
 
@@ -321,7 +322,8 @@ def test_a_shard_of_probabilities_among_logits_is_refused(tmp_path, multi_label)
     def read(**options):
         options = ReadOptions(multi_label=multi_label, **options)
         return [
-            len(load().structure) for load in read_scores(tmp_path / "dev", LABELS, GROUPS, options).parts
+            len(load().structure)
+            for load in read_scores(tmp_path / "dev", Target(LABELS, GROUPS, options)).parts
         ]
 
     assert_says(refusal(read), "1.csv", "look like probabilities", "--score-kind logit")

@@ -136,7 +136,7 @@ class _Finder:
 
     def __init__(self, label_words: Any, group_words: Any) -> None:
         self._notes: list[str] = []
-        self._labels = WordMatcher(read_label_words(label_words, self._notes), people=False)
+        self._labels = WordMatcher(_read_words(label_words, "label", self._notes), people=False)
         self._groups = WordMatcher(read_group_words(group_words, self._notes))
         self._cells: Counter[tuple[str, int]] = Counter()
         self._items: Counter[int] = Counter()
@@ -197,8 +197,8 @@ class _Finder:
             codes.append(self._groups.names.index(min(groups)) if len(groups) == 1 else NONE)
             self._cells.update({(label, codes[-1]): rows for label in labels})
             self._items[codes[-1]] += rows
-            self._mixed += rows * (len(groups) > 1)
-            self._unlabelled += rows * (not labels)
+            self._mixed += rows if len(groups) > 1 else 0
+            self._unlabelled += 0 if labels else rows
         return {
             "labels": cells.from_lists([sorted(labels) for labels, _ in kinds]).take(cells.from_numpy(kind)),
             "group": cells.plain(cells.from_codes(self._groups.names, np.array(codes)[kind])),
@@ -241,11 +241,6 @@ def _texts_of(table: Table, column: str) -> list[str]:
     return [text or "" for text in table.text(column).to_pylist()]
 
 
-def read_label_words(source: Any, notes: list[str] | None = None) -> dict[str, list[str]]:
-    """Each label's words. A word may stand under several labels."""
-    return _read(source, "label", notes)
-
-
 def read_group_words(source: Any, notes: list[str] | None = None) -> dict[str, list[str]]:
     """Each group's words. `source` may also name one of `GENDER_WORDS`."""
     if isinstance(source, str | Path) and not Path(source).exists():
@@ -254,10 +249,11 @@ def read_group_words(source: Any, notes: list[str] | None = None) -> dict[str, l
                 f"{source}: is not a file: give a table name,word or one of {listing(GENDER_WORDS)}"
             )
         return GENDER_WORDS[str(source)]
-    return _read(source, "group", notes)
+    return _read_words(source, "group", notes)
 
 
-def _read(source: Any, role: str, notes: list[str] | None) -> dict[str, list[str]]:
+def _read_words(source: Any, role: str, notes: list[str] | None) -> dict[str, list[str]]:
+    """The words of each label or group. A word may stand under several labels, but under one group."""
     if isinstance(source, Mapping) and not ("word" in source and ("name" in source or role in source)):
         source = _as_rows(source, role)
     table = read_table(source, name=f"{role}_words", expect=["name", role, "word"])

@@ -1,1 +1,0 @@
-"""Turn text into labels and groups, by lists of words."""

@@ -151,9 +151,9 @@ class Rows:
     def take(self, chosen: Ints | Bools) -> Rows:
         chosen = np.arange(len(self))[chosen]
         row, entry = segments.gather(self.starts, chosen)
-        entries = segments.starts_of(row, len(chosen)), self.column[entry], self.value[entry]
+        starts = segments.starts_of(row, len(chosen))
         kept = self.limit[chosen], self.key[chosen], self.centre[chosen], self.lean[chosen]
-        return Rows(self.shape, *entries, *kept)
+        return Rows(self.shape, starts, self.column[entry], self.value[entry], *kept)
 
     def inside(self, by: Floats | float) -> Rows:
         """The rows with each limit this many items stricter."""

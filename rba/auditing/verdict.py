@@ -9,6 +9,7 @@ from rba.auditing.results import Audit
 from rba.constraints.families import FAMILIES, RATE_NAMES, family_of
 from rba.core.names import quoted
 from rba.core.words import listed, percent, plural, points
+from rba.inputs.table import SEPARATOR
 from rba.metrics.tables import ROUNDING
 from rba.report.findings import audit_headline, but, caveats
 
@@ -174,6 +175,9 @@ def _why_not(audit: Audit) -> str:
         return "No prediction has a group; fill in the group column, or name another with --group."
     if audit.nothing_required:
         return "There is no reference and no requirement; give --reference, or say --require parity=0.05."
+    joined = [label["label"] for label in audit.labels if SEPARATOR in label["label"]]
+    if 2 * len(joined) > len(audit.labels):
+        return f"Most labels look like sets, as {quoted(joined[0])} does; pass --multi-label to split them."
     reasons = Counter(label["reason"] for label in audit.labels)
     parts = []
     for reason, count in reasons.most_common():

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import rba
 from rba.auditing import Tally, audit_tally
 from rba.auditing.references import rebase
 from rba.constraints.options import Constraints
@@ -196,3 +197,9 @@ def test_advice_on_unchecked_labels_names_the_true_cause(training, predicted, ad
 def test_a_ratio_of_the_favorable_label_leaves_nothing_unchecked():
     audit = audit_counts(EVEN, EVEN, favorable="approved", require={"impact": 0.8})
     assert warnings(audit) == {} and "selection rate of 'approved' for 2 groups" in audit.verdict["coverage"]
+
+
+def test_sets_that_were_read_as_single_labels_are_named_as_the_cause():
+    rows = {"label": [f"{n % 7}|x{n % 11}" for n in range(400)], "group": ["f", "m"] * 200}
+    assert "--multi-label" in rba.audit(rows, rows).verdict["meaning"]
+    assert rba.audit(rows, rows, multi_label=True).passed

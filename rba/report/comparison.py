@@ -200,6 +200,7 @@ def comparison_document(summary: Json) -> Document:
                 Section(f"result-{n}", f"By {column}" if column else "Result", list(_tables(part, column, n)))
                 for n, (column, part) in enumerate(parts.items())
             ),
+            Section("drawn", "", list(_drawn_tables(parts)), spare=True),
             Section("plot", "", [plot if amplified else None]),
         ],
         cautions=summary["warnings"],
@@ -219,9 +220,25 @@ def _by_attribute(summary: Json) -> dict[str | None, Json]:
     }
 
 
+def _drawn_tables(parts: dict[str | None, Json]) -> Iterator[ReportTable]:
+    for number, (column, summary) in enumerate(parts.items()):
+        by, end = _suffixes(column, number)
+        if drawn := [
+            each["sampled"] | {"name": each["name"]} for each in summary["models"] if each["sampled"]
+        ]:
+            columns = _model_columns(drawn, TASK_SCORES.get(summary["task_metric"]))
+            title = f"With outputs drawn by their probabilities, in place of the best{by}"
+            yield ReportTable(f"sampled{end}", columns, title, optional=["Labels outside"], noun="models")
+
+
+def _suffixes(column: str | None, number: int) -> tuple[str, str]:
+    """What a group column adds to a table's title, and to its id."""
+    return (f", by {column}", f"-{number + 1}") if column else ("", "")
+
+
 def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTable]:
     models, task = summary["models"], TASK_SCORES.get(summary["task_metric"])
-    by, end = (f", by {column}", f"-{number + 1}") if column else ("", "")
+    by, end = _suffixes(column, number)
     required = [each for each in models[0].get("requirements", ()) if family(each).on == "rates"]
     columns = _model_columns(models, task, required)
     meanings = [defined(required), _SKEW if models[0]["constrained"] else ""]
@@ -246,11 +263,6 @@ def _tables(summary: Json, column: str | None, number: int) -> Iterator[ReportTa
         optional=["Labels outside"],
         noun="models",
     )
-    if sampled := [model["sampled"] | {"name": model["name"]} for model in models if model["sampled"]]:
-        title = f"With outputs drawn by their probabilities, in place of the best{by}"
-        yield ReportTable(
-            f"sampled{end}", _model_columns(sampled, task), title, optional=["Labels outside"], noun="models"
-        )
 
     rows = [(pair, *each) for pair in summary["differences"] for each in _differences(pair, task)]
     differences: Json = {

@@ -311,7 +311,9 @@ def test_two_processes_train_and_score_as_one_does(data, fine_tuned, imsitu, tmp
         ["score", imsitu.model, "--out", tmp_path / "corpus"],
         ["eval", imsitu.model],
     ]
-    words = json.dumps([[*map(str, command), "--device", "cpu", "--json"] for command in commands])
+    words = json.dumps(
+        [[*map(str, toy.unique(command)), "--device", "cpu", "--json"] for command in commands]
+    )
     printed = torchrun(Path(__file__).with_name("run_commands.py"), words)
     trained, scored, measured = json.loads("[" + printed.replace("}\n{", "},{") + "]")
     losses = [[epoch["loss"] for epoch in summary["history"]] for summary in (trained, fine_tuned[1])]

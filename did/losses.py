@@ -40,7 +40,9 @@ def generalized_cross_entropy(logits: Tensor, labels: Tensor, *, q: float = Q) -
     return ((1 - (-q * item_losses(logits, labels)).exp()) / q).mean()
 
 
-def adjusted_cross_entropy(logits: Tensor, biased_logits: Tensor, labels: Tensor) -> Tensor:
+def adjusted_cross_entropy(
+    logits: Tensor, biased_logits: Tensor, labels: Tensor, *, reduction: str = "mean"
+) -> Tensor:
     """The classifier's loss under `adjusted`: the cross-entropy of its logits plus the biased network's.
 
     The classifier gains nothing by learning what the biased network knows. Train that network with the plain
@@ -50,9 +52,10 @@ def adjusted_cross_entropy(logits: Tensor, biased_logits: Tensor, labels: Tensor
         logits: The classifier's, `[B, classes]`.
         biased_logits: The biased network's, for the destroyed versions of the same inputs.
         labels: The class numbers `[B]`.
+        reduction: `mean`, `sum` or `none`, as in torch's `cross_entropy`.
 
     Returns:
-        The mean over the batch, in float32.
+        The loss, in float32.
 
     Example:
         An item that the shortcut explains leaves the classifier little to learn.
@@ -66,7 +69,7 @@ def adjusted_cross_entropy(logits: Tensor, biased_logits: Tensor, labels: Tensor
             f"the logits have shape {list(logits.shape)} and the biased ones {list(biased_logits.shape)}: "
             "give both networks the same batch and classes"
         )
-    return cross_entropy(logits + biased_logits.detach().float().log_softmax(1), labels)
+    return cross_entropy(logits + biased_logits.detach().float().log_softmax(1), labels, reduction=reduction)
 
 
 class DifficultyWeights(nn.Module):

@@ -42,11 +42,14 @@ class Adjusted(Method):
             return Loss(self.biased.loss(batch))
         shortcut = self.biased_logits(batch)
         biased = item_losses(shortcut, batch.labels)
+        weights: Tensor | float = 1.0
         if isinstance(self.biased, CrossFitted):
-            shortcut = self.biased.adjustment(batch.rows)
-        adjusted = adjusted_cross_entropy(self.classifier(batch.images), shortcut, batch.labels)
+            shortcut, weights = self.biased.adjustment(batch.rows)
+        losses = adjusted_cross_entropy(
+            self.classifier(batch.images), shortcut, batch.labels, reduction="none"
+        )
         # There is no explicit weight. Its counterpart is the probability that the shortcut leaves to explain.
-        return Loss(adjusted + biased.mean(), 1 - (-biased.detach()).exp())
+        return Loss((weights * losses).mean() + biased.mean(), 1 - (-biased.detach()).exp())
 
     def after_warmup(self, batches: Iterable[Batch]) -> None:
         assert isinstance(self.biased, CrossFitted)
@@ -73,6 +76,7 @@ class CrossFitted(nn.Module):
     logits: Tensor
     followed: Tensor
     strength: Tensor
+    class_weights: Tensor
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -83,6 +87,7 @@ class CrossFitted(nn.Module):
         self.register_buffer("scale", torch.ones(setup.labels.shape[1:]))
         self.register_buffer("followed", torch.full_like(self.scale, torch.nan))
         self.register_buffer("strength", torch.ones_like(self.scale))
+        self.register_buffer("class_weights", balancing(setup.labels, setup.classes), persistent=False)
         self.register_buffer("logits", torch.zeros(len(setup.labels), *self.log_prior.shape))
 
     def loss(self, batch: Batch) -> Tensor:
@@ -113,9 +118,12 @@ class CrossFitted(nn.Module):
         self.followed.copy_(self.gather(self._followed(biased, plain, labels)[None])[0])
         self.strength.copy_(((self.followed - UNMOVED) / (MISLED - UNMOVED)).clamp(0, 1))
 
-    def adjustment(self, rows: Tensor) -> Tensor:
-        """What training adds to the classifier's logits. At strength 0 that only balances the classes."""
-        return self.log_prior + self.strength * (self.logits[rows] - self.log_prior)
+    def adjustment(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """What training adds to the classifier's logits, and the items' weights.
+
+        The logits hold the classes' frequencies. Weights take over that part, so strength 0 is `balanced`.
+        """
+        return self.strength * self.logits[rows], self.class_weights[rows] ** (1 - self.strength)
 
     def forward(self, batch: Batch) -> Tensor:
         if self.training:

@@ -68,7 +68,7 @@ def fit_inside(problem: Problem, solution: Solution, population: Population, sec
     if aim.is_reached(population.problem.before):
         fit = Fit(np.zeros(problem.shape), known=population.problem.before)
     elif population.rates is None:
-        fit = aim.smoothed()
+        return _for_shares(problem, solution, aim, seconds)
     else:
         fit = aim.exact(SHARE_REACH if population.has_shares else RATE_REACH)
     if not (problem.guesses or population.is_shrunk):
@@ -79,6 +79,23 @@ def fit_inside(problem: Problem, solution: Solution, population: Population, sec
     return measured(population.problem, fit)
 
 
+def _for_shares(problem: Problem, solution: Solution, aim: Aim, seconds: float) -> Fit:
+    """The smoothed counts estimate the population better than those of the decisions, so they are its totals.
+
+    They may differ only by as much as chance explains: tied items are tied in the population too.
+    """
+    expected = aim.smoothed()
+    fit = counted = measured(problem, Fit(expected.penalty))
+    if not problem.guesses:
+        fit = measured(problem, settled(problem, counted, solution.feasible, seconds, aim.by_lot))
+    if fit.temperature or not problem.enumerates:
+        return fit
+    chance = np.sqrt(counted.totals) / 2
+    return replace(
+        fit, known=fit.totals + np.clip(expected.totals - counted.totals, -chance, chance).clip(-fit.totals)
+    )
+
+
 def fit_on_edge(problem: Problem, solution: Solution, seconds: float) -> Fit:
     """The rule at the solver's own prices, moved only as far as it takes to hold on the corpus."""
     if problem.guesses:
@@ -87,7 +104,7 @@ def fit_on_edge(problem: Problem, solution: Solution, seconds: float) -> Fit:
     aim = Aim(as_counted, solution, 0)
     if not problem.scope.constraints.limits:
         return _alike_for_all(problem, solution, aim)
-    fit = Fit(solution.penalty) if solution.feasible else aim.smoothed()
+    fit = Fit(solution.penalty) if solution.feasible else Fit(aim.smoothed().penalty)
     return settled(problem, fit, solution.feasible, seconds, aim.by_lot)
 
 
@@ -124,9 +141,8 @@ class Aim:
         return bool(np.all(self._rows(self._other_rows(firm=False), totals).excess(totals) <= 1e-9))
 
     def smoothed(self) -> Fit:
-        """Plain offsets from the warm dual, which averages over near ties."""
-        expected, _ = next(self._cooling(SHARE_REACH, roams=False))
-        return Fit(expected.penalty)
+        """The warm dual, which averages over near ties."""
+        return next(self._cooling(SHARE_REACH, roams=False))[0]
 
     def by_lot(self) -> Fit:
         """Offsets and a little noise, which splits tied items as the smoothed dual does."""

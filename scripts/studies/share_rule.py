@@ -3,7 +3,7 @@
     python -m scripts.studies.share_rule [CORPUS_FOLDER ...]
 
 The built-in census is always included. Its 10,000 people then serve as a known population, from which 50
-samples are drawn for each of three settings.
+samples are drawn for each of two margins.
 """
 
 import sys
@@ -55,7 +55,7 @@ def main() -> None:
         true = result.holdout.after.comparisons["true_labels"]
         print(f"| {folder.name} | the true labels | | | {true['violation_rate']:.0%} | | |")
     print("\n| Requirement | Sample | Held in the population | Estimate |")
-    for margin, items in ((0.05, 5000), (0.1, 5000), (0.05, 20_000)):
+    for margin, items in ((0.05, 5000), (0.1, 5000)):
         print(held_in_census(margin, items), flush=True)
 
 

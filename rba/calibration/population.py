@@ -161,7 +161,7 @@ class Population:
         if among in ("true", "false"):
             # The estimate's own observations are soft, and include what the model is worth.
             block, needed = part.scope.columns.block(among), needed - MODEL_WORTH
-            items = part.grouping.merged((self._sizes / self._heft)[label, block])[group]
+            items = float(part.grouping.merged((self._sizes / self._heft)[label, block])[group])
         return Shortage(
             name=part.name,
             label=part.scope.labels[label],

@@ -98,7 +98,7 @@ def train(
     Raises:
         Diverged: If the loss turns NaN or infinite.
 
-    Example:
+    Examples:
         >>> run = train(dataset="colored-digits", steps=5)
         >>> run.summary["settings"]["method"], len(run.model.classes)
         ('adjusted', 10)
@@ -241,7 +241,7 @@ def evaluate(
         What `did eval --json` prints: the `accuracy` of each kind of item, and the `cells` of each class and
         attribute value.
 
-    Example:
+    Examples:
         >>> from did import read_data
         >>> data = read_data()
         >>> evaluate(train(data, steps=5).model, data, split="dev")["split"]
@@ -279,7 +279,7 @@ def predict(
     Returns:
         `[N, classes]`, in the order of `model.classes`. For label sets, each is that of the label being on.
 
-    Example:
+    Examples:
         >>> import torch
         >>> predict(train(steps=5).model, [torch.zeros(3, 8, 8)]).shape
         (1, 10)

@@ -31,7 +31,7 @@ def generalized_cross_entropy(logits: Tensor, labels: Tensor, *, q: float = Q) -
     Returns:
         A scalar, in float32.
 
-    Example:
+    Examples:
         >>> round(generalized_cross_entropy(torch.zeros(1, 2), torch.tensor([0])).item(), 3)
         0.549
     """
@@ -85,7 +85,7 @@ class DifficultyWeights(nn.Module):
         gather: With several processes, a function that joins a tensor over them, such as Accelerate's
             `accelerator.gather`.
 
-    Example:
+    Examples:
         >>> weigh = DifficultyWeights([0, 0, 1])
         >>> rows, biased, own = torch.tensor([0, 1]), torch.tensor([0.0, 3.0]), torch.tensor([1.0, 1.0])
         >>> weigh(rows, biased, own).tolist()

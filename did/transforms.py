@@ -25,7 +25,7 @@ def pixel_shuffle(images: Tensor) -> Tensor:
     Returns:
         A new batch of the same shape, drawn from torch's generator on each call.
 
-    Example:
+    Examples:
         >>> pixel_shuffle(torch.arange(4).view(1, 1, 2, 2)).flatten().sort().values.tolist()
         [0, 1, 2, 3]
     """
@@ -52,7 +52,7 @@ def patch_shuffle(images: Tensor, size: int) -> Tensor:
     Returns:
         A new batch of the same shape, drawn from torch's generator on each call.
 
-    Example:
+    Examples:
         >>> patch_shuffle(torch.rand(2, 3, 32, 32), 8).shape
         torch.Size([2, 3, 32, 32])
     """
@@ -85,7 +85,7 @@ def center_occlusion(images: Tensor, size: int) -> Tensor:
     Returns:
         A new batch of the same shape.
 
-    Example:
+    Examples:
         >>> center_occlusion(torch.ones(1, 1, 4, 4), 2).sum().item()
         12.0
     """

@@ -284,7 +284,7 @@ def read_data(
     Returns:
         Data for `train`, `evaluate` and `predict`.
 
-    Example:
+    Examples:
         >>> list(read_data(distribution="hmhp").splits)
         ['train', 'dev', 'test']
     """

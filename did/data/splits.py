@@ -146,7 +146,7 @@ def from_datasets(
     Returns:
         Data for `train`, `evaluate` and `predict`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from_datasets([(torch.zeros(4), "cat"), (torch.ones(4), "dog")]).classes
         ('cat', 'dog')

@@ -76,7 +76,7 @@ class Method(nn.Module, ABC):
 
     The loop trains every parameter with Adam, and stores every parameter and buffer for a resume.
 
-    Example:
+    Examples:
         >>> class Smoothed(Method):
         ...     def __init__(self, setup):
         ...         super().__init__(setup)

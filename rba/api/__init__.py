@@ -67,7 +67,7 @@ def calibrate(
     Raises:
         InputError: The input is bad, or no label can be checked.
 
-    Example:
+    Examples:
         >>> from rba.examples import income
         >>> result = calibrate(income("dev"), require={"parity": 0.02})
         >>> result.before.passed, result.after.passed
@@ -110,7 +110,7 @@ def sweep(
     Returns:
         The figures of each run, from the loosest limit to the strictest.
 
-    Example:
+    Examples:
         >>> from rba.examples import census
         >>> [run["after"]["violations"] for run in sweep(census("dev"), margins=[0.1, 0.05]).runs]
         [0, 0]
@@ -186,7 +186,7 @@ def audit(
         InputError: The input is bad, or an impact ratio passes for the positive label alone and neither
             `favorable` nor `adverse` says which label is the good one.
 
-    Example:
+    Examples:
         >>> decided, sex = ["yes", "no", "no", "no"] * 50, ["m", "m", "f", "f"] * 50
         >>> audit(decided, group=sex, positive="yes", require={"parity": 0.1}).requirements[0]["value"]
         0.5
@@ -239,7 +239,7 @@ def bias(
     Returns:
         Each value's magnitude, and the prevalence: the share of items whose value is biased.
 
-    Example:
+    Examples:
         >>> table = {"job": ["cook", "cook", "pilot", "pilot"], "sex": ["f", "m", "f", "m"]}
         >>> bias(table, target="job", attribute="sex").prevalence
         0.0

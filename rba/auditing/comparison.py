@@ -60,7 +60,7 @@ class ModelComparison(Reported):
         warnings: What the figures must not be read without.
         notes: What the readers assumed.
 
-    Example:
+    Examples:
         >>> import rba
         >>> sex, lenient, strict = ["f", "m"] * 100, [1, 1, 0, 0] * 50, [0, 1, 0, 0] * 50
         >>> result = rba.compare([lenient, strict], group=sex, positive=1, require={"parity": 0.1})
@@ -131,7 +131,7 @@ def compare(
     Returns:
         Each model's audit, and the differences of each pair.
 
-    Example:
+    Examples:
         >>> sex, lenient, strict = ["f", "m"] * 100, [1, 1, 0, 0] * 50, [0, 1, 0, 0] * 50
         >>> result = compare([lenient, strict], group=sex, positive=1, require={"parity": 0.1})
         >>> [model["passed"] for model in result.models]

@@ -65,7 +65,7 @@ def mentions(
     Returns:
         The rows with the columns `labels` and `group` added, and their counts.
 
-    Example:
+    Examples:
         >>> mentions(["She cooks.", "They cook."], label_words={"cooking": ["cook", "cooks"]}).ungrouped
         1
     """

@@ -78,7 +78,7 @@ class _Result(Reported):
 class Audit(_Result):
     """How a model's decisions stand to what is required. `print` it for the report.
 
-    Each attribute is a key of the JSON, and what is undefined is None. The manual's page on measuring bias
+    Each attribute is a key of the JSON, and what is undefined is None. The manual's "What an audit measures"
     defines the figures.
 
     Attributes:
@@ -102,7 +102,7 @@ class Audit(_Result):
         ndcg: For rankings whose true relevance is known. `ranking` has their `queries` and `top`.
         accuracy: Over the items whose true label is known. Label sets have only `macro_f1`.
 
-    Example:
+    Examples:
         >>> import rba
         >>> hired, sex = [1, 1, 1, 0] * 50, ["m", "m", "f", "f"] * 50
         >>> audit = rba.audit(hired, group=sex, favorable=1, require={"impact": 0.8})
@@ -237,7 +237,7 @@ class Bias(_Result):
         warnings: Each a `Caution` with a `code` and a `message`.
         attributes: With several attributes the figures are of their intersection, and this holds each alone.
 
-    Example:
+    Examples:
         >>> import rba
         >>> table = {"job": ["cook", "pilot"] * 2, "sex": ["f", "f", "m", "m"], "count": [45, 5, 5, 45]}
         >>> round(rba.bias(table, target="job", attribute="sex").magnitude["f"], 4)

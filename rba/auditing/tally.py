@@ -135,7 +135,7 @@ class Tally:
         group_predicted: The model chose the groups too, or some differ from the true ones.
         right_groups, true_groups: The items whose own group is the true one, and those that were compared.
 
-    Example:
+    Examples:
         >>> first = Tally.of_counts(Counts(["yes"], ["f", "m"], [[1, 3]]))
         >>> (first + Tally.of_counts(Counts(["yes"], ["m"], [[2]]))).predicted.table.tolist()
         [[1, 5]]

@@ -62,7 +62,7 @@ class Balance(Printable):
         unchecked: Each label that was left as it is, with a `reason` and its `code`.
         faults: The checked labels that are not balanced.
 
-    Example:
+    Examples:
         >>> rows = {"label": ["cook"] * 90, "group": ["woman", "woman", "man"] * 30}
         >>> balance(rows, margin=0, reweight=True).weights[:3].round(2).tolist()
         [0.75, 0.75, 1.5]
@@ -145,7 +145,7 @@ def balance(
         The rows that remain, or their weights. A balance that cannot be found raises nothing: look at its
         `feasible` and `faults`.
 
-    Example:
+    Examples:
         >>> rows = {"label": ["cook"] * 90, "group": ["woman", "woman", "man"] * 30}
         >>> balance(rows, margin=0).kept
         60

@@ -86,7 +86,7 @@ class Calibration(Reported):
         certificate: With `confidence`, the test of the rule. `certified` is its result.
         cautions: Every warning, the most important first. `warnings` has the text of those not in `after`.
 
-    Example:
+    Examples:
         >>> import rba
         >>> from rba.examples import income
         >>> result = rba.calibrate(income("dev"), require={"parity": 0.05})

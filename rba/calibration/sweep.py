@@ -49,7 +49,7 @@ class Sweep(Reported):
             `after`, the rule's `probability_met`, and the rule's figures on any `holdout`.
         task_metric: What each run's `task_score` is: "accuracy" or "macro_f1", or None without true labels.
 
-    Example:
+    Examples:
         >>> import rba
         >>> from rba.examples import income
         >>> found = rba.sweep(income("dev"), require={"parity": [0.1, 0.05]})

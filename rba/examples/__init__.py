@@ -45,7 +45,7 @@ def census(split: str = "dev", group: str | Sequence[str] = "sex", *, each_group
     Returns:
         The scores with their true labels, and the training counts as their reference.
 
-    Example:
+    Examples:
         >>> census("dev").reference.groups
         ('Female', 'Male')
     """
@@ -66,7 +66,7 @@ def income(
     Returns:
         The scores with their true labels, and the training counts as their reference.
 
-    Example:
+    Examples:
         >>> income("dev").reference.labels
         ('no', 'yes')
     """

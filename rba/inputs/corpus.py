@@ -65,7 +65,7 @@ class Corpus(Migrated):
         options: The options that the scores were read with.
         sampled: The weights are sampling weights and no counts, so that a row is one observation.
 
-    Example:
+    Examples:
         >>> import rba
         >>> corpus = rba.load([0.9, 0.2], group=["woman", "man"], positive="yes")
         >>> corpus.reference.groups, corpus.score_kind

@@ -141,7 +141,7 @@ def load(
     Raises:
         InputError: The input is bad or ambiguous. The message names the place, the cause and the way out.
 
-    Example:
+    Examples:
         >>> points, age = [700, 640, 580, 720], [25, 61, 34, 70]
         >>> corpus = load(
         ...     points, group=age, edges=[60], positive="approve", score_kind="points", decision_threshold=660

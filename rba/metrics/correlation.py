@@ -28,7 +28,7 @@ def magnitude(counts: ArrayLike, *, base: float = math.e, smoothing: float = 0) 
     Returns:
         A number for each value: infinite if it never occurs with some y, and NaN if it has no items.
 
-    Example:
+    Examples:
         >>> magnitude([[45, 5], [5, 45]]).round(4).tolist()
         [0.5108, 0.5108]
     """
@@ -58,7 +58,7 @@ def prevalence(
     Returns:
         The share of items whose value has a `magnitude` above the threshold.
 
-    Example:
+    Examples:
         >>> prevalence([[45, 5, 50], [5, 45, 50]])
         0.5
     """
@@ -80,7 +80,7 @@ def prevalence_curve(
     Returns:
         The thresholds at which it steps down, from 0, and the prevalence from each up to the next.
 
-    Example:
+    Examples:
         >>> [each.round(2).tolist() for each in prevalence_curve([[45, 5, 50], [5, 45, 50]])]
         [[0.0, 0.51], [0.5, 0.0]]
     """
@@ -114,7 +114,7 @@ def alignment(
         For each cell "neutral" if its value is not biased, "aligned" for the target that the value favours
         most, and else "conflicting".
 
-    Example:
+    Examples:
         >>> alignment([[45, 5], [5, 45]]).tolist()
         [['aligned', 'conflicting'], ['conflicting', 'aligned']]
     """
@@ -132,7 +132,7 @@ def attribute_given_target(counts: ArrayLike) -> Floats:
     Returns:
         The probabilities, of which each row sums to 1.
 
-    Example:
+    Examples:
         >>> attribute_given_target([[1, 3], [1, 1]]).tolist()
         [[0.25, 0.75], [0.5, 0.5]]
     """
@@ -148,7 +148,7 @@ def target_given_attribute(counts: ArrayLike) -> Floats:
     Returns:
         The probabilities, of which each column sums to 1.
 
-    Example:
+    Examples:
         >>> target_given_attribute([[1, 3], [1, 1]]).tolist()
         [[0.5, 0.75], [0.5, 0.25]]
     """
@@ -166,7 +166,7 @@ def conditional_entropy(counts: ArrayLike, *, base: float = math.e) -> float:
     Returns:
         0 when the attribute gives the target away, and `H(y)` when it tells nothing.
 
-    Example:
+    Examples:
         >>> conditional_entropy([[5, 5], [5, 5]], base=2)
         1.0
     """

@@ -52,7 +52,7 @@ def leakage(predicted: ArrayLike, true: ArrayLike, group: ArrayLike, *, seed: in
         The accuracies of guessing the group (`model`, `data`), their difference (`amplification`), and its
         `interval`.
 
-    Example:
+    Examples:
         >>> true, group = [0, 1, 0, 1] * 25, ["f", "f", "m", "m"] * 25
         >>> leakage([0, 0, 1, 1] * 25, true, group).model
         1.0

@@ -33,7 +33,7 @@ def share_interval(counts: ArrayLike) -> tuple[Floats, Floats]:
     Returns:
         The lower ends and the upper ends, each in the shape of `counts`.
 
-    Example:
+    Examples:
         >>> [end[0, 0].round(3).item() for end in share_interval([[30, 70]])]
         [0.219, 0.396]
     """

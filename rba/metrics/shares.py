@@ -28,7 +28,7 @@ def dataset_bias(counts: ArrayLike) -> Floats:
     Returns:
         The shares, in the shape of `counts`. A label without items has NaN.
 
-    Example:
+    Examples:
         >>> dataset_bias([[1, 3]]).tolist()
         [[0.25, 0.75]]
     """
@@ -52,7 +52,7 @@ def label_amplification(reference: ArrayLike, predicted: ArrayLike) -> Floats:
     Returns:
         A number for each label, and NaN for one that is empty on either side.
 
-    Example:
+    Examples:
         >>> label_amplification([[1, 3], [2, 2]], [[0, 8], [0, 8]]).tolist()
         [0.25, 0.0]
     """
@@ -73,7 +73,7 @@ def amplification(reference: ArrayLike, predicted: ArrayLike) -> float:
     Returns:
         A difference of shares. Gains and losses cancel in it.
 
-    Example:
+    Examples:
         >>> amplification([[1, 3]], [[0, 8]])
         0.25
     """
@@ -91,7 +91,7 @@ def deviation(reference: ArrayLike, predicted: ArrayLike) -> float:
     Returns:
         The mean of `max_g |p - t|`, in which gains and losses cannot cancel.
 
-    Example:
+    Examples:
         >>> deviation([[1, 3], [1, 3]], [[0, 4], [2, 2]])
         0.25
     """
@@ -111,7 +111,7 @@ def violations(reference: ArrayLike, predicted: ArrayLike, margin: float = 0.05)
     Returns:
         True or false for each label. A share exactly at the margin passes.
 
-    Example:
+    Examples:
         >>> violations([[70, 30], [70, 30]], [[15, 5], [16, 4]]).tolist()
         [False, True]
     """
@@ -141,7 +141,7 @@ def violation_rate(reference: ArrayLike, predicted: ArrayLike, margin: float = 0
     Returns:
         A fraction of the labels that have items on both sides.
 
-    Example:
+    Examples:
         >>> violation_rate([[70, 30], [70, 30]], [[15, 5], [16, 4]])
         0.5
     """
@@ -174,7 +174,7 @@ def skew_summary(reference: ArrayLike, predicted: ArrayLike) -> SkewSummary:
     Returns:
         The shares of labels that are `leaning` to each group, `strong` and `amplified`.
 
-    Example:
+    Examples:
         >>> skew_summary([[1, 3], [6, 4]], [[0, 4], [5, 5]]).amplified
         0.5
     """
@@ -201,7 +201,7 @@ def multi_attribute_amplification(reference: ArrayLike, predicted: ArrayLike) ->
     Returns:
         The mean of `sum_g [t > 1/G] |p - t|`. Unlike in `amplification`, a gain and a loss do not cancel.
 
-    Example:
+    Examples:
         >>> round(multi_attribute_amplification([[7, 3], [7, 3]], [[9, 1], [5, 5]]), 9)
         0.2
     """
@@ -220,7 +220,7 @@ def correlation_sign(counts: ArrayLike, group_items: ArrayLike | None = None) ->
     Returns:
         `sign(P(g, l) - P(g) P(l))` for each cell, and NaN for a label that never occurs.
 
-    Example:
+    Examples:
         >>> correlation_sign([[3, 1], [1, 3]]).tolist()
         [[1.0, -1.0], [-1.0, 1.0]]
     """
@@ -244,7 +244,7 @@ def group_to_label(
     Returns:
         The mean over cells of `sign * (P(l predicted | g) - P(l | g))`.
 
-    Example:
+    Examples:
         >>> true = [[3, 1], [1, 3]]
         >>> group_to_label(correlation_sign(true), true, [[4, 0], [0, 4]])
         0.25
@@ -268,7 +268,7 @@ def label_to_group(
     Returns:
         The mean over cells of `sign * (P(g predicted | l) - P(g | l))`.
 
-    Example:
+    Examples:
         >>> true = [[3, 1], [1, 3]]
         >>> label_to_group(correlation_sign(true), true, [[4, 0], [0, 4]])
         0.25

@@ -77,7 +77,7 @@ def accuracy(hits: ArrayLike, totals: ArrayLike, where: ArrayLike | None = None)
     Returns:
         A fraction, or NaN without items.
 
-    Example:
+    Examples:
         >>> accuracy([9, 6], [10, 10])
         0.75
     """
@@ -97,7 +97,7 @@ def worst_group_accuracy(hits: ArrayLike, totals: ArrayLike) -> float:
     Returns:
         The lowest fraction of any cell that has items.
 
-    Example:
+    Examples:
         >>> worst_group_accuracy([9, 6, 0], [10, 10, 0])
         0.6
     """
@@ -116,7 +116,7 @@ def macro_f1(hits: ArrayLike, predicted: ArrayLike, true: ArrayLike) -> float:
     Returns:
         The mean over the labels that are predicted or true at least once.
 
-    Example:
+    Examples:
         >>> macro_f1([1, 0, 0], [1, 2, 0], [1, 0, 0])
         0.5
     """

@@ -1,1 +1,1 @@
-"""What both trainers share. The only part of rba that imports torch."""
+"""What both trainers share: devices, checkpoints, images, encoders and cached features."""

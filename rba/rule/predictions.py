@@ -31,7 +31,7 @@ class Predictions:
     `labels` and `groups` are arrays with an entry for each item, or for sequences each token. `to_frame` and
     `to_csv` give them with their ids, and `rba.audit` takes them as they are.
 
-    Example:
+    Examples:
         >>> import rba
         >>> rule = rba.Rule(labels=("0", "1"), groups=("f", "m"), offsets=np.array([[0, 0], [1.0, 0]]))
         >>> decided = rule.apply([[2.0, 1.5], [2.0, 1.5]], group=["f", "m"])

@@ -48,7 +48,7 @@ class Rule(Terms):
         offsets: `[labels, groups]`, what each label's score gains.
         status: How its calibration ended. If "infeasible" or "unsolved", it decides only with `allow_unmet`.
 
-    Example:
+    Examples:
         >>> import rba
         >>> from rba.examples import income
         >>> rule = rba.calibrate(income("dev"), require={"parity": 0.05}).rule
@@ -200,7 +200,7 @@ class Rule(Terms):
         Raises:
             InputError: The rule is blind, predicts groups or label sets, or draws by an earlier hash.
 
-        Example:
+        Examples:
             >>> rule = Rule(labels=("no", "yes"), groups=("f", "m"), offsets=np.zeros((2, 2)))
             >>> rule.to_sql("applicants", dialect="sqlite").startswith("SELECT id, label FROM")
             True

@@ -110,7 +110,7 @@ def monitor(
     Returns:
         The alarms, and each requirement's course.
 
-    Example:
+    Examples:
         >>> import rba
         >>> from rba.examples import income
         >>> rule = rba.calibrate(income(), require={"parity": 0.05}).rule

@@ -127,7 +127,7 @@ class Stream:
             last decisions in a power cut.
         timeout: Seconds to wait for another process that is deciding.
 
-    Example:
+    Examples:
         >>> import rba
         >>> from rba.examples import income
         >>> rule = rba.calibrate(income(), require={"parity": 0.05}).rule
@@ -172,7 +172,7 @@ class Stream:
             **options: Those of `Stream`; the requirements, as for `rba.calibrate`; and how to read the data,
                 as for `rba.load`. Scores are probabilities, unless `score_kind="logit"`.
 
-        Example:
+        Examples:
             >>> import rba
             >>> counts = {"no": {"f": 80, "m": 60}, "yes": {"f": 20, "m": 40}}
             >>> stream = rba.Stream.from_reference(counts, positive="yes", require={"parity": 0.05})

@@ -70,7 +70,7 @@ class RBAClassifier(ClassifierMixin, RuledEstimator):
         rule_: The `rba.Rule`. Its `probability_met` estimates the chance that it holds on new items.
         calibration_: The whole result. It holds every item's scores, so it is not pickled.
 
-    Example:
+    Examples:
         >>> from sklearn.linear_model import LogisticRegression
         >>> rng = np.random.default_rng(0)
         >>> X = np.column_stack([rng.integers(2, size=3000), rng.normal(size=3000)])  # simulated

@@ -45,7 +45,7 @@ class RBARegressor(RegressorMixin, RuledEstimator):
         rule_: The `rba.Rule`. Its `probability_met` estimates the chance that it holds on new items.
         calibration_: The whole result. It holds every item's prediction, so it is not pickled.
 
-    Example:
+    Examples:
         >>> from sklearn.linear_model import LinearRegression
         >>> rng = np.random.default_rng(0)
         >>> X = np.column_stack([rng.integers(2, size=8000), rng.normal(size=8000)])  # simulated

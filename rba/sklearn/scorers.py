@@ -83,7 +83,7 @@ def scorer(name: str, sensitive_features: Any = None, **options: Any) -> Scorer:
     Returns:
         What `scoring=` takes: a function of a fitted classifier, `X` and `y`.
 
-    Example:
+    Examples:
         >>> from sklearn.tree import DecisionTreeClassifier
         >>> X, y = [[0], [1]] * 50, [0, 1] * 50
         >>> scorer("parity", sensitive_features=0)(DecisionTreeClassifier().fit(X, y), X, y)

@@ -29,7 +29,7 @@ class Candidates(Structure):
         groups: The names of the groups, if there are more than `group` shows.
         decisions: The labels and groups as codes, in place of the three arguments above.
 
-    Example:
+    Examples:
         >>> captions = Candidates([-1, -2], item=[0, 0], labels=[["oven"], []], group=["woman", "man"])
         >>> captions.labels, captions.groups
         (('oven',), ('man', 'woman'))

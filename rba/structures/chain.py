@@ -37,7 +37,7 @@ class Chain(Structure):
         start: The score of each tag at the first token.
         end: The score of each tag at the last token.
 
-    Example:
+    Examples:
         >>> names = {"labels": ["O", "JOB"], "groups": ["f", "m"]}
         >>> words = Chain([[[0, 2], [1, 0]]], transitions=[[0, 0], [0, 0]], lengths=[2], group=["f"], **names)
         >>> words.decode().choice.tolist()

@@ -28,7 +28,7 @@ class Choice(Structure):
         group: Each item's group by name, or None for no group.
         group_codes: The same as positions in `groups`, with -1 for no group. It is faster on large data.
 
-    Example:
+    Examples:
         >>> loans = Choice([[0, 2], [1, 0]], labels=["no", "yes"], groups=["f", "m"], group=["f", "m"])
         >>> loans.decode().decisions.label.tolist()
         [1, 0]

@@ -31,7 +31,7 @@ class Decoded:
         group: The item's group, None for no group, or a list with a group for each label.
         output: Anything else, such as the text. It is handed back for the outputs that are chosen.
 
-    Example:
+    Examples:
         >>> Decoded(-0.4, ["oven"], "woman", output="A woman opens an oven").labels
         ['oven']
     """
@@ -53,7 +53,7 @@ class Decoder(Structure):
         groups: The names of the groups.
         exact: Whether `decode` always finds that maximum. If so, a calibration comes with a bound.
 
-    Example:
+    Examples:
         >>> def decode(penalty):
         ...     return [Decoded(1.0, "cook", "f") if penalty[0, 0] < 1 else Decoded(0.0, "drive", "f")]
         >>> model = Decoder(decode, labels=["cook", "drive"], groups=["f", "m"], exact=True)

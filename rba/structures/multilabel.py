@@ -29,7 +29,7 @@ class MultiLabel(Structure):
         group: Each item's group by name, or None for no group.
         group_codes: The same as positions in `groups`, with -1 for no group. It is faster on large data.
 
-    Example:
+    Examples:
         >>> photos = MultiLabel([[2, -1], [1, 3]], labels=["cup", "ski"], groups=["f", "m"], group=["f", "m"])
         >>> photos.decode().decisions.counts().table.tolist()
         [[1, 1], [0, 1]]

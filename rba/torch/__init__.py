@@ -67,7 +67,7 @@ class BiasMetric(Metric):
         **options: What is required, as for `rba.audit`: `require`, `margin`, `min_count` and so on. Any other
             keyword is one of `torchmetrics.Metric`.
 
-    Example:
+    Examples:
         >>> training = {"cook": {"man": 100, "woman": 200}, "drive": {"man": 200, "woman": 100}}
         >>> metric = BiasMetric(training)
         >>> logits = torch.tensor([[2.0, 0.0], [0.0, 2.0]]).repeat(20, 1)

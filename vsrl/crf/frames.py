@@ -31,7 +31,7 @@ class FrameCRF(nn.Module):
     Args:
         space: The verbs, roles and nouns.
 
-    Example:
+    Examples:
         >>> crf = FrameCRF(FrameSpace({"cooking": {"agent": ["man", "woman"], "food": ["", "pasta"]}}))
         >>> crf.decode(torch.tensor([[0.0, 1.0, 2.0, 0.0, 1.0]])).nouns
         tensor([[1, 1]])

@@ -30,7 +30,7 @@ class MultiLabelCRF(nn.Module):
     Args:
         space: The labels and groups.
 
-    Example:
+    Examples:
         >>> crf = MultiLabelCRF(LabelSpace(["fork", "kite"], ["man", "woman"]))
         >>> crf.decode(torch.tensor([[1.0, 0.0, -1.0, 0.5, 2.0, -1.0]])).on
         tensor([[ True, False]])

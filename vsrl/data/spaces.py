@@ -25,7 +25,7 @@ class LabelSpace:
         labels: The names of the labels, such as objects.
         groups: The names of the groups, of which an output has one.
 
-    Example:
+    Examples:
         >>> LabelSpace(["fork", "kite"], ["man", "woman"]).groups
         ('man', 'woman')
     """
@@ -56,7 +56,7 @@ class FrameSpace:
         groups: The names of the agents' groups.
         noun_groups: The group of each agent that has one.
 
-    Example:
+    Examples:
         >>> FrameSpace({"cooking": {"agent": ["man", "woman"]}}).named(0, [1])
         {'agent': 'woman'}
     """

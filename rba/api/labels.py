@@ -194,14 +194,15 @@ def _constraints(required: Json, reference: Reference) -> Constraints:
         return Constraints(**required)
     places = zip(required["labels"], lookup(required["labels"], reference.labels).tolist(), strict=True)
     labels = tuple(spell(name) if i < 0 else reference.labels[i] for name, i in places)
-    return Constraints(**required | {"labels": labels})
+    return replace(Constraints(**required), labels=labels)
 
 
 def _corpus(scores: Any, reference: Any, reading: Json) -> Corpus:
     if not isinstance(scores, Corpus):
         # Here `labels` are those to check. They also name the columns of an array, and a file's lists.
         named = isinstance(scores, Structure) or (is_table(scores) and not is_path(scores))
-        return load(scores, reference, **reading | ({"labels": None} if named else {}))
+        reading = reading | {"labels": None} if named else reading
+        return load(scores, reference, **reading)
     given = [name for name, value in reading.items() if name not in _ALSO_READ and value is not False]
     given = [name for name in given if not (name == "blind" and scores.blind)]
     if unknown := set(given) - set(inspect.signature(load).parameters):

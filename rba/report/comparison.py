@@ -190,16 +190,17 @@ def comparison_document(summary: Json) -> Document:
         f"Compared {plural(len(summary['models']), 'model')} on the same {plural(summary['items'], 'item')}. "
         "The 95% intervals cover the choice of these items, and not the chance in training."
     )
+    # Every group column's models come before any differences, so that a first screen drops no column.
+    tables = (_tables(part, column, n) for n, (column, part) in enumerate(parts.items()))
+    models, differences = zip(*tables, strict=True)
     amplified = any(model["amplification"] is not None for model in summary["models"])
     return Document(
         title=f"Comparison of {plural(len(summary['models']), 'model')}",
         headline=Line(summary["headline"]),
         findings=[Line(checked)],
         sections=[
-            *(
-                Section(f"result-{n}", f"By {column}" if column else "Result", list(_tables(part, column, n)))
-                for n, (column, part) in enumerate(parts.items())
-            ),
+            Section("result", "Result", models),
+            Section("paired", "Differences between the models", differences),
             Section("drawn", "", list(_drawn_tables(parts)), spare=True),
             Section("plot", "", [plot if amplified else None]),
         ],

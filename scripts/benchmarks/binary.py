@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def main() -> None:
     print("| Library | CPU s | Times rba | Gap | Accuracy |\n|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         folder, seconds = Path(scratch), {}
-        setting = {"requirement": "parity", "limit": LIMIT, "items": 0, "peers": True}
+        setting: dict[str, Any] = {"requirement": "parity", "limit": LIMIT, "items": 0, "peers": True}
         for name, items in (("first", WARM_UP), ("second", options.items)):
             np.savez(folder / f"{name}.npz", **setting, **binary_like(items, options.groups))
         for name in ["rba", *filter(None, options.peers.split(","))]:

@@ -39,7 +39,7 @@ def on_new_people(fits: int) -> None:
         others = applicants(leans, 5000, rng)
         own.append(widest_gap(people, result.predictions.labels))
         new.append(widest_gap(others, result.rule.apply(others).labels))
-        chances.append(result.rule.probability_met)
+        chances.append(result.rule.probability_met or 0.0)
     print(f"3 strata of 5,000, {fits} fits: the widest gap is at most {max(own):.4f} on the fitted people.")
     print(f"On as many new people it is {np.mean(new):.3f} on average, and within 0.06 in ", end="")
     print(f"{np.sum(np.array(new) <= 0.06)} fits. The mean probability_met is {np.mean(chances):.2f}.")

@@ -89,7 +89,7 @@ def draw(population: Population, seed: int, *, held_out: bool, **options: Any) -
     """Whether a rule that is fitted on a sample is certified, and whether the population meets its limit."""
     rng, study = np.random.default_rng(seed), population.study
     corpus, holdout = population.sample(rng), population.sample(rng) if held_out else None
-    sides = {"favorable": "yes"} if study.name == "impact" else {}
+    sides: dict[str, Any] = {"favorable": "yes"} if study.name == "impact" else {}
     result = rba.calibrate(corpus, require={study.name: study.limit}, holdout=holdout, **sides, **options)
     return result.certified, population.meets(result.rule)
 

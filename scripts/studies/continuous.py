@@ -85,7 +85,9 @@ def main(adult: Path | None, fits: int) -> None:
             rows.append(
                 [ratio, dearer, distance(new) <= 0.055, distance(wide) <= LIMIT, result.probability_met]
             )
-        click.echo(" | ".join([name, *(f"{value:.2f}" for value in np.nanmean(rows, axis=0))]))
+        click.echo(
+            " | ".join([name, *(f"{value:.2f}" for value in np.nanmean(np.array(rows, dtype=float), axis=0))])
+        )
 
 
 if __name__ == "__main__":

@@ -86,11 +86,11 @@ def ours(aim: str, fit: peers.Split, requirement: str, limit: float) -> peers.De
     def decide(new: peers.Split) -> Any:
         return rule.apply(new["p"], group=new["group"], allow_unmet=True).labels_like([0, 1])
 
-    decide.estimate = rule.probability_met
+    vars(decide)["estimate"] = rule.probability_met
     return decide
 
 
-METHODS = {
+METHODS: dict[str, Any] = {
     "no fix": lambda *_: lambda new: new["p"] > 0.5,
     "rba": partial(ours, "inside"),
     "rba, edge": partial(ours, "edge"),
@@ -118,7 +118,7 @@ def main(folder: Path, work: Path, peer_python: str | None, samples: int, only: 
     people, names = dict(populations(folder)), []
     for data, requirement, limit, items in SETTINGS:
         if only in (name := f"{data}, {items:,}~{requirement}={limit}"):
-            setting = {"requirement": requirement, "limit": limit, "items": items}
+            setting: dict[str, Any] = {"requirement": requirement, "limit": limit, "items": items}
             compared = not data.startswith("Simulated") and requirement != "fpr"
             np.savez(work / f"{name}.npz", peers=compared, **setting, **people[data])
             names.append(name)

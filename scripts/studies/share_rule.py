@@ -34,7 +34,7 @@ def held_in_census(margin: float, items: int, samples: int = 50) -> str:
         decided = result.rule.apply(people.reset_index(drop=True), allow_unmet=True).labels
         shares = (people.group == "Female").groupby(decided).mean()
         found.append(((shares - due)[checked].abs().max() <= margin, result.probability_met))
-    held, estimate = np.mean(found, axis=0)
+    held, estimate = np.array(found, dtype=float).mean(axis=0)
     return f"| `--margin {margin}` | {items:,} | {held:.0%} | {estimate:.0%} |"
 
 
@@ -52,6 +52,7 @@ def main() -> None:
             print(
                 row(folder.name, f"`--aim {aim}`", result.holdout.after, result.probability_met), flush=True
             )
+        assert result.holdout is not None
         true = result.holdout.after.comparisons["true_labels"]
         print(f"| {folder.name} | the true labels | | | {true['violation_rate']:.0%} | | |")
     print("\n| Requirement | Sample | Held in the population | Estimate |")

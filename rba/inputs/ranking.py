@@ -151,7 +151,7 @@ def read_queries(
         ranking=Ranking(scores, codes, group.codes, group.values, int(top)),
         keys=keys,
         ids=ids.read_ids(table, id_column) if id_column else None,
-        ranks=None if ranks is None else np.where(ranks <= top, ranks, 0),
+        ranks=None if ranks is None else np.where(ranks <= int(top), ranks, 0),
         relevance=_relevance(table, options),
         reference=target or Reference.blank(group.values),
         notes=tuple(notes),

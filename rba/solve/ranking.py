@@ -90,7 +90,8 @@ class RankingSolver:
 
     def __init__(self, ranking: Ranking, time_limit: float, seed: int) -> None:
         self.ranking, self._time_limit, self._deadline = ranking, time_limit, time.perf_counter() + time_limit
-        self._rng, self._offsets = np.random.default_rng(seed), np.zeros(len(ranking.groups) + 1)
+        self._rng = np.random.default_rng(seed)
+        self._offsets: Floats = np.zeros(len(ranking.groups) + 1)
         self._score, self._leeway = np.zeros(len(ranking)), np.zeros(len(ranking))
         self._exposure = np.zeros((len(ranking), len(self._offsets)))
         self._move(self._offsets)

@@ -235,7 +235,7 @@ class Usage:
     def entries(self, item: Ints, label: Ints, columns: Columns) -> tuple[Ints, Ints, Floats]:
         """What these (item, label) pairs add: (position of the pair, column, amount)."""
         if self.membership.ndim == 1:
-            pair = np.flatnonzero(self.membership[item] < columns.everyone.stop)
+            pair: Ints = np.flatnonzero(self.membership[item] < columns.everyone.stop)
             group, amount = self.membership[item[pair]], np.ones(len(pair))
         else:
             owner, group = np.nonzero(self.membership[:, columns.everyone])

@@ -44,7 +44,8 @@ def nearest_distributions(
     floor_slot, ceiling_slot = _slots(order)
 
     slot, owner = np.r_[floor_slot, ceiling_slot][order], order % len(old)
-    binding = _binding(slot, old[owner], weight[owner], order < len(old))
+    levels, rank = np.unique(old, return_inverse=True)
+    binding = _binding(slot, levels, rank[owner], weight[owner], order < len(old))
     new = old.copy()
     if len(binding):
         owner, pool = owner[binding], np.cumsum(np.r_[0, np.diff(slot[binding]) > 0])
@@ -78,13 +79,12 @@ def _slots(order: Ints) -> tuple[Ints, Ints]:
     return slot[floor], slot[ceiling]
 
 
-def _binding(slot: Ints, value: Floats, weight: Floats, is_floor: Bools) -> Ints:
-    """The bounds that move their value under the best B.
+def _binding(slot: Ints, levels: Floats, rank: Ints, weight: Floats, is_floor: Bools) -> Ints:
+    """The bounds that move their value, which is `levels[rank]`, under the best B.
 
     B is found between two neighbouring values by bisection, everywhere at once. Along a run of bounds that
     share a range, B passes the middle of that range where the slope of the cost, summed so far, is greatest.
     """
-    levels, rank = np.unique(value, return_inverse=True)
     step = 1 << max(len(levels) - 1, 1).bit_length()
     levels = np.r_[levels, np.full(step - len(levels), levels[-1])]
     kept, low = np.arange(len(slot)), np.zeros(len(slot), np.int64)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from rba.files import cells
 from rba.inputs import ids, roles
 from rba.inputs.arguments import add_columns, is_table, with_columns
 from rba.inputs.continuous import LARGEST, SCORE
+from rba.inputs.corpus import Corpus
 from rba.inputs.groups import blank_reference, known_groups, read_groups
 from rba.inputs.kinds import Scale
 from rba.inputs.options import ReadOptions
@@ -110,6 +111,8 @@ def read_queries(
             f"a ranking needs --top K, the number of candidates that a query shows, from 1{found}"
         )
     values = {role: given.pop(role, None) for role in _VALUES}
+    if isinstance(source, Corpus):
+        raise InputError("rankings need a table with a row for each candidate: pass --scores FILE")
     if not is_table(source):
         source, given = {"rank" if ranked else SCORE: source}, given | {"score_column": SCORE}
     named = query if isinstance(query, str) else None
@@ -265,16 +268,26 @@ def _target(given: Any, options: ReadOptions) -> Reference | None:
     if isinstance(given, Mapping) and all(
         np.ndim(value) == 0 and not isinstance(value, Mapping) for value in given.values()
     ):
-        whole = all(isinstance(value, Integral) for value in given.values())
+        whole = all(isinstance(value, Real) and float(value).is_integer() for value in given.values())
         given = {"group": list(given), "count" if whole else "share": list(given.values())}
     elif not is_table(given) or (
         isinstance(given, Mapping) and any(isinstance(v, Mapping) for v in given.values())
     ):
         raise InputError('the reference of a ranking gives each group its share, as in {"f": 0.5, "m": 0.5}')
     table = read_table(given, header=options.header, name="the reference", expect=options.expect)
+    if len(table) == 1 and len(table.columns) > 1 and all(map(table.is_numeric, table.columns)):
+        # A column for each group, as a JSON object has it.
+        return _target({name: float(table.numbers(name)[0]) for name in table.columns}, options)
     group = read_groups(table, columns := roles.group_columns(table, options), options)
     blank_reference(group.values, columns, table.source)
     share, count = table.find("share"), table.find("count")
+    # Read as people, a row for each group would give equal shares, whatever stands beside it.
+    others = [column for column in table.columns if column not in columns]
+    if others and not (share or count) and np.count_nonzero(group.codes >= 0) == len(group.values):
+        raise InputError(
+            f"{table.source}: has a row for each group, but no column 'share' or 'count' among "
+            f"{listing(others)}: give the column of targets one of those names"
+        )
     amounts = table.numbers(share) if share else table.counts(count) if count else np.ones(len(table))
     sums = np.bincount(group.codes + 1, amounts, len(group.values) + 1)[1:]
     if not sums.any():
@@ -282,4 +295,10 @@ def _target(given: Any, options: ReadOptions) -> Reference | None:
             f"{table.source}: counts nobody in {listing(group.values)}: give each group its count"
         )
     shares = sums.tolist() if share else [Fraction(each) / Fraction(sums.sum()) for each in sums.tolist()]
-    return Reference.from_shares([EXPOSURE], group.values, [shares])
+    try:
+        return Reference.from_shares([EXPOSURE], group.values, [shares])
+    except InputError:
+        found = ", ".join(f"{each:g}" for each in sums)
+        raise InputError(
+            f"{table.source}: the shares are {found}: give fractions from 0 to 1 that sum to 1"
+        ) from None

@@ -52,9 +52,11 @@ def apply_document(summary: Json) -> Document:
     """What `rba apply` reports, with a state or without."""
     stream = summary["stream"]
     decided = Line(changed(summary, summary.get("group_known", True)))
-    counts = [(stream.get(key), text) for key, text in _COUNTED.items()] if stream else []
-    counts.append((summary["ungrouped"], "Without a group, and so held to no limit between groups"))
-    findings = [Line(f"{text}: {plural(count, 'item')}.") for count, text in counts if count]
+    ranked = bool(stream and stream["audit"].get("ranking"))
+    unit = "list" if ranked else "item"
+    counts = [(stream.get(key), text, unit) for key, text in _COUNTED.items()] if stream else []
+    counts.append((summary["ungrouped"], "Without a group, and so held to no limit between groups", "item"))
+    findings = [Line(f"{text}: {plural(count, noun)}.") for count, text, noun in counts if count]
     table = replace(
         moves("moves", summary["moves"], summary.get("positive")), title="Who gained or lost a label"
     )
@@ -62,7 +64,9 @@ def apply_document(summary: Json) -> Document:
         "A fixed rule can miss its limits on new items. To measure these, run "
         "rba audit --rule RULE --predictions FILE on the file that was written."
     )
-    if stream:
+    if ranked:
+        next_step = "rba state explain STATE QUERY shows the ranks that one query was given."
+    elif stream:
         next_step = (
             "rba state explain STATE ID says why one item got its answer, and rba state override changes it."
         )

@@ -156,6 +156,11 @@ def label_of(rule: Rule, rows: Rows) -> Any:
     return each[0] if len(each) == 1 else each
 
 
+def _ranks(rows: Rows) -> str:
+    """A query's ranks, with a dash for each candidate who is not shown."""
+    return f"({', '.join(ranks[0] if ranks else '-' for _, ranks in rows)})"
+
+
 def explanation_of(record: Record, rule: Rule) -> Explanation:
     """`rule` is the one that made the decision."""
     assert record.id is not None
@@ -164,9 +169,13 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
     answered = label_of(rule, record.answered)
     own, groups = label_of(rule, record.own), {name for name, _ in record.output}
     group = groups.pop() if len(groups) == 1 else None
-    sentences = [
-        f"The stream answered {answered!r} for the id {quoted(record.id)} at {iso_time(record.time)}."
-    ]
+    what = f"answered {answered!r} for the id {quoted(record.id)}"
+    if rule.top:
+        what = (
+            f"gave the candidates of the query {quoted(record.id)}, in the order of their ids as text, the "
+        )
+        what += f"ranks {_ranks(record.answered)}"
+    sentences = [f"The stream {what} at {iso_time(record.time)}."]
     if isinstance(score, float) and cutoff is not None:
         who = "an item without a group" if group is None else f"the group {quoted(group)}"
         yes = yes_label(rule)
@@ -177,9 +186,8 @@ def explanation_of(record: Record, rule: Rule) -> Explanation:
             sentences.append(
                 "The threshold was set aside, as overruling the model would have cost this item too much."
             )
-    sentences.append(
-        "The model alone gives the same." if own == answered else f"The model alone gives {own!r}."
-    )
+    alone = _ranks(record.own) if rule.top else repr(own)
+    sentences.append(f"The model alone gives {'the same' if own == answered else alone}.")
     if record.forced:
         sentences.append("The answer was forced in order to keep a limit, so a person should review it.")
     reviewed = None

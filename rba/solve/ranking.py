@@ -96,9 +96,11 @@ class RankingSolver:
         self._exposure = np.zeros((len(ranking), len(self._offsets)))
         self._move(self._offsets)
         self._own, self._planes = self._score.copy(), [_Plane(self._offsets, 0.0, self._exposure.sum(axis=0))]
-        below = [-lists.scores[lists.scores > -np.inf] for lists in ranking.shortlists]
-        self._range, self._shown = max(each.max() for each in below), float(self._exposure.sum())
-        self.scale = float(np.median(some)) if len(some := below[0][below[0] > 0]) else self._range or 1.0
+        below = np.concatenate(
+            [-lists.scores[(lists.rows >= 0) & (lists.scores < 0)] for lists in ranking.shortlists]
+        )
+        self._range, self._shown = below.max(initial=0), float(self._exposure.sum())
+        self.scale = float(np.median(below)) if len(below) else 1.0
         """The scores' own unit: how far a typical contender lies below its query's best."""
         self._rounding = 1e-13 * self.scale * self._shown
 
@@ -142,6 +144,8 @@ class RankingSolver:
         """Solve the dual by cutting planes, within a box that follows the best point."""
         at, bound = self._approach(band)
         radius = self.scale / math.sqrt(len(self.ranking))
+        # Where rounding keeps the gap open, the box would grow until it overflows.
+        widest = 1e15 * max(self._range, self.scale)
         for rounds in range(MOST_PLANES, 0, -1):
             lost = np.array([plane.lost for plane in self._planes])
             excess = np.array([plane.exposure for plane in self._planes]) @ band.T
@@ -160,7 +164,7 @@ class RankingSolver:
             # No answer loses more than the range of the scores at every rank.
             bound = np.inf if bound > self._range * self._shown * (1 + 1e-6) + 1e-6 * self.scale else bound
             closed = x[len(lost) :].sum() < 1e-7 and weights @ lost - bound <= enough
-            if closed or bound == np.inf or self.timed_out or rounds == 1:
+            if closed or bound == np.inf or self.timed_out or rounds == 1 or radius > widest:
                 break
             if (hoped := (lost + excess @ trial).min() - bound) <= enough / 2:
                 radius *= 4

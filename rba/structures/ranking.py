@@ -174,14 +174,15 @@ class Shortlists:
         return np.asarray(np.fmin.reduce(gaps, axis=1, initial=np.inf))
 
     def figures(self, owner: Ints, order: Ints) -> tuple[Floats, Floats]:
-        """The score of each of these lists, and its exposure by group."""
+        """The score of each of these lists beyond the model's own list, and its exposure by group."""
         at = owner[:, None], order[:, : len(self.weights)]
         real = self.rows[at] >= 0
         cell = np.arange(len(owner))[:, None] * self.width + self.column[at]
         exposure = np.bincount(cell.ravel(), (real * self.weights).ravel(), len(owner) * self.width)
-        return np.where(real, self.scores[at], 0) @ self.weights, exposure.reshape(-1, self.width).astype(
-            np.float64
-        )
+        # Rank by rank, so that a masking score such as -1e30 cancels before it swallows the others.
+        own = self.scores[owner, : len(self.weights)]
+        change = np.subtract(self.scores[at], own, out=np.zeros(real.shape), where=real)
+        return change @ self.weights, exposure.reshape(-1, self.width).astype(np.float64)
 
     def write(self, ranks: Ints, owner: Ints, order: Ints) -> None:
         """Give these lists' candidates their ranks."""

@@ -194,3 +194,34 @@ def test_bad_cells_are_refused(column, value, cause):
         rba.calibrate(
             jobs(20).assign(**{column: lambda table: table[column].mask(table.index > 9, value)}), **ASKED
         )
+
+
+@pytest.mark.parametrize("text", ['{"m": 0.7, "f": 0.3}', "f,m\n30,70\n", "sex,share\nm,70%\nf,30%\n"])
+def test_a_reference_file_gives_each_group_its_share(tmp_path, text):
+    (path := tmp_path / "reference").write_text(text)
+    groups = rba.audit(scores=jobs(20), reference=path, **ASKED).groups
+    assert {each["group"]: each["share"] for each in groups} == {"f": 0.3, "m": 0.7}
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "cause"),
+    [("target", [0.3, 0.7], "'share' or 'count' among 'target'"), ("share", [1.2, -0.2], "are 1.2, -0.2")],
+)
+def test_a_reference_whose_targets_cannot_be_read_is_refused(column, values, cause):
+    with pytest.raises(rba.InputError, match=cause):
+        rba.audit(scores=jobs(20), reference=pd.DataFrame({"sex": ["f", "m"], column: values}), **ASKED)
+
+
+def test_the_built_in_corpus_does_not_stand_in_for_rankings():
+    assert "--scores FILE" in refusal("calibrate --query job --top 5 --require exposure=0.05")
+
+
+@pytest.mark.parametrize("mask", [-1e9, -1e30])
+def test_a_score_that_masks_some_candidates_does_not_swallow_the_others(mask):
+    table = pd.concat([jobs(100), jobs(1, seed=1).head(1)], ignore_index=True)
+    table["score"] = table.score.mask(table.score < -1.2, mask)
+    result = rba.calibrate(table, **ASKED)
+    ranks, own = result.predictions.ranks, table.groupby("job").score.rank(ascending=False, method="first")
+    change = (own <= 5) / np.log2(1 + own) - (ranks > 0) / np.log2(1 + np.maximum(ranks, 1))
+    assert result.feasible and result.score_lost == pytest.approx(change @ table.score.replace(mask, 0))
+    assert result.score_lost <= 1.01 * result.score_lost_bound

@@ -89,3 +89,16 @@ def test_the_command_writes_ranks_and_marks(rule, tmp_path, monkeypatch):
     assert "rankings" in refusal("monitor --state s.db") and "rankings" in refusal(
         "serve --state s.db --port 0"
     )
+
+
+def test_one_short_query_with_a_near_tie_does_not_weaken_the_stream():
+    long = jobs().groupby("job").filter(lambda rows: len(rows) > 2)
+    odd = pd.DataFrame({"job": "odd", "sex": ["f", "m"], "id": [0, 1], "score": [0.5, 0.5 + 1e-9]})
+    stream, table = rba.Stream(rba.calibrate(pd.concat([long, odd]), **ASKED).rule), drifted(200)
+    assert np.abs(gaps(table, stream.decide(table).ranks)[29:]).max() <= 0.05
+
+
+def test_a_query_is_explained_by_its_ranks(rule):
+    stream = rba.Stream(rule)
+    stream.decide(pd.DataFrame({"job": "cook", "sex": "f", "id": list("fedcba"), "score": range(6)}))
+    assert "the ranks (1, 2, 3, 4, 5, -)" in str(stream.explain("cook"))

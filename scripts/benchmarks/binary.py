@@ -44,7 +44,8 @@ def main() -> None:
         folder, seconds = Path(scratch), {}
         setting: dict[str, Any] = {"requirement": "parity", "limit": LIMIT, "items": 0, "peers": True}
         for name, items in (("first", WARM_UP), ("second", options.items)):
-            np.savez(folder / f"{name}.npz", **setting | binary_like(items, options.groups))
+            arrays: dict[str, Any] = setting | binary_like(items, options.groups)
+            np.savez(folder / f"{name}.npz", **arrays)
         for name in ["rba", *filter(None, options.peers.split(","))]:
             if name == "rba":
                 peers.run(name, ours, folder, 1)

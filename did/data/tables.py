@@ -21,7 +21,8 @@ from rba.inputs.table import SEPARATOR, Table
 from rba.nn.images import ImageFile, embedded_images
 
 PATH_COLUMNS = ("path", "file", "filename", "file_name", "image", "img")
-ROLE_COLUMNS = ("label", "labels", "attribute", "group", "split", "partition")
+_LABEL_COLUMNS, _ATTRIBUTE_COLUMNS = ("label", "labels"), ("attribute", "group")
+ROLE_COLUMNS = (*_LABEL_COLUMNS, *_ATTRIBUTE_COLUMNS, "split", "partition")
 MOST_SET_CELLS = 50_000_000
 _TEXT_COLUMNS = (
     ("text", "text_pair"),
@@ -101,7 +102,8 @@ def list_table(file: Path, columns: Columns, images: Path | None = None) -> Mani
         )
         folder = images or file.parent
         if embedded := embedded_images(table, column, folder):
-            return _class_names(labelled_rows(table, columns, _ids_or_rows(table), embedded), file, columns)
+            manifest = labelled_rows(table, columns, _ids_or_rows(table), embedded)
+            return _class_names(manifest, file, table, columns)
         ids = path_ids(table, column)
         return labelled_rows(table, columns, ids, [folder / name for name in ids])
     texts = []
@@ -118,7 +120,7 @@ def with_attributes(manifest: Manifest, file: Path, column: str | None) -> Manif
     """Take the attributes from a table of some of the items, by their id, path or file name."""
     table = read_table(file, expect=("path", column or "attribute"))
     named = find_column(table, None, (*PATH_COLUMNS, "id")) or table.require("path")
-    found = find_column(table, column, ("attribute", "group"))
+    found = find_column(table, column, _ATTRIBUTE_COLUMNS)
     values = table.names(found or table.require(column or "attribute", "--attribute"))
     rows_of: dict[str, list[int]] = {}
     for row, name in enumerate(manifest.ids):
@@ -137,7 +139,7 @@ def with_attributes(manifest: Manifest, file: Path, column: str | None) -> Manif
     return replace(manifest, attributes=Names(values.values, codes), notes=[*manifest.notes, *table.notes])
 
 
-def _class_names(manifest: Manifest, file: Path, columns: Columns) -> Manifest:
+def _class_names(manifest: Manifest, file: Path, table: Table, columns: Columns) -> Manifest:
     """Hugging Face stores class numbers, and keeps their names in the Parquet file's metadata."""
     import pyarrow.parquet as pq
 
@@ -150,12 +152,17 @@ def _class_names(manifest: Manifest, file: Path, columns: Columns) -> Manifest:
         .get("features", {})
     )
 
-    def named(values: Names, column: str) -> Names:
-        names = features.get(column, {}).get("names", ())
+    def named(values: Names, column: str | None) -> Names:
+        feature = features.get(column, {})
+        # A list of classes is written as [class], or as {"feature": class}.
+        names = (feature[0] if isinstance(feature, list) else feature.get("feature", feature)).get(
+            "names", ()
+        )
         return _renamed(values, {str(number): name for number, name in enumerate(names)})
 
-    attributes = named(manifest.attributes, columns.attribute or "attribute")
-    return replace(manifest, labels=named(manifest.labels, columns.label or "label"), attributes=attributes)
+    labels = named(manifest.labels, find_column(table, columns.label, _LABEL_COLUMNS))
+    attributes = named(manifest.attributes, find_column(table, columns.attribute, _ATTRIBUTE_COLUMNS))
+    return replace(manifest, labels=labels, attributes=attributes)
 
 
 def _ids_or_rows(table: Table) -> list[str]:
@@ -170,10 +177,10 @@ def labelled_rows(
     texts: Sequence[Sequence[str]] = (),
     label_option: str = "--label",
 ) -> Manifest:
-    label = find_column(table, columns.label, ("labels", "label") if columns.tag else ("label", "labels"))
+    label = find_column(table, columns.label, _LABEL_COLUMNS[::-1] if columns.tag else _LABEL_COLUMNS)
     if columns.labelled and label is None:
         table.require(columns.label or "label", label_option)
-    attribute = find_column(table, columns.attribute, ("attribute", "group"))
+    attribute = find_column(table, columns.attribute, _ATTRIBUTE_COLUMNS)
     if columns.labelled and columns.attribute:
         table.require(columns.attribute, "--attribute")
     labels = _labels(table, label, columns) if label else unknown(len(table))

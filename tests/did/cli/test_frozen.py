@@ -254,6 +254,9 @@ def test_without_a_network_the_default_says_what_it_needs(command, photos, monke
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "nothing")
     message = command.refused(f"train --data {photos} --out run")
     assert "facebook/dinov2-small" in message and "--model cnn" in message and not Path("run").exists()
+    Path("texts.csv").write_text("text,label\ngood,yes\nbad,no\n")
+    message = command.refused("train --data texts.csv --out run")
+    assert "all-MiniLM-L6-v2" in message and message.rstrip(".\n").endswith("with --encoder")
 
 
 def test_no_file_of_a_run_names_a_folder_and_the_run_moves_with_its_data(command, photos, tmp_path):
@@ -359,3 +362,26 @@ def test_images_inside_hugging_face_parquet_files_are_read(command, photos):
         "--out run"
     )
     assert command.json("predict run --data hub --contact-sheet sheet.png")["items"] == 20
+
+
+@pytest.mark.parametrize(
+    ("cells", "feature"),
+    [
+        ([0, 1], {"names": ["cat", "dog"]}),
+        ([[0], [0, 1]], {"feature": {"names": ["cat", "dog"]}}),
+        ([[0], [0, 1]], [{"names": ["cat", "dog"]}]),
+    ],
+)
+def test_hugging_face_names_are_kept_under_any_usual_column(photos, tmp_path, cells, feature):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    features = {"labels": feature, "Group": {"names": ["indoors", "outdoors"]}}
+    image = {"bytes": (photos / "lying/00.png").read_bytes()}
+    table = pa.table(
+        {"image": [image] * 2, "labels": cells, "Group": [0, 1]},
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    pq.write_table(table, tmp_path / "train.parquet")
+    data = did.read_data(tmp_path / "train.parquet", image_size=16, dev_share=0)
+    assert (data.classes, data.values) == (("cat", "dog"), ("indoors", "outdoors"))

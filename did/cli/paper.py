@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from did.cli import terminal
-from did.cli.options import FOLDER, PATH
+from did.cli.options import FOLDER
 from did.cli.train import failing_on_divergence
 from did.paper import CIFAR, EXHIBITS, MNIST, QUICK_STEPS, Study, reproduce
 from rba.cli.shell import COMMON, json_option, overwrite_option, section
@@ -25,6 +25,8 @@ _FILES = {
     "adult": "UCI's adult.data.",
     "german": "UCI's german.data.",
 }
+_THERE = click.Path(exists=True, path_type=Path)
+"""Checked at the start, since a table reads CIFAR-10 only after hours on MNIST."""
 _LISTED = "\n".join(f"  {name:9}{caption}" for name, (caption, *_) in EXHIBITS.items())
 
 
@@ -57,7 +59,9 @@ Examples:
     overwrite_option,
     json_option,
 )
-@section("The data sets", *(click.option(f"--{name}", type=PATH, help=help) for name, help in _FILES.items()))
+@section(
+    "The data sets", *(click.option(f"--{name}", type=_THERE, help=help) for name, help in _FILES.items())
+)
 @device_option
 def paper(
     name: str,

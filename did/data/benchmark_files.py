@@ -43,8 +43,8 @@ def download(name: str) -> Path:
     except (OSError, RuntimeError, EOFError) as error:
         cause = " ".join(str(error).split())[:120]
         raise InputError(
-            f"cannot download {name} to {folder} ({cause}): check the connection, or pass --data with a "
-            "folder that holds it"
+            f"cannot download {name} to {folder} ({cause}): check the connection, or name a folder that "
+            f"holds it with --data (in did paper, with --{name.lower().removesuffix('10')})"
         ) from error
     return folder
 

@@ -36,16 +36,13 @@ def open_encoder(
 ) -> ImageEncoder | TextEncoder:
     """`reads` is "images", "text" or "pairs". `like` describes a trained model's encoder."""
     recipe = None if like is None else like.get("recipe", {})
-    if reads != "images":
-        return text_encoder(name, recipe=recipe)
     try:
+        if reads != "images":
+            return text_encoder(name, recipe=recipe)
         encoder = image_encoder(name, size or (like or {}).get("size"), smaller=USUAL_SIZE, recipe=recipe)
     except Unreachable as error:
-        if like:
-            raise
-        raise Unreachable(
-            f"{error} with --encoder; --model cnn needs no download, but is less accurate"
-        ) from error
+        hint = "" if like or reads != "images" else "; --model cnn needs no download, but is less accurate"
+        raise Unreachable(f"{error} with --encoder{hint}") from error
     encoder.fixed = like["fixed"] if like else encoder.fixed
     return encoder
 

@@ -25,7 +25,10 @@ def test_figure_1b_and_2_count_gender_against_skateboards(command):
     assert "--celeba, --waterbirds" in command.refused("paper figure6")
 
 
-@pytest.mark.parametrize(("name", "runs"), [("table1", 162), ("table2", 54), ("table3", 30), ("figure5", 99)])
+@pytest.mark.parametrize(
+    ("name", "runs"),
+    [("table1", 162), ("table2", 54), ("table3", 30), ("table5", 81), ("table6", 81), ("figure5", 99)],
+)
 def test_by_default_the_runs_have_the_papers_settings(name, runs, monkeypatch):
     planned = []
     monkeypatch.setattr(Study, "grid", lambda self, plans: planned.extend(plans) or [])
@@ -42,3 +45,8 @@ def test_a_quick_result_is_marked_as_such(command, name):
     assert "not the paper's" in printed and max(map(len, printed.splitlines())) <= 80
     with Path(f"paper/{name}-quick.csv").open() as file:
         assert len(list(csv.DictReader(file))) == {"figure3": 3, "figure4": 4, "table2": 9}[name]
+
+
+def test_a_mistyped_data_set_is_refused_before_any_training(command, monkeypatch):
+    monkeypatch.setattr(Study, "train", lambda *arguments: pytest.fail("it began to train"))
+    assert "--cifar" in command("paper table1 --cifar nowhere", status=2).err

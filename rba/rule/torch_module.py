@@ -79,7 +79,7 @@ class RuleModule(torch.nn.Module):
             id: A whole number for each item, by which a rule with a `temperature` splits ties. The default is
                 its row number, as in `Rule.apply`.
         """
-        rule, shifts = self._rule, self.shifts.to(scores.device)
+        rule, shifts = self._rule, _moved(self.shifts, scores.device)
         scores = scores[:, None] if scores.ndim == 1 else scores
         if scores.ndim != 2 or scores.shape[1] not in (len(self.labels), 1 if rule.positive else -1):
             raise InputError(
@@ -192,13 +192,16 @@ class RuleModule(torch.nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> RuleModule:
         """Follow the model to its device, but not to a narrower type."""
         for name, buffer in list(self.named_buffers()):
-            device = fn(torch.zeros(0, device=buffer.device)).device
-            narrow = device.type == "mps" and buffer.is_floating_point()
-            setattr(self, name, (buffer.float() if narrow else buffer).to(device))
+            setattr(self, name, _moved(buffer, fn(torch.zeros(0, device=buffer.device)).device))
         return self
 
     def extra_repr(self) -> str:
         return f"{len(self.labels)} labels, {len(self.groups)} groups, scores as {self._scale.score_kind}"
+
+
+def _moved(values: Tensor, device: torch.device) -> Tensor:
+    """MPS has no float64."""
+    return (values.float() if device.type == "mps" and values.is_floating_point() else values).to(device)
 
 
 def _group_numbers(groups: Sequence[str], edges: Sequence[float]) -> dict[int, int]:

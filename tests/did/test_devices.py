@@ -54,3 +54,18 @@ def test_an_encoder_runs_on_the_device(photos, tmp_path):
         raw = did.predict(model, did.read_data(photos, image_size=16))
         assert gpu.calls["conv2d"] and model(IMAGES).is_cpu
     np.testing.assert_allclose(raw, did.predict(model, data, device="cpu"), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_the_public_parts_stay_on_the_device_and_never_wait(kind):
+    with stand_in_gpu(kind) as gpu:
+        images, labels, rows = (each.to(kind) for each in (IMAGES, LABELS, torch.arange(16)))
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 2)).to(kind)
+        weigh = did.DifficultyWeights(labels).to(kind)
+        gpu.waits.clear()
+        views = did.pixel_shuffle(images), did.patch_shuffle(images, 3), did.center_occlusion(images, 4)
+        logits, biased = network(images), network(sum(views))
+        losses = did.adjusted_cross_entropy(logits, biased, labels, reduction="none")
+        loss = (weigh(rows, losses, losses) * losses).mean() + did.generalized_cross_entropy(biased, labels)
+        loss.backward()
+        assert loss.device.type == kind and not gpu.waits

@@ -66,3 +66,15 @@ def test_more_steps_on_cuda_bring_no_more_waits(data, tmp_path, precision):
         return {place: count for place, count in gpu.waits.items() if not place.startswith("checkpoints")}
 
     assert waits(40) == waits(14) != {}
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_a_ridge_fit_is_that_of_a_cpu_and_goes_on_to_fine_tuning(data, tmp_path, kind):
+    files = ["--train", data / "train.csv", "--backbone", data / "backbone", "--image-size", 16]
+    options = ["train", "--task", "table", *files, "--precision", "float32", "--no-cache"]
+    with stand_in_gpu(kind):
+        there = vsrl(*options, "--out", tmp_path / "gpu")
+        tuned = vsrl(*options, "--out", tmp_path / "gpu", "--resume", "--fine-tune", "--epochs", 1)
+    here = vsrl(*options, "--out", tmp_path / "cpu", "--device", "cpu")
+    assert there["fit"] == "ridge" and there["map"] == pytest.approx(here["map"], abs=1e-3)
+    assert [epoch["stage"] for epoch in tuned["history"]] == ["head", "fine-tune"]

@@ -105,3 +105,14 @@ def test_two_processes_add_up(tmp_path):
         figures = json.loads(output.splitlines()[-1])
         assert_equal(figures, audit)
         assert figures["all"] == 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_a_device_gives_the_figures_of_a_cpu(kind):
+    from tests.stand_in_gpu import stand_in_gpu
+
+    tensors = LOGITS.detach().float(), GROUP, TRUE
+    with stand_in_gpu(kind):
+        there = counted(BiasMetric(TRAINING).to(kind), *(each.to(kind) for each in tensors))
+    assert there == pytest.approx(counted(BiasMetric(TRAINING), *tensors), nan_ok=True)

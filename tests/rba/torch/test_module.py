@@ -99,3 +99,18 @@ def test_what_the_rule_refuses_the_module_refuses():
     assert "allow_unmet" in refusal(replace(rule, status="infeasible").to_module)
     as_logits = rule.to_module(score_kind="logit")(scores.log(), group)
     assert labels_of(rule, as_logits) == rule.apply(scores, **beside).labels.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("moved", [False, True])
+def test_the_module_decides_on_the_device_of_the_scores(kind, moved):
+    from tests.stand_in_gpu import stand_in_gpu
+
+    for name in RULES:
+        rule, scores, group, beside = case(name)
+        with stand_in_gpu(kind):
+            module = rule.to_module().to(kind if moved else "cpu")
+            adjusted = module(scores.to(kind), (group.float() if name == "blind" else group).to(kind))
+            assert adjusted.device.type == kind
+            assert labels_of(rule, adjusted.cpu()) == rule.apply(scores, **beside).labels.tolist()

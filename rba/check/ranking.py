@@ -44,7 +44,6 @@ def check_ranks(
         lost,
         bound,
         best,
-        rounding=lists.rounding,
         items=len(ranks),
         labels=1,
         constrained=1,
@@ -67,6 +66,7 @@ class _Lists:
         self.target = np.array(shares, dtype=float) if shares else counts / counts.sum()
         own = self.sorted(np.zeros(len(self.names)))
         self.total, self.shown = float(self.scores @ _exposure(own)), float(_exposure(own).sum())
+        self.own = self.placed(own)
         self.range = float(-self.scores.min()) or 1.0
         self.rounding = 1e-13 * self.range * self.shown
 
@@ -79,9 +79,15 @@ class _Lists:
         )
         return np.where(ranks <= self.places[self.query], ranks, 0)
 
+    def placed(self, ranks: Ints) -> Floats:
+        """The score x exposure at each place of each list."""
+        shown, first = np.flatnonzero(ranks), np.cumsum(self.places) - self.places
+        gains = self.scores[shown] * _exposure(ranks[shown])
+        return np.bincount(first[self.query[shown]] + ranks[shown] - 1, gains).astype(np.float64)
+
     def lost(self, ranks: Ints) -> float:
-        lost = self.total - float(self.scores @ _exposure(ranks))
-        return lost if lost > self.rounding else 0.0
+        """Place by place, so that a masking score such as -1e30 cancels before it swallows the others."""
+        return max(float((self.own - self.placed(ranks)).sum()), 0.0)
 
     def by_group(self, ranks: Ints) -> Floats:
         return np.bincount(self.group + 1, _exposure(ranks), len(self.names) + 1)[1:].astype(np.float64)
@@ -130,7 +136,8 @@ class _Lists:
             )
             if found.x is None or best >= enough * (1 - OPTIMALITY_TOLERANCE):
                 break
-            at = found.x[:-1]
+            # A multiplier that HiGHS leaves just under 0 would give a false bound.
+            at = found.x[:-1].clip(0)
             if self.range * found.x[-1] - best <= 1e-6 * best + self.rounding:
                 if not found.upper.marginals.any():
                     break
@@ -171,7 +178,7 @@ class _Lists:
         on = np.array([solver.value(each) for each in chosen]) > 0
         ranks = np.zeros(len(self.query), dtype=np.int64)
         ranks[who[on]] = rank[on]
-        return self.total + self.range * solver.best_objective_bound / UNITS, ranks
+        return self.total + self.range * solver.best_objective_bound / UNITS - self.rounding, ranks
 
 
 def _exposure(ranks: Ints) -> Floats:

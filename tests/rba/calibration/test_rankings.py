@@ -225,3 +225,5 @@ def test_a_score_that_masks_some_candidates_does_not_swallow_the_others(mask):
     change = (own <= 5) / np.log2(1 + own) - (ranks > 0) / np.log2(1 + np.maximum(ranks, 1))
     assert result.feasible and result.score_lost == pytest.approx(change @ table.score.replace(mask, 0))
     assert result.score_lost <= 1.01 * result.score_lost_bound
+    looser = rba.verify(result.predictions, table, time_limit=0.1, **ASKED | {"require": {"exposure": 0.08}})
+    assert looser["score_lost"] == pytest.approx(result.score_lost) and not looser["optimal"]

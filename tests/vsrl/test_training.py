@@ -119,6 +119,7 @@ def test_a_run_that_learnt_too_little_warns(data, tmp_path, more, expected):
 def test_a_transformers_backbone_shares_its_features_and_is_stored_whole(data, tmp_path):
     from transformers import ViTConfig, ViTForImageClassification
 
+    torch.manual_seed(0)  # From some random weights, one epoch of fine-tuning gains nothing.
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     ViTForImageClassification(ViTConfig(**sizes, image_size=32, patch_size=8)).save_pretrained(
         tmp_path / "vit"

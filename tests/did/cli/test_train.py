@@ -161,12 +161,13 @@ import os, signal, sys
 from did.cli import main
 from did.training import supervisor
 supervisor.SAVE_SECONDS = supervisor.SAVE_SHARE = -1.0
-sync, saves = os.fsync, []
-def dying(descriptor):
-    saves.append(sync(descriptor))
-    if len(saves) == 6:  # In the third checkpoint, before it is renamed.
-        os.kill(os.getpid(), signal.SIGKILL)
-os.fsync = dying
+saves = []
+def dying(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("checkpoint.safetensors"):
+        saves.append(arguments)
+        if len(saves) == 3:  # The third checkpoint is written, and not yet renamed.
+            os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(dying)
 main(sys.argv[1:])
 """
 

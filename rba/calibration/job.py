@@ -151,7 +151,7 @@ class Job:
         if self.constraints.within and not self.constraints.limits:
             raise InputError("--total counts over all strata, so --within would hold nothing: add --require")
         if self.holdout is not None:
-            require_labels(self.holdout.parts[0]().structure, self.plain.labels)
+            self._check_holdout(self.holdout)
         by_accuracy = constraints.any_of(RATES) and self.plain.suits_accuracy and not settings.distribution
         self.view = View(
             groups=all_groups(self.plain.groups, self.corpus.reference),
@@ -169,6 +169,16 @@ class Job:
         ]
         """The corpus as the solvers and the checker take it. They pickle, for Dask."""
         self._only: Items | None = None
+
+    def _check_holdout(self, holdout: Corpus) -> None:
+        """Before the solve, and by name: the audit's own refusal would seem to be of the corpus."""
+        first, name = holdout.parts[0](), self.constraints.any_of(NEED_TRUTH)
+        require_labels(first.structure, self.plain.labels)
+        if name and first.truth is None and self.plain.decisions.has_true_labels:
+            raise InputError(
+                f"{name} needs the true labels, and the held-out items ({file_name(holdout.name)}) have "
+                "none: add them, or leave out --holdout"
+            )
 
     @contextmanager
     def problem(self) -> Iterator[Problem]:

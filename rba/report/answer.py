@@ -74,11 +74,18 @@ def is_met(summary: Json) -> bool:
 
 
 def _is_unlikely(summary: Json) -> bool:
-    """Whether the rule may well miss on new items. A certificate outweighs the estimate."""
+    """Whether the rule may well miss on new items. A certificate outweighs the estimate, but not a gate."""
     rule, certificate = summary["rule"], summary["certificate"]
+    if _is_gated(rule):
+        return True
     if rule.get("probability_met") is None or (certificate and certificate["certified"]):
         return False
     return not rule["likely"] or rule["probability_met"] < 0.5
+
+
+def _is_gated(rule: Json) -> bool:
+    """Whether the estimate is below a `--min-probability`."""
+    return bool(rule.get("min_probability")) and rule["likely"] is False
 
 
 def _clear_miss(holdout: Json | None) -> bool:
@@ -224,6 +231,8 @@ def _rule(summary: Json, noun: str) -> str:
         small = list(dict.fromkeys(name for each in found for name in each.get("unchecked_groups", ())))
         without = f", leaving out {listed(small)} as too small to check" if small else ""
         told.append(f"The estimated chance that the rule holds on new {noun}s is {odds(chance)}{without}.")
+    if _is_gated(rule):
+        told.append(f"At {chance:.4g}, that is below --min-probability {rule['min_probability']:g}.")
     if certificate:
         told.append(certificate["verdict"])
     subject = "It" if len(told) == 1 and chance is not None else "The rule"

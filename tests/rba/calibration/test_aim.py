@@ -174,6 +174,19 @@ def test_a_low_probability_is_a_gate_only_on_request(calibrate):
     assert calibrate(people(5000), "--min-probability", 0.9, "--aim", "edge")[0] == 3
 
 
+@pytest.mark.parametrize("certified", [{}, {"confidence": 0.8}])
+def test_a_failed_gate_is_told_even_of_a_certified_rule(certified):
+    result = fitted(people(4000), {"parity": 0.05}, min_probability=0.9999, **certified)
+    told = " ".join(str(result).split())
+    assert not result.passed and result.certified is not False
+    assert told.startswith("Fixed on these 4,000 items") and "below --min-probability 0.9999" in told
+
+
+def test_a_holdout_without_true_labels_is_named_as_the_one_that_lacks_them():
+    with pytest.raises(rba.InputError, match=r"the held-out items \(.*\) have none"):
+        fitted(people(400), {"opportunity": 0.1}, holdout=people(400, 1).drop(columns="true_label"))
+
+
 def test_only_a_clear_miss_on_the_holdout_exits_3_and_its_rule_is_still_served(calibrate, tmp_path):
     status, summary = calibrate(people(3000), held_out=people(200, 1, shift=(0, -1.4)))
     assert (status, summary["holdout"]["after"]["passed"], summary["holdout"]["clear_miss"]) == (

@@ -42,12 +42,7 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
     if settings.confidence:
         require_certifiable(job)
     with job.problem() as problem:
-        solution = job.solve(problem, settings.effort)
-        certificate = None
-        if settings.confidence:
-            rule, shortage, certificate = certified_rule(job, problem, solution)
-        else:
-            rule, shortage = job.rule(problem, solution)
+        solution = first_found = job.solve(problem, settings.effort)
         in_the_way = []
         if (
             not (solution.feasible or solution.timed_out or settings.distribution)
@@ -56,6 +51,13 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
             settings.tell("Finding the nearest limits that can be met")
             in_the_way = conflicts(problem, settings.effort)
             solution = gentlest(problem, solution, in_the_way, settings.effort)
+        # For error rates and --blind, an unmet answer's prices are the rule, so it follows the nearest.
+        source = solution if problem.guesses else first_found
+        certificate = None
+        if settings.confidence:
+            rule, shortage, certificate = certified_rule(job, problem, source)
+        else:
+            rule, shortage = job.rule(problem, source)
 
     settings.tell("Auditing the answer")
     answer = job.decider(solution) if settings.scheduler else remembered(job.decider(solution), corpus)

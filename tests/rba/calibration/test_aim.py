@@ -152,6 +152,18 @@ def test_shares_that_may_not_rise_are_aimed_below_the_reference():
     assert result.probability_met > 0.9
 
 
+def test_the_rule_of_an_unmet_solve_follows_the_nearest_answer_and_is_refused():
+    table = people(1500, shift=(0.8, -1))
+    table.loc[(table.group == "a") & (table.yes > 0.45), "yes"] = 1
+    table.loc[(table.group == "b") & (table.yes < 0.3), "yes"] = 0
+    result = fitted(table, {"opportunity": 0.02})
+    rule = rba.Rule.from_json(result.rule.to_json())
+    assert result.status == "infeasible" and result.changed > 100
+    assert np.array_equal(rule.apply(table, allow_unmet=True).labels, result.predictions.labels)
+    with pytest.raises(rba.InputError, match="allow_unmet"):
+        rule.apply(table)
+
+
 @pytest.fixture
 def calibrate(tmp_path):
     def run(fit, *more, held_out=None):

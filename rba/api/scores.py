@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rba.api.options import Kind, take, take_settings
@@ -15,6 +16,7 @@ from rba.core.errors import InputError
 from rba.core.json_values import Json
 from rba.inputs.arguments import is_table
 from rba.inputs.continuous import refuse_others
+from rba.inputs.reader import is_path
 from rba.rule import Rule
 from rba.rule.predictions import Predictions
 
@@ -35,7 +37,10 @@ class _OneTable(Kind):
     ) -> list[Calibration]: ...
 
     def calibrate(self, scores: Any, holdout: Any, options: Json) -> Calibration:
-        return self.calibrate_each(scores, holdout, options, [options.get("require")])[0]
+        (result,) = self.calibrate_each(scores, holdout, options, [options.get("require")])
+        return replace(
+            result, sources=[str(Path(each).absolute()) for each in (scores, holdout) if is_path(each)]
+        )
 
     def sweep(self, scores: Any, holdout: Any, options: Json, swept: str, limits: Sequence[float]) -> Sweep:
         from rba.calibration.sweep import sweep_of

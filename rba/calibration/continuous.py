@@ -102,7 +102,6 @@ def calibrate_scores(
     own += raised((holdout_miss, holdout_unchecked), measured) if measured else []
     return Calibration(
         corpus=file_name(items.name),
-        sources=tuple(each.name for each in (items, holdout) if each),
         mode="decision",
         solver="projection",
         objective="squared_change",

@@ -91,7 +91,6 @@ def _calibrated(
     cautions = [Caution(code="uses_group", message=reads_group)] * bool(rule.offsets.any())
     return Calibration(
         corpus=file_name(queries.name),
-        sources=tuple(each.name for each in (queries, holdout) if each),
         mode="decision",
         solver="dual",
         objective=FAMILY,

@@ -89,7 +89,7 @@ def run(corpus: Corpus, constraints: Constraints, settings: Settings, holdout: C
 
     result = Calibration(
         corpus=file_name(corpus.name),
-        sources=tuple(each.name for each in (corpus, holdout) if each),
+        sources=tuple(each.source for each in (corpus, holdout) if each and each.source),
         mode=settings.mode,
         solver=settings.solver,
         constraints=constraints.to_dict(),

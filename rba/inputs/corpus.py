@@ -64,6 +64,7 @@ class Corpus(Migrated):
         schema: What the scores and their columns mean. Its thresholds are already taken off the scores.
         options: The options that the scores were read with.
         sampled: The weights are sampling weights and no counts, so that a row is one observation.
+        source: The file that the scores came from, which no result may replace. No output holds it.
 
     Examples:
         >>> import rba
@@ -79,6 +80,7 @@ class Corpus(Migrated):
     schema: Schema = field(default_factory=Schema)
     options: ReadOptions | None = None
     sampled: bool = False
+    source: str | None = None
 
     @property
     def score_kind(self) -> str:

@@ -99,7 +99,8 @@ def read_corpus(
         reference = read_reference(reference, replace(options, tokens=holds_chains(scores)), found)
     source, reference = _surveyed(scores, reference, options)
     split = read_scores(source, Target(reference.labels, reference.groups, options))
-    return _corpus(reference, split, name or name_of(scores, "scores"), found)
+    corpus = _corpus(reference, split, name or name_of(scores, "scores"), found)
+    return replace(corpus, source=str(Path(str(scores)).absolute()) if is_path(scores) else None)
 
 
 def stream_corpus(

@@ -296,3 +296,10 @@ def test_the_regressor_holds_on_new_items():
     model = pickle.loads(pickle.dumps(model))
     assert distance(model.predict(new[["price"]], sensitive_features=new.sex), new.sex) < 0.06
     assert 0.7 < model.score(new[["price"]], new.cost, sensitive_features=new.sex) < 0.9
+
+
+def test_saving_never_replaces_the_scores(tmp_path):
+    people().to_csv(tmp_path / "predictions.csv", index=False)
+    result = rba.calibrate(tmp_path / "predictions.csv", require={"mean": 1}, **KEYWORDS)
+    with pytest.raises(rba.InputError, match="would replace the input"):
+        result.save(tmp_path, overwrite=True)

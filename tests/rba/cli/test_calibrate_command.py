@@ -112,11 +112,13 @@ def test_the_report_keeps_its_promises_apart_in_80_columns(census):
 
 
 @pytest.mark.parametrize(
-    ("name", "before", "best"), [("imsitu-frames", (162, 146), 366.80), ("coco-captions", (57, 46), 126.48)]
+    ("name", "before", "best", "status"),
+    [("imsitu-frames", (162, 146), 366.80, 3), ("coco-captions", (57, 46), 126.48, 0)],
 )
-def test_real_corpora_recount(real_data, tmp_path, name, before, best):
+def test_real_corpora_recount(real_data, tmp_path, name, before, best, status):
+    """On imsitu-frames the rule clearly misses on the holdout: all 96 who crouch there are called men."""
     folder = real_data / "corpora" / name
-    summary = summary_of("--data", folder, "--holdout", "test", "--out", tmp_path)
+    summary = summary_of("--data", folder, "--holdout", "test", "--out", tmp_path, status=status)
     rows, arrays = read(tmp_path / "predictions.csv"), dict(np.load(folder / "dev.npz"))
     assert (summary["before"]["constrained"], summary["before"]["violations"]) == before
     assert recount(read(folder / "train.csv"), rows) == figures(summary["after"])

@@ -222,9 +222,9 @@ def _holdout(given: Any, scores: Any, corpus: Corpus, each_group: bool) -> Corpu
     if is_path(given) and is_path(scores) and Path(given).exists() and Path(given).samefile(str(scores)):
         raise InputError(f"--holdout {given} names the items that are calibrated: name another split")
     given = load_holdout(given, corpus)
-    # Where each column is held on its own, other items may bring intersections of their own.
     if given.name == corpus.name and given.name.startswith("built-in "):
         raise InputError("--holdout names the items that are calibrated: name another split")
+    # Where each column is held on its own, other items may bring intersections of their own.
     alone = each_group or corpus.each_group or corpus.schema.within
     reference = with_groups(corpus.reference, given.reference.groups) if alone else corpus.reference
     return replace(given, reference=reference, name="holdout" if given.name == corpus.name else given.name)

@@ -16,6 +16,7 @@ from rba.constraints.findings import Finding, unchecked_finding
 from rba.constraints.options import Constraints
 from rba.constraints.rates import MANY_SMALL, POOL
 from rba.constraints.requirement import ROUNDING
+from rba.core import segments
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.cautions import Caution, as_warnings, plain_notes
 from rba.core.errors import InputError
@@ -72,10 +73,8 @@ class GroupedScores:
     def of(items: ScoredItems, min_group: int) -> GroupedScores:
         ones = np.ones(len(items.scores))
         weights, counts = (ones if each is None else each for each in (items.weights, items.counts))
-        order = np.argsort(items.group.codes, kind="stable")
-        ends = np.searchsorted(items.group.codes[order], np.arange(len(items.group.values) + 1))
         codes, members, places, groups = [], [], [], []
-        for code, rows in enumerate(np.split(order, ends)[1:-1]):
+        for code, rows in enumerate(segments.members(items.group.codes, len(items.group.values))):
             if len(weighed := rows[weights[rows] > 0]):
                 values, value = np.unique(items.scores[weighed], return_inverse=True)
                 weight = weights[weighed]

@@ -56,12 +56,7 @@ class Delivery:
         if hasattr(result, "provenance") and (self.out is not None or self.verbose):
             result = replace(result, provenance=provenance(self.inputs))
         if self.out is not None:
-            result.save(
-                self.out,
-                plots=self.plots,
-                overwrite=self.overwrite,
-                **({"show_small": True} if self.show_small else {}),
-            )
+            result.save(self.out, plots=self.plots, overwrite=self.overwrite, show_small=self.show_small)
         if self.as_json:
             print_json(result.to_dict())
             return

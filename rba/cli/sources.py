@@ -10,7 +10,7 @@ from rba.cli.options import READING
 from rba.core import defaults
 from rba.core.errors import InputError
 from rba.core.names import file_name
-from rba.examples import EXAMPLES, REFERENCE_SPLIT, example
+from rba.examples import EXAMPLES, example
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class Sources:
         if folder and not self.reference:
             found["reference"] = find_reference(folder, self.split or defaults.SPLIT)
             if self.needs_training:
-                found["reference"] = found["reference"] or find_split(folder, REFERENCE_SPLIT)
+                found["reference"] = found["reference"] or find_split(folder, defaults.REFERENCE_SPLIT)
         if not self.scores and (with_scores or self.split):
             if folder is None:
                 raise InputError("no scores were given: pass --scores FILE, --data DIR or --example NAME")

@@ -14,6 +14,13 @@ def starts_of(segment: Ints, count: int) -> Ints:
     return starts
 
 
+def members(codes: Ints, count: int) -> list[Ints]:
+    """The places of each code from 0 to `count` - 1, in their order. A negative code is in none."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.searchsorted(codes[order], np.arange(count + 1))
+    return list(np.split(order, ends)[1:-1])
+
+
 def segment_of(starts: Ints) -> Ints:
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rba.core.defaults import REFERENCE_SPLIT
+
 if TYPE_CHECKING:
     from rba.inputs.corpus import Corpus
 
@@ -17,8 +19,6 @@ CENSUS = Path(__file__).parent / "census"
 
 INCOME = Path(__file__).parent / "income"
 """The same for a yes or a no, with the probabilities of each sex."""
-
-REFERENCE_SPLIT = "train"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rba.core import limits
 from rba.core.cautions import Doubt
+from rba.core.defaults import REFERENCE_SPLIT
 from rba.core.errors import InputError
 from rba.core.names import file_name, listing, quoted
 from rba.core.reference import Reference
@@ -38,7 +39,6 @@ from rba.inputs.score_candidates import ScoreCandidates, holds_candidates, may_h
 from rba.inputs.score_columns import ScoreColumns
 from rba.inputs.table import Table
 
-REFERENCE_SPLIT = "train"
 OWN_REFERENCE = "reference-"
 """Starts the name of a file that is one split's reference, in place of the training data."""
 

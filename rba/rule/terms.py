@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from rba.constraints.options import Constraints
 from rba.constraints.scope import Columns
+from rba.core import segments
 from rba.core.arrays import Bools, Floats, Ints
 from rba.core.counts import positions
 from rba.core.errors import InputError
@@ -122,9 +123,8 @@ class Terms(Schema, Migrated):
 
     def adjusted(self, scores: Floats, groups: Ints) -> Floats:
         """The new continuous scores of items of any groups. One without a group keeps its own."""
-        new, order = scores.copy(), np.argsort(groups, kind="stable")
-        ends = np.searchsorted(groups[order], np.arange(len(self.groups) + 1))
-        for group, rows in enumerate(np.split(order, ends)[1:-1]):
+        new = scores.copy()
+        for group, rows in enumerate(segments.members(groups, len(self.groups))):
             new[rows] = self.mapped(group, scores[rows])
         return new
 
